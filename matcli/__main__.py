@@ -1,0 +1,3 @@
+from matcli.cli.main import main
+
+main()

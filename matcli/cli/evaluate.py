@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from matcli.cli import options
+from matcli.cli.running import stage
+
+
+@stage
+@click.argument("predictions", nargs=-1, required=True, type=options.PATH)
+@options.output
+@click.option("--report", type=options.PATH, metavar="OUT.html", help="Also draw a self-contained page.")
+def command(**given: Any) -> None:
+    """Score PREDICTIONS against their labels, as JSON.
+
+    Where there is a split column, only test rows count. Several files give the mean and deviation over runs.
+
+    \b
+    Example:
+      matcli predict -m model.safetensors split.csv --split test | matcli evaluate - --report report.html
+    """
+    from matcli.stages.evaluate import evaluate
+
+    evaluate(**given)

@@ -1,0 +1,48 @@
+"""The `matcli` command. A stage's module is imported only when that stage is asked for."""
+
+from importlib import import_module
+
+import click
+
+from matcli import __version__
+
+STAGES = {
+    "index": "List a folder of photos in a manifest.",
+    "split": "Mark a manifest's rows as train or test, by sample.",
+    "train": "Learn a model from labelled photos or features.",
+    "features": "Turn photos into the vectors that a model classifies.",
+    "predict": "Name the material in each photo.",
+    "evaluate": "Score predictions, and draw a report.",
+    "info": "Say what a file is, as JSON.",
+}
+
+
+class _LazyStages(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(STAGES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"matcli.cli.{cmd_name.replace('-', '_')}").command if cmd_name in STAGES else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Stages"):
+            formatter.write_dl(list(STAGES.items()))
+
+
+@click.group(
+    "matcli",
+    cls=_LazyStages,
+    subcommand_metavar="STAGE [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="matcli")
+def main() -> None:
+    """Tell what a surface is made of.
+
+    Every stage reads '-' as standard input, and writes to standard output unless given -o.
+
+    \b
+    Example:
+      matcli train photos/ -o model.safetensors
+      matcli predict -m model.safetensors new/*.jpg
+    """

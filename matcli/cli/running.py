@@ -1,0 +1,93 @@
+"""What every stage does around its work: threads, messages, signals, and errors as one line with an exit code."""
+
+import functools
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
+
+import click
+
+from matcli.errors import InputError, UsageError
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def stage(function: Callable[..., object]) -> click.Command:
+    """Make a command of `function`, with the options that all stages share."""
+
+    @functools.wraps(function)
+    def run(threads: int | None, quiet: bool, **options: Any) -> None:
+        _prepare(threads, quiet)
+        try:
+            function(**options)
+        except UsageError as error:
+            raise click.UsageError(str(error)) from error
+        except InputError as error:
+            _fail(str(error))
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again on exit.
+            sys.exit(128 + signal.SIGPIPE)
+        except OSError as error:
+            where = error.filename or options.get("output") or "the temporary folder"
+            _fail(f"{where}: {error.strerror or error}; check the path, its permissions and the free space")
+        except UnicodeEncodeError as error:
+            _fail(f"{error.object.strip()[:200]!a}: a name that is not UTF-8 cannot be written; rename the file")
+        except MemoryError:
+            _fail("out of memory; use fewer --threads, or a smaller input")
+
+    command = click.command(no_args_is_help=True)(run)
+    command.params += [
+        click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="[default: the job's allocation]"),
+        click.Option(["-q", "--quiet"], is_flag=True, help="Print errors only."),
+    ]
+    return command
+
+
+def _prefix() -> str:
+    return f"matcli {click.get_current_context().info_name}: "
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(_prefix() + message.replace("\r", "\\r").replace("\n", "\\n"), err=True)
+    sys.exit(1)
+
+
+def _prepare(threads: int | None, quiet: bool) -> None:
+    import logging
+
+    from matcli.progress import log, set_display
+    from matcli.threads import set_threads
+
+    set_threads(threads)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, lambda received, _: sys.exit(128 + received))  # Unwinding removes temporary files.
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(_prefix() + "%(message)s"))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.ERROR if quiet else logging.INFO)
+    shows_bars = sys.stderr.isatty() and not quiet
+    set_display(_bar if shows_bars else _log_lines)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if shows_bars else "1")
+
+
+def _bar(items: Iterable[Any], label: str, total: int | None) -> Iterable[Any]:
+    from tqdm import tqdm
+
+    return tqdm(items, label, total, leave=False, delay=0.5, disable=total is None)
+
+
+def _log_lines(items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
+    from matcli.progress import log
+
+    started = reported = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        # Lines thin out as the job grows long, so that a night's log stays short.
+        if total and (now := time.monotonic()) - reported > max(_SECONDS_BETWEEN_LOG_LINES, (now - started) / 4):
+            log.info(f"{label}: {done} of {total}, about {(now - started) * (total - done) / done:.0f} s left")
+            reported = now

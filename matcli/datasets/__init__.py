@@ -1,0 +1,1 @@
+"""Data set layouts, splits and loading."""

@@ -1,0 +1,60 @@
+"""Arrays that may be larger than memory, and the self-describing .npz files that hold them."""
+
+import json
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.errors import InputError, first_line
+
+_MAPPED_FROM_BYTES = 64 << 20
+
+
+def stack_on_disk(rows: Iterable[np.ndarray]) -> np.ndarray:
+    """`np.stack`, into a nameless temporary file that is mapped read-only."""
+    with tempfile.TemporaryFile(prefix="matcli-") as spool:
+        count = 0
+        for row in rows:
+            spool.write(np.ascontiguousarray(row).data)
+            count += 1
+        if not count:
+            return np.empty((0, 0), np.float32)
+        spool.flush()
+        return np.memmap(spool, row.dtype, "r", shape=(count, *row.shape))
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> None:
+    # Unlike np.savez, this stamps no time on the members, so the same result is the same file.
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, array in {**arrays, "meta": np.array(json.dumps(meta))}.items():
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays and their description, which is empty for a file made elsewhere."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            arrays = {member.filename.removesuffix(".npy"): _read_member(archive, member) for member in members}
+        if not arrays:
+            raise InputError(f"{name}: is an archive or a workbook, not an .npz file; unpack it, or save it as CSV")
+        return arrays, json.loads(str(arrays.pop("meta", "{}")))
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        raise InputError(f"{name}: is not a whole .npz of plain arrays ({first_line(error)}); make it again") from error
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(member) as stream:
+        if member.file_size < _MAPPED_FROM_BYTES:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+        with tempfile.NamedTemporaryFile(prefix="matcli-") as spool:
+            shutil.copyfileobj(stream, spool, 1 << 20)
+            spool.flush()
+            return np.load(spool.name, mmap_mode="r", allow_pickle=False)

@@ -1,0 +1,58 @@
+"""Feature files: one vector per photo, with the manifest's columns beside them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.errors import InputError
+from matcli.io.arrays import read_arrays, write_arrays
+from matcli.io.manifests import Manifest, absolute, base_folder, split_name
+from matcli.io.streams import Location, display_name
+from matcli.io.tables import Row
+
+_RESERVED = ("features", "meta")
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    vectors: np.ndarray
+    manifest: Manifest
+    meta: dict[str, Any]
+
+
+def write_features(
+    path: Path, vectors: np.ndarray, columns: Sequence[str], rows: Sequence[Row], meta: Mapping[str, Any]
+) -> None:
+    texts = {column: np.array([row.get(column, "") for row in rows]) for column in columns if column not in _RESERVED}
+    write_arrays(path, {"features": vectors, **texts}, meta)
+
+
+def read_features(path: Path, source: Location) -> FeatureFile:
+    name = display_name(source)
+    arrays, meta = read_arrays(path, name)
+    vectors = arrays.pop("features", None)
+    if vectors is None or vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
+        raise InputError(f"{name}: has no n x d array named 'features'; make it with `matcli features`")
+    if not all(np.isfinite(vectors[start : start + 1024]).all() for start in range(0, len(vectors), 1024)):
+        raise InputError(f"{name}: its features hold NaN or infinity; make it again")
+    for column in ("path", "label", "sample", "split"):
+        if column in arrays and arrays[column].shape != (len(vectors),):
+            raise InputError(f"{name}: '{column}' does not have one entry for each of {len(vectors)} rows; correct it")
+    texts = {
+        column: array.astype(str, copy=False) for column, array in arrays.items() if array.shape == (len(vectors),)
+    }
+    base = base_folder(source) or Path.cwd()
+
+    def rows() -> Iterator[Row]:
+        for index in range(len(vectors)):
+            row = {column: str(array[index]) for column, array in texts.items()}
+            if row.get("path"):
+                row["path"] = absolute(row["path"], base)
+            if "split" in row:
+                row["split"] = split_name(row["split"])
+            yield row
+
+    return FeatureFile(vectors, Manifest(name, list(texts), rows), meta)

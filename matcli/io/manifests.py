@@ -1,0 +1,118 @@
+"""Manifests: tables of photos. In memory every path is absolute; in a file it is relative to the file's folder."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+from matcli.errors import InputError
+from matcli.io.kinds import has_photo_suffix
+from matcli.io.streams import Location, display_name, is_plain_file
+from matcli.io.tables import Row, read_table, write_table
+
+PATH_COLUMNS = ("path", "offset", "diff", "mask", "superpixels", "anghist")
+KNOWN_COLUMNS = frozenset({*PATH_COLUMNS, "label", "sample", "capture", "view", "split", "pred", "prob"})
+_SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validate": "val", "validation": "val"}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Rows that are read afresh on every pass, so that a long table costs no memory."""
+
+    name: str
+    columns: list[str]
+    rows: Callable[[], Iterator[Row]]
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.rows()
+
+
+def split_name(text: str) -> str:
+    return _SPLIT_SPELLINGS.get(text.lower(), text.lower())
+
+
+def absolute(path: Location, base: Location = ".") -> str:
+    """Folders are resolved, so that `..` and links mean the same from anywhere; a linked photo keeps its own name."""
+    folder, name = os.path.split(os.path.join(base, path))  # noqa: PTH118 - pathlib is slow on a million rows
+    return os.path.join(_resolved(folder) if os.path.isabs(folder) else os.path.realpath(folder), name)  # noqa: PTH117, PTH118
+
+
+_resolved = lru_cache(maxsize=256)(os.path.realpath)
+
+
+def base_folder(location: Location | None) -> Path | None:
+    """The folder that a table's paths are relative to; a pipe has none."""
+    return Path(location).resolve().parent if location is not None and is_plain_file(location) else None
+
+
+def read_manifest(path: Path, source: Location, required: Collection[str] = ("path",)) -> Manifest:
+    """The manifest or list of photo paths at `path`, which holds the contents of `source`."""
+    name, base = display_name(source), base_folder(source) or Path.cwd()
+
+    def rows() -> Iterator[Row]:
+        with open_text(path) as stream:
+            yield from parse_manifest(stream, name, base, required)[1]
+
+    with open_text(path) as stream:
+        return Manifest(name, parse_manifest(stream, name, base, required)[0], rows)
+
+
+def open_text(path: Location | int) -> TextIO:
+    return open(path, encoding="utf-8-sig", newline="", closefd=not isinstance(path, int))
+
+
+def parse_manifest(
+    stream: Iterable[str], name: str, base: Path, required: Collection[str] = ("path",)
+) -> tuple[list[str], Iterator[Row]]:
+    """Reads no further ahead than the row asked for, so it can follow a live pipe."""
+    lines = _decoded(stream, name)
+    skipped = []
+    for line in lines:
+        skipped.append(line)
+        if line.strip():
+            break
+    else:
+        raise InputError(f"{name}: is empty; give it at least one photo")
+    lines = chain(skipped, lines)
+    if "path" in required and has_photo_suffix(line.strip().strip('"')):
+        columns = ["path"]
+        rows: Iterator[Row] = ({"path": text} for line in lines if (text := line.strip().strip('"')))
+    else:
+        columns, rows = read_table(lines, name, required, KNOWN_COLUMNS)
+    return columns, (_normalised(row, name, base) for row in rows)
+
+
+def _decoded(stream: Iterable[str], name: str) -> Iterator[str]:
+    try:
+        for line in stream:
+            if "\0" in line:
+                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8', with one path a line")
+            yield line
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error
+
+
+def _normalised(row: Row, name: str, base: Path) -> Row:
+    if row.get("path") == "":
+        raise InputError(f"{name}: the row '{','.join(row.values())[:80]}' has no path; fill it in or delete the row")
+    for column in PATH_COLUMNS:
+        if row.get(column):
+            row[column] = absolute(row[column].replace("\\", "/"), base)
+    if "split" in row:
+        row["split"] = split_name(row["split"])
+    return row
+
+
+def write_manifest(scratch: Path, target: Location | None, columns: list[str], rows: Iterable[Row]) -> None:
+    """Write to `scratch` the table that will become `target`."""
+    with scratch.open("w", encoding="utf-8", newline="") as stream:
+        base = base_folder(target)
+        write_table(stream, columns, (_rebased(row, base) for row in rows) if base else rows)
+
+
+def _rebased(row: Row, base: Path) -> Row:
+    paths = [column for column in PATH_COLUMNS if row.get(column, "").startswith(os.sep)]
+    return row | {column: os.path.relpath(row[column], base) for column in paths}

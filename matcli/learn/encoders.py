@@ -1,0 +1,61 @@
+"""From the description of an encoder to its torch network, and from a finished network to what a model stores."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from matcli.io.models import fingerprint
+from matcli.learn.model import Encoder, EncoderSpec
+from matcli.nets.backbones import Backbone
+from matcli.nets.encoding import FisherVector
+from matcli.nets.heads import HEADS
+from matcli.nets.photo import PhotoNet, Probe
+
+
+def build(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | PhotoNet:
+    """`weights` has a file for each backbone, or None to leave it untrained."""
+    backbones = [Backbone(*entry) for entry in zip(spec.backbones, spec.sizes, weights, strict=True)]
+    if spec.arch == "probe":
+        return Probe(backbones, spec.sizes).eval()
+    channels = backbones[0].channels
+    if spec.arch == "fv-cnn":
+        dimensions, components = (min(channels, 512), 64) if spec.published else (min(channels, 256), 16)
+        return PhotoNet(backbones[0], FisherVector(channels, dimensions, components)).eval()
+    return PhotoNet(backbones[0], HEADS[spec.arch](channels, spec.published)).eval()
+
+
+def restore(encoder: Encoder) -> nn.Module:
+    net = build(encoder.spec, [None] * len(encoder.spec.backbones))
+    net.load_state_dict({name: torch.from_numpy(array) for name, array in encoder.weights().items()}, assign=True)
+    return net
+
+
+@torch.no_grad()
+def package(spec: EncoderSpec, net: nn.Module, pictures: Sequence[np.ndarray] = ()) -> Encoder:
+    """With some training `pictures` to set its ranges on, an 8-bit graph is made as well."""
+    from matcli.learn.graph import float_graph, int8_graph
+
+    net = net.eval().to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    weights = {name: tensor.contiguous().numpy() for name, tensor in net.state_dict().items()}
+    graph, graph_weights = float_graph(net, weights, spec.size) or (None, [])
+    graphs = {"float32": graph, "int8": int8_graph(net, pictures) if graph and pictures else None}
+    return Encoder(
+        spec,
+        fingerprint(asdict(spec), *weights.values()),
+        _emphasis(net, spec.size),
+        lambda: weights,
+        {precision: np.frombuffer(graph, np.uint8) for precision, graph in graphs.items() if graph},
+        graph_weights,
+    )
+
+
+def _emphasis(net: nn.Module, size: int) -> np.ndarray:
+    blank = torch.zeros(1, size, size, 3)
+    if not isinstance(net, Probe):
+        return np.zeros(net(blank).shape[1], np.float32)
+    parts = [(part.shape[1], weight) for part, weight in net.parts(blank)]
+    return np.concatenate([np.full(width, np.sqrt(weight / width), np.float32) for width, weight in parts])

@@ -1,0 +1,147 @@
+"""Fine-tuning a backbone and a pooling head on photos."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, tee
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from matcli.io.arrays import stack_on_disk
+from matcli.learn.linear import Linear
+from matcli.learn.loop import Schedule, fit
+from matcli.learn.placement import Placement
+from matcli.learn.recipes import NEW_LAYER_RATE, Recipe
+from matcli.learn.warm_start import warm_start
+from matcli.nets.backbones import cut_into_stages
+from matcli.nets.heads import Head
+from matcli.nets.photo import PhotoNet
+from matcli.nets.tuning import fold_batch_norm
+from matcli.progress import track
+from matcli.threads import ordered_map
+
+_WARM_START_PHOTOS = 1500
+_FROZEN_BATCH = {"cpu": 4, "cuda": 64}  # On a CPU, small batches stay in the cache.
+_MOST_CACHE_BYTES = 8 << 30
+
+Picks = Sequence[tuple[int, int]]  # (photo, view)
+
+
+@dataclass(frozen=True)
+class Photos:
+    paths: Sequence[str]
+    labels: np.ndarray
+    folds: np.ndarray  # As in `fit_linear`.
+
+
+class _FrozenPart:
+    """What the frozen stages make of augmented photos. A view that comes round again is computed once, onto disk."""
+
+    def __init__(
+        self, stages: nn.Module, photos: Photos, recipe: Recipe, size: int, placement: Placement, seed: int
+    ) -> None:
+        self.photos, self.recipe, self.size, self.placement, self.seed = photos, recipe, size, placement, seed
+        probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+        self.stages = fold_batch_norm(stages, probe)
+        self.cache: np.ndarray | None = None
+        with torch.no_grad():
+            sample = self.stages(probe)
+        placement.module(self.stages)
+        count, views = len(photos.paths), recipe.views or 0
+        uses = (recipe.head_epochs + recipe.epochs) * recipe.passes + 1
+        room = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, _MOST_CACHE_BYTES)
+        if 0 < views < uses and sample is not probe and count * views * sample.numel() * 2 <= room:
+            picks = [(photo, view) for view in range(views) for photo in range(count)]
+            rows = chain.from_iterable(chunk.cpu().numpy() for chunk in self._computed([picks]))
+            self.cache = stack_on_disk(track(rows, "running the frozen layers", len(picks)))
+
+    def _computed(self, batches: Iterable[Picks]) -> Iterator[Tensor]:
+        """Half-precision chunks, with the channels of a map last; no chunk spans two batches."""
+        step = _FROZEN_BATCH[self.placement.device.type]
+
+        def load(picks: Picks) -> np.ndarray:
+            load_one, paths = self.recipe.augmentation.load, self.photos.paths
+            return np.stack([load_one(paths[photo], self.size, self.seed, photo, view) for photo, view in picks])
+
+        chunks = (batch[start : start + step] for batch in batches for start in range(0, len(batch), step))
+        for pictures in ordered_map(load, chunks, ahead=8):
+            with torch.no_grad(), self.placement.autocast():
+                result = self.stages(self.placement.maps(pictures))
+            yield result.clamp(-6e4, 6e4).half().movedim(1, -1)
+
+    def batches(self, plan: Iterable[Picks]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The activations and labels of each batch in `plan`."""
+        plan, ahead = tee(plan)
+        chunks = self._computed(ahead)
+        for picks in plan:
+            photos, views = np.array(picks).T
+            if self.cache is not None:
+                stored = torch.from_numpy(self.cache[views * len(self.photos.paths) + photos])
+            else:
+                stored = torch.cat(list(islice(chunks, -(-len(picks) // _FROZEN_BATCH[self.placement.device.type]))))
+            labels = torch.from_numpy(self.photos.labels[photos]).to(self.placement.device)
+            yield stored.to(self.placement.device).movedim(-1, 1).float(), labels
+
+
+def fine_tune(
+    net: PhotoNet, photos: Photos, recipe: Recipe, size: int, placement: Placement, seed: int
+) -> tuple[Linear, list[float]]:
+    """Train `net` in place. Returns the classifier on top of it, and the loss of each epoch."""
+    head = net.head
+    assert isinstance(head, Head)
+    stages = cut_into_stages(net.backbone, size)
+    cut = max(len(stages) - recipe.stages, 0)
+    frozen = _FrozenPart(nn.Sequential(*stages[:cut]), photos, recipe, size, placement, seed)
+    free = placement.module(nn.Sequential(*stages[cut:]))
+    classifier = nn.Linear(head.width, int(photos.labels.max()) + 1)
+    if recipe.warm_start:
+        chosen = _balanced_choice(photos.labels, _WARM_START_PHOTOS, seed)
+        picks = [[(photo, 0) for photo in part] for part in np.array_split(chosen, -(-len(chosen) // 16))]
+        with torch.no_grad(), placement.autocast():
+            maps = torch.cat([free(inputs).half().cpu() for inputs, _ in frozen.batches(picks)])
+        warm_start(head, classifier, maps, photos.labels[chosen], photos.folds[chosen])
+    top = placement.module(nn.Sequential(head, classifier))
+    random = np.random.default_rng(seed)
+    batch_size = min(recipe.batch_size, len(photos.paths))
+    steps = len(photos.paths) // batch_size
+
+    def plan(first_pass: int, passes: int) -> Iterator[Picks]:
+        for number in range(first_pass, first_pass + passes):
+            view = number % recipe.views if recipe.views else number
+            for batch in np.array_split(random.permutation(len(photos.paths)), steps):
+                yield [(photo, view) for photo in batch.tolist()]
+
+    def loss_of(batch: tuple[Tensor, Tensor]) -> Tensor:
+        logits = top(free(batch[0])).float()
+        return functional.cross_entropy(logits, batch[1], label_smoothing=recipe.label_smoothing)
+
+    new_layers = (top, NEW_LAYER_RATE * recipe.lr)
+    phases = [
+        ("training the head", recipe.head_epochs, [new_layers]),
+        ("fine-tuning", recipe.epochs, [new_layers, (free, recipe.lr)]),
+    ]
+    losses: list[float] = []
+    for label, epochs, groups in phases:
+        if not epochs:
+            continue
+        is_free = len(groups) > 1
+        free.requires_grad_(is_free).train(is_free and recipe.trains_batch_norm)
+        top.train(not recipe.warm_start)  # A warm start has set the head's statistics.
+        batches = frozen.batches(plan(len(losses) * recipe.passes, epochs * recipe.passes))
+        schedule = Schedule(recipe.optimiser, epochs, steps * recipe.passes, recipe.weight_decay)
+        losses += fit(groups, batches, loss_of, schedule, placement, label)
+    return Linear(*(tensor.detach().cpu().numpy() for tensor in (classifier.weight, classifier.bias))), losses
+
+
+def _balanced_choice(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """Up to `most` rows (but one of every class), taken from the classes in turn."""
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    turn = np.empty(len(labels), int)
+    for label in np.unique(labels):
+        members = shuffled[labels[shuffled] == label]
+        turn[members] = np.arange(len(members))
+    return np.sort(np.argsort(turn, kind="stable")[: max(most, labels.max() + 1)])

@@ -1,0 +1,108 @@
+"""An encoder traced to ONNX, so that a CPU can run it without the seconds that torch and timm take to load."""
+
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from matcli.learn.sessions import INPUT, Session
+from matcli.nets.tuning import fold_batch_norm
+
+_OPSET = 20
+_LEAST_SHARED_SIZE = 64  # Smaller tensors may be shapes, which must be known while the graph is loaded.
+_MOST_TRACING_ERROR = 1e-3
+_MOST_INT8_ERROR = 0.25  # Relative to the distance between photos.
+
+
+def _trace(encoder: nn.Module, picture: np.ndarray, with_weights: bool) -> onnx.ModelProto:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            encoder,
+            (torch.from_numpy(picture[None]),),
+            buffer,  # type: ignore[arg-type]
+            input_names=[INPUT],
+            opset_version=_OPSET,
+            export_params=with_weights,
+            do_constant_folding=False,
+            dynamo=False,
+        )
+    return onnx.load_from_string(buffer.getvalue())
+
+
+@torch.no_grad()
+def float_graph(encoder: nn.Module, weights: dict[str, np.ndarray], size: int) -> tuple[bytes, list[str]] | None:
+    """A graph, and the names of the `weights` that it refers to rather than repeats.
+
+    None if the encoder cannot be traced faithfully; torch then runs it.
+    """
+    picture = np.random.default_rng(0).random((size, size, 3), np.float32)
+    try:
+        model = _trace(encoder, picture, with_weights=False)
+        shared = _bind_weights(model.graph, weights)
+        graph = model.SerializeToString()
+        traced = Session(graph, {name: weights[name] for name in shared})(picture)
+    except Exception:  # The exporter and the runtime raise many unrelated types for an operator that they lack.
+        return None
+    expected = encoder(torch.from_numpy(picture[None]))[0].numpy()
+    return (
+        (graph, shared) if np.linalg.norm(traced - expected) <= _MOST_TRACING_ERROR * np.linalg.norm(expected) else None
+    )
+
+
+def _bind_weights(graph: onnx.GraphProto, weights: dict[str, np.ndarray]) -> list[str]:
+    shared = []
+    for name in [entry.name for entry in graph.input[1:]]:
+        array = weights[name]
+        if array.size < _LEAST_SHARED_SIZE:
+            graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+            continue
+        data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = graph.initializer.add(name=name, data_type=data_type, dims=array.shape)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value="weights")
+        shared.append(name)
+    del graph.input[1:]
+    return shared
+
+
+@torch.no_grad()
+def int8_graph(encoder: nn.Module, pictures: Sequence[np.ndarray]) -> bytes | None:
+    """A graph whose backbone convolutions are 8-bit, with ranges set on `pictures`. None if that spoils the vectors."""
+    from onnxruntime import quantization
+
+    class Pictures(quantization.CalibrationDataReader):
+        remaining = iter(pictures)
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(({INPUT: picture[None]} for picture in self.remaining), None)
+
+    model = _trace(fold_batch_norm(encoder, torch.from_numpy(pictures[0][None])), pictures[0], with_weights=True)
+    exact = Session(model.SerializeToString(), {})
+    with tempfile.TemporaryDirectory(prefix="matcli-") as folder, ExitStack() as cleanup:
+        # With no handler on the root logger, the quantiser would install one and print its advice.
+        logging.root.addHandler(silent := logging.NullHandler())
+        cleanup.callback(logging.root.removeHandler, silent)
+        path = Path(folder, "int8.onnx")
+        quantization.quantize_static(
+            model,
+            path,
+            Pictures(),
+            op_types_to_quantize=["Conv", "Add", "Relu", "Clip", "MaxPool"],
+            nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith("/head/")],
+            per_channel=True,
+            reduce_range=True,  # Full-range weights overflow AVX2's 16-bit sums.
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        graph = path.read_bytes()
+    expected, rounded = (np.stack([run(picture) for picture in pictures]) for run in (exact, Session(graph, {})))
+    is_close = np.linalg.norm(rounded - expected) <= _MOST_INT8_ERROR * np.linalg.norm(expected - expected.mean(0))
+    return graph if is_close else None

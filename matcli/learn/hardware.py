@@ -1,0 +1,26 @@
+"""What the machine offers, found out without loading torch."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Compute:
+    """The `--device` and `--precision` of a run."""
+
+    device: str = "auto"
+    precision: str = "auto"
+
+
+def cpu_has_bf16() -> bool:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith(("flags", "Features")):
+                return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(line.split()))
+    return False
+
+
+def may_have_cuda() -> bool:
+    return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None

@@ -1,0 +1,68 @@
+"""Figures of merit from true and predicted classes."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_CONFIDENCE_BINS = 10
+
+
+def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Rows are true classes, columns predicted ones."""
+    return np.bincount(truth * classes + predicted, minlength=classes * classes).reshape(classes, classes)
+
+
+def summarise(confusion: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+    """A class with no test rows has no accuracy, and stays out of the mean."""
+    right, actual, claimed = np.diag(confusion), confusion.sum(1), confusion.sum(0)
+    per_class = {
+        name: {
+            "n": int(actual[index]),
+            "accuracy": float(right[index] / actual[index]) if actual[index] else None,
+            "precision": float(right[index] / claimed[index]) if claimed[index] else None,
+            "f1": float(2 * right[index] / total) if (total := actual[index] + claimed[index]) else None,
+        }
+        for index, name in enumerate(classes)
+    }
+    return {
+        "n": int(actual.sum()),
+        "accuracy": float(right.sum() / actual.sum()),
+        "mean_class_accuracy": float(np.mean(right[actual > 0] / actual[actual > 0])),
+        "classes": list(classes),
+        "per_class": per_class,
+        "confusion": confusion.tolist(),
+    }
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """The gap between claimed and actual accuracy, averaged over ten equal bins of confidence."""
+    bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(int), _CONFIDENCE_BINS - 1)
+    return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
+
+
+def mean_over_runs(runs: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[str, float]:
+    """Each key's mean, and its sample standard deviation as `<key>_std`."""
+    figures = {}
+    for key in keys:
+        values = [run[key] for run in runs]
+        figures |= {key: statistics.fmean(values), f"{key}_std": statistics.stdev(values)}
+    return figures
+
+
+def similar_classes_order(confusion: np.ndarray) -> list[int]:
+    """An order of the classes in which those taken for each other are neighbours.
+
+    Chains of classes are joined end to end, the most confused pair of ends first.
+    """
+    rates = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)
+    affinity = np.triu(rates + rates.T, 1)
+    chain_of = {index: [index] for index in range(len(confusion))}
+    pairs = np.argwhere(affinity > 0)
+    for a, b in pairs[np.argsort(-affinity[affinity > 0], kind="stable")].tolist():
+        first, second = chain_of[a], chain_of[b]
+        if first is not second and a in (first[0], first[-1]) and b in (second[0], second[-1]):
+            joined = (first if first[-1] == a else first[::-1]) + (second if second[0] == b else second[::-1])
+            chain_of |= dict.fromkeys(joined, joined)
+    return [index for start, chain in chain_of.items() if start == min(chain) for index in chain]

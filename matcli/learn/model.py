@@ -1,0 +1,97 @@
+"""A photo model is an encoder and a classifier; either may be missing. This is how they lie in a model file."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.errors import InputError, first_line
+from matcli.io.models import ModelFile, write_model
+from matcli.learn.linear import Linear
+
+KIND = "photo-model"
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that it takes to build the network again. `centre` is as in `load_view`."""
+
+    arch: str
+    backbones: list[str]
+    sizes: list[int]
+    centre: float | None = None
+    published: bool = False
+
+    @property
+    def size(self) -> int:
+        return max(self.sizes)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """`graphs` are traced forms of the network by precision; the float32 one uses the weights in `graph_weights`."""
+
+    spec: EncoderSpec
+    fingerprint: str
+    emphasis: np.ndarray  # For each feature, as in `fit_linear`.
+    weights: Callable[[], dict[str, np.ndarray]]
+    graphs: dict[str, np.ndarray]
+    graph_weights: list[str]
+
+
+@dataclass(frozen=True)
+class Model:
+    encoder: Encoder | None
+    classifier: Linear | None = None
+    classes: list[str] = field(default_factory=list)
+    training: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str | None = None  # Of the features that the classifier takes.
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        if self.encoder:
+            return len(self.encoder.emphasis)
+        assert self.classifier
+        return self.classifier.weight.shape[1]
+
+
+def save_model(path: Path, model: Model, made_by: dict[str, Any]) -> None:
+    encoder, classifier = model.encoder, model.classifier
+    parts: dict[str, dict[str, np.ndarray]] = {}
+    meta: dict[str, Any] = {"kind": KIND, **made_by, "arch": encoder.spec.arch if encoder else "classifier"}
+    meta |= {"classes": model.classes, "training": model.training, "fingerprint": model.fingerprint, "encoder": None}
+    if encoder:
+        parts |= {"encoder": encoder.weights(), "graph": encoder.graphs, "features": {"emphasis": encoder.emphasis}}
+        meta |= {
+            "bands": ["red", "green", "blue"],
+            "preprocessing": {"size": encoder.spec.size, "centre": encoder.spec.centre, "range": [0, 1]},
+            "encoder": asdict(encoder.spec),
+            "precisions": ["fp32", "bf16", *["int8"] * ("int8" in encoder.graphs)],
+            "graph_weights": encoder.graph_weights,
+        }
+    if classifier:
+        parts["classifier"] = {"weight": classifier.weight, "bias": classifier.bias}
+    write_model(path, parts, meta)
+
+
+def load_model(file: ModelFile) -> Model:
+    meta = file.meta
+    if meta.get("kind") != KIND:
+        raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {KIND}; give one made by `matcli train`")
+    try:
+        encoder = meta["encoder"] and Encoder(
+            EncoderSpec(**meta["encoder"]),
+            meta["fingerprint"],
+            file.tensors("features")["emphasis"],
+            cache(lambda: file.tensors("encoder")),
+            file.tensors("graph"),
+            meta["graph_weights"],
+        )
+        classifier = Linear(**file.tensors("classifier")) if meta["classes"] else None
+        return Model(encoder, classifier, meta["classes"], meta["training"], meta["fingerprint"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{file.name}: is incomplete ({first_line(error)}); train it again") from error

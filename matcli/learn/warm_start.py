@@ -1,0 +1,108 @@
+"""Fitting a head to the frozen backbone in closed form, as the first stage of fine-tuning.
+
+Randomly started layers keep their noise when the photos are few, and their first gradients undo the pretraining.
+"""
+
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from matcli.io.arrays import stack_on_disk
+from matcli.learn.linear import fit_linear
+from matcli.nets.encoding import Encoding
+from matcli.nets.heads import DeepTenHead, DepHead, Head
+
+_DESCRIPTORS_USED = 8000
+_KMEANS_ROUNDS = 10
+_CHUNK = 16
+# DEP's two vectors each carry a constant this many times their usual length, so that their product starts out linear.
+_CONSTANT = 2.0
+_UNUSED_SCALE = 0.01
+
+
+class _Examples:
+    def __init__(self, maps: Tensor, labels: np.ndarray, folds: np.ndarray) -> None:
+        self.maps, self.labels, self.folds = maps, labels, folds
+        count, _, height, width = maps.shape
+        photo, row, column = (torch.randint(size, (_DESCRIPTORS_USED,)) for size in (count, height, width))
+        self.descriptors = maps[photo, :, row, column].float()[..., None, None]
+
+    def vectors(self, *layers: nn.Module) -> np.ndarray:
+        net = nn.Sequential(*layers)
+        return stack_on_disk(row for chunk in self.maps.split(_CHUNK) for row in net(chunk.float()).numpy())
+
+    def classifier(self, vectors: np.ndarray, standardise: bool) -> tuple[Tensor, Tensor]:
+        linear, _ = fit_linear(vectors, self.labels, self.folds, None if standardise else np.zeros(vectors.shape[1]))
+        return torch.from_numpy(linear.weight), torch.from_numpy(linear.bias)
+
+
+@torch.no_grad()
+def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarray, folds: np.ndarray) -> None:
+    """Set `head` and `classifier` from feature `maps` of every class. `folds` are as in `fit_linear`."""
+    head.eval()
+    examples = _Examples(maps, labels, folds)
+    local = examples.descriptors
+    for layer in [module for module in head.modules() if not list(module.children())]:
+        if isinstance(layer, nn.Conv2d):
+            _principal_components(layer, local)
+        elif isinstance(layer, nn.BatchNorm2d):
+            layer.running_var, layer.running_mean = torch.var_mean(local, dim=(0, 2, 3))
+            layer.bias.fill_(2.0 if isinstance(head, DeepTenHead) else 0)  # Keeps its ReLU from halving each component.
+        elif isinstance(layer, Encoding):
+            layer.codewords.copy_(_kmeans(local.flatten(1), len(layer.codewords)))
+            break
+        local = layer(local) if layer is not head and not isinstance(layer, nn.Identity) else local
+    if isinstance(head, DepHead):
+        _start_dep(head, classifier, examples)
+    else:
+        weight, bias = examples.classifier(examples.vectors(head), standardise=False)
+        classifier.weight.copy_(weight)
+        classifier.bias.copy_(bias)
+
+
+def _principal_components(convolution: nn.Conv2d, local: Tensor) -> None:
+    rows = local.flatten(1)
+    count = min(convolution.out_channels, convolution.in_channels)
+    axes = torch.linalg.eigh(torch.cov(rows.T).double()).eigenvectors[:, -count:].T.float()
+    assert convolution.bias is not None
+    convolution.weight[:count] = axes[..., None, None]
+    convolution.bias[:count] = -axes @ rows.mean(0)
+
+
+def _kmeans(rows: Tensor, count: int) -> Tensor:
+    from scipy.cluster.vq import kmeans2
+
+    with warnings.catch_warnings(action="ignore"):  # An empty cluster keeps its place.
+        return torch.from_numpy(kmeans2(rows.numpy(), rows[:count].numpy().copy(), _KMEANS_ROUNDS, minit="matrix")[0])
+
+
+def _start_dep(head: DepHead, classifier: nn.Linear, examples: _Examples) -> None:
+    """Start DEP as the mean of two linear classifiers, one on the encoding and one on the average.
+
+    Each branch puts out a constant and its class scores, so the first row and column of their outer product hold
+    those scores, and the joint layer passes them on. Training is then free to use the other products.
+    """
+    encoded = functional.normalize(torch.tensor(examples.vectors(head.reduce, head.encoding, nn.Flatten())), dim=1)
+    averaged = torch.tensor(examples.vectors(head.reduce, nn.AdaptiveAvgPool2d(1), nn.Flatten()))
+    width = head.texture.out_features
+    rank = min(classifier.out_features, width - 1)
+    for layer in (head.texture, head.spatial[0], head.joint, classifier):
+        layer.weight *= _UNUSED_SCALE
+        layer.bias.zero_()
+    logits, carried = [], torch.arange(1, rank + 1)
+    branches = ((head.texture, encoded, carried * width), (head.spatial[0], averaged, carried))
+    for number, (layer, vectors, products) in enumerate(branches):
+        weight, bias = examples.classifier(vectors.numpy(), standardise=vectors is averaged)
+        logits.append(vectors @ weight.T + bias)
+        basis = torch.linalg.svd(logits[-1].T @ logits[-1]).U[:, :rank]
+        length = (logits[-1] @ basis).norm(dim=1).mean().clamp(min=1e-6)
+        layer.weight[carried], layer.bias[carried] = basis.T @ weight / length, basis.T @ bias / length
+        layer.bias[0] = _CONSTANT
+        outputs = torch.arange(rank) + number * width
+        head.joint.weight[outputs, products] = 1
+        classifier.weight[:, outputs] = basis * length
+    started = classifier(torch.tensor(examples.vectors(head)))
+    classifier.weight *= ((logits[0] + logits[1]) / 2).norm() / started.norm().clamp(min=1e-6)

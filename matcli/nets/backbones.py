@@ -1,0 +1,147 @@
+"""Pretrained timm backbones: finding their weights, and cutting them into stages."""
+
+import pickle
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from matcli.errors import InputError, first_line
+from matcli.progress import log
+
+_CLASSIFIER_PARTS = frozenset({"global_pool", "head", "fc", "classifier", "flatten", "head_drop"})
+_TRANSFORMER_STAGES = 4
+
+
+def pretrained_config(name: str) -> Any:
+    try:
+        config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
+    except RuntimeError:
+        config = None
+    if config is None:
+        raise InputError(f"{name}: timm has no such backbone; see timm.list_pretrained() for the names")
+    return config
+
+
+def fetch_weights(name: str) -> Path:
+    """The backbone's weights from the Hugging Face cache, which is filled on first use and never asked again."""
+    config = pretrained_config(name)
+    if not config.hf_hub_id:
+        raise InputError(f"{name}: has no weights on huggingface.co; give a file with --weights")
+    repository = config.hf_hub_id + (f"{name.partition('.')[0]}.{config.tag}" if config.hf_hub_id.endswith("/") else "")
+    cached = try_to_load_from_cache(repository, "model.safetensors")
+    if isinstance(cached, str):
+        return Path(cached)
+    log.info(f"downloading the weights of {name}")
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # The hub client passes on the errors of whichever HTTP library it uses.
+        raise InputError(
+            f"{name}: its weights cannot be fetched ({type(error).__name__}); download model.safetensors "
+            f"from huggingface.co/{repository} on another machine and give it with --weights"
+        ) from error
+
+
+class Backbone(nn.Module):
+    """A timm network without its classifier, for RGB on 0..1. Without `weights` it waits for a state dict."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, size: int, weights: Path | None = None) -> None:
+        super().__init__()
+        config = pretrained_config(name)
+        options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+        if weights:
+            options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
+        try:
+            self.net: Any = timm.create_model(name, num_classes=0, **options)
+        except (RuntimeError, OSError, ValueError, KeyError, EOFError, SafetensorError, pickle.PickleError) as error:
+            if not weights:
+                raise
+            raise InputError(
+                f"{weights}: does not hold the weights of {name} ({first_line(error)[:80]}); check --backbone"
+            ) from error
+        self.register_buffer("mean", torch.tensor(config.mean).view(1, -1, 1, 1))
+        self.register_buffer("std", torch.tensor(config.std).view(1, -1, 1, 1))
+        self.eval()
+        try:
+            with torch.no_grad():
+                features = self.net.forward_features(torch.zeros(1, 3, size, size))
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"{name}: cannot take {size} px photos ({first_line(error)}); change --size") from error
+        self.gives_tokens = features.ndim == 3
+        self._channels_first = features.shape[1] == self.net.num_features
+        self.channels = self.as_map(features).shape[1]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.as_map(self.net.forward_features(self.normalise(images)))
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+    def as_map(self, features: Tensor) -> Tensor:
+        """Batch x channels x height x width, from tokens or from a map in either order."""
+        if self.gives_tokens:
+            patches = features[:, getattr(self.net, "num_prefix_tokens", 0) :]
+            return patches.transpose(1, 2).unsqueeze(3)
+        return features if self._channels_first else features.permute(0, 3, 1, 2)
+
+
+class Step(nn.Module):
+    """A method of a network as a layer; `owner` holds the parameters that train with it."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], owner: nn.Module | None = None) -> None:
+        super().__init__()
+        self.function, self.owner = function, owner
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.function(features)
+
+
+@torch.no_grad()
+def cut_into_stages(backbone: Backbone, size: int) -> list[nn.Module]:
+    """Modules that, run in turn, take photos to the last feature map. They share the backbone's parameters.
+
+    A convolutional network is cut where its resolution drops, a transformer into quarters. A network that is
+    not a plain chain of its children stays in one piece.
+    """
+    net = backbone.net
+    probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    try:
+        groups = _transformer_groups(net) if hasattr(net, "_pos_embed") else _resolution_groups(net, probe)
+        chained = nn.Sequential(*(layer for group in groups for layer in group))(probe)
+        is_chain = torch.allclose(chained, net.forward_features(probe), atol=1e-4)
+    except (RuntimeError, TypeError, AttributeError, AssertionError, NotImplementedError, ValueError):
+        is_chain = False
+    if not is_chain:
+        groups = [[Step(net.forward_features, net)]]
+    groups[0].insert(0, Step(backbone.normalise))
+    groups[-1].append(Step(backbone.as_map))
+    return [nn.Sequential(*group) for group in groups]
+
+
+def _transformer_groups(net: Any) -> list[list[nn.Module]]:
+    blocks = list(net.blocks)
+    step = -(-len(blocks) // _TRANSFORMER_STAGES)
+    groups = [blocks[start : start + step] for start in range(0, len(blocks), step)]
+    groups[0][:0] = [net.patch_embed, Step(net._pos_embed), net.norm_pre]
+    groups[-1].append(net.norm)
+    return groups
+
+
+def _resolution_groups(net: Any, probe: Tensor) -> list[list[nn.Module]]:
+    layers: list[tuple[int, nn.Module]] = []
+    for name, child in net.named_children():
+        if name in _CLASSIFIER_PARTS:
+            break
+        for layer in child if name in ("stages", "blocks", "layers", "features") else [child]:
+            probe = layer(probe)
+            layers.append((probe.shape[2], layer))
+    return [[layer for _, layer in group] for _, group in groupby(layers, key=lambda entry: entry[0])]

@@ -1,0 +1,39 @@
+"""Rewrites that make a frozen network faster without changing what it computes."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+
+@torch.no_grad()
+def fold_batch_norm(net: nn.Module, probe: Tensor) -> nn.Module:
+    """A copy of `net` in which each batch norm that follows a convolution is part of that convolution."""
+    net.eval()
+    if not any(isinstance(module, nn.BatchNorm2d) for module in net.modules()):
+        return net
+    folded = copy.deepcopy(net)
+    last: list[tuple[nn.Conv2d, Tensor]] = []
+    pairs: list[tuple[nn.Conv2d, nn.BatchNorm2d]] = []
+
+    def watch(module: nn.Module, inputs: tuple[Tensor, ...], result: Tensor) -> None:
+        if isinstance(module, nn.Conv2d):
+            last[:] = [(module, result)]
+        elif isinstance(module, nn.BatchNorm2d) and last and inputs[0] is last[0][1]:
+            pairs.append((last[0][0], module))
+
+    hooks = [module.register_forward_hook(watch) for module in folded.modules()]
+    expected = folded(probe)
+    for hook in hooks:
+        hook.remove()
+    stand_ins: dict[nn.Module, nn.Module] = {}
+    for convolution, norm in pairs:
+        fused = fuse_conv_bn_eval(convolution, norm)
+        convolution.weight, convolution.bias = fused.weight, fused.bias
+        stand_ins[norm] = getattr(norm, "act", nn.Identity())  # timm keeps the activation inside some norms.
+    for parent in list(folded.modules()):
+        for name, child in parent.named_children():
+            setattr(parent, name, stand_ins.get(child, child))
+    # Folding is wrong where something else also reads the convolution's result, which hooks cannot see.
+    return folded if (folded(probe) - expected).norm() <= 1e-2 * expected.norm() else net

@@ -1,0 +1,22 @@
+"""Messages and progress. Stages report here; the command line decides what is shown."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Display = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
+
+log = logging.getLogger("matcli")
+
+_display: Display | None = None
+
+
+def set_display(display: Display | None) -> None:
+    """Have `display(items, label, total)` wrap every long loop."""
+    global _display
+    _display = display
+
+
+def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    return _display(items, label, total) if _display else items

@@ -1,0 +1,1 @@
+"""What the commands do, for Python callers: files in, files out."""

@@ -1,0 +1,109 @@
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.datasets.labels import class_names, class_numbers
+from matcli.datasets.splits import refuse_leaks
+from matcli.errors import InputError, UsageError
+from matcli.io import streams
+from matcli.io.manifests import Manifest, read_manifest
+from matcli.io.streams import Location, display_name, provenance, write_json
+from matcli.io.tables import Row
+from matcli.learn.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
+from matcli.progress import log
+from matcli.stages.inputs import as_list, files_read, join_manifests, no_rows, open_sources, select_split
+
+_HEADLINES = ("accuracy", "mean_class_accuracy")
+
+
+def evaluate(
+    predictions: Location | Sequence[Location], output: Location | None = None, *, report: Location | None = None
+) -> dict[str, Any]:
+    """Score predictions against their labels, write the metrics as JSON, and return them.
+
+    Several files are several runs: the headline figures are their mean, and the rest is pooled.
+    """
+    inputs = as_list(predictions)
+    if report is not None and streams.same_target(report, output):
+        raise UsageError("--report and -o name the same output; give two")
+    with ExitStack() as stack:
+        tables = []
+        for location, path, kind in open_sources(stack, inputs):
+            if kind != "table":
+                raise InputError(f"{display_name(location)}: is not a table; give the output of `matcli predict`")
+            tables.append(read_manifest(path, location, required=("label", "pred")))
+        everything = join_manifests(tables)
+        scratch = stack.enter_context(streams.output(output, files_read(inputs, everything)))
+        runs = [_scored_rows(table) for table in tables]
+        rows = [row for run in runs for row in run]
+        classes = class_names((row[column] for row in rows for column in ("label", "pred")), everything.name)
+        metrics = {"kind": "metrics", **provenance("evaluate"), **_score(rows, classes)}
+        if len(runs) > 1:
+            scores = [_score(run, classes) for run in runs]
+            metrics |= mean_over_runs(scores, _HEADLINES)
+            metrics["runs"] = [
+                {"file": table.name, **{key: score[key] for key in ("n", *_HEADLINES)}}
+                for table, score in zip(tables, scores, strict=True)
+            ]
+        if report is not None:
+            _write_report(stack.enter_context(streams.output(report, files_read(inputs, everything))), metrics, rows)
+        write_json(scratch, metrics)
+    deviation = f" ± {metrics['accuracy_std']:.1%} over {len(runs)} runs" if len(runs) > 1 else ""
+    log.info(f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} rows")
+    return metrics
+
+
+def _scored_rows(table: Manifest) -> list[Row]:
+    refuse_leaks(table)
+    split = "test" if any(row.get("split") for row in table) else None
+    rows = list(select_split(table, split))
+    if not rows:
+        raise no_rows(table.name, split)
+    labelled = [row for row in rows if row["label"]]
+    if not labelled:
+        raise InputError(f"{table.name}: its label column is empty; predict on labelled photos to evaluate")
+    if len(labelled) < len(rows):
+        log.warning(f"{table.name}: left out {len(rows) - len(labelled)} rows without a label")
+    for row in labelled:
+        if not row["pred"]:
+            raise InputError(f"{table.name}: '{row.get('path', row['label'])}' has no pred; run `matcli predict` again")
+        if row.get("prob") and not 0 <= _probability(row) <= 1:
+            raise InputError(f"{table.name}: the prob '{row['prob']}' is not a number from 0 to 1; correct it")
+    return labelled
+
+
+def _probability(row: Row) -> float:
+    """NaN if missing. A spreadsheet may have saved it with a decimal comma or as a percentage."""
+    text = row.get("prob", "").replace(",", ".")
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return math.nan
+
+
+def _numbered(rows: Sequence[Row], classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    truth, predicted = (np.array(class_numbers((row[key] for row in rows), classes)) for key in ("label", "pred"))
+    return truth, predicted, np.array([_probability(row) for row in rows])
+
+
+def _score(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
+    truth, predicted, confidence = _numbered(rows, classes)
+    error = calibration_error(confidence, truth == predicted) if np.isfinite(confidence).all() else None
+    return {"calibration_error": error, **summarise(confusion_matrix(truth, predicted, len(classes)), classes)}
+
+
+def _write_report(path: Path, metrics: dict[str, Any], rows: Sequence[Row]) -> None:
+    from matcli.report.evaluation import Mistake, evaluation_page
+
+    truth, predicted, confidence = _numbered(rows, metrics["classes"])
+    worst_first = np.argsort(-np.nan_to_num(confidence), kind="stable")
+    mistakes = (
+        Mistake(rows[index].get("path", ""), rows[index]["label"], rows[index]["pred"], confidence[index])
+        for index in worst_first
+        if truth[index] != predicted[index]
+    )
+    path.write_text(evaluation_page(metrics, mistakes), encoding="utf-8")

@@ -1,0 +1,97 @@
+"""Opening what the photo stages take: photos, folders, manifests, path lists, feature files and models."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matcli.datasets.layouts import index_folder
+from matcli.errors import InputError, UsageError, listing
+from matcli.io.kinds import Kind, kind_of
+from matcli.io.manifests import Manifest, absolute, read_manifest, split_name
+from matcli.io.streams import Location, display_name, is_plain_file, is_standard, seekable
+from matcli.io.tables import Row
+
+if TYPE_CHECKING:
+    from matcli.learn.model import Model
+
+# Where a piped photo's pixels are kept; no table can have a column of this name.
+SPOOLED = ""
+
+Source = tuple[Location, Path, Kind]
+
+
+def as_list(inputs: Location | Sequence[Location]) -> list[Location]:
+    return list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
+
+
+def open_sources(stack: ExitStack, inputs: Sequence[Location]) -> list[Source]:
+    """Each input with a path to read it at, and its kind. Spooled pipes last as long as `stack`."""
+    if sum(map(is_standard, inputs)) > 1:
+        raise UsageError("standard input can be read only once; give '-' once")
+    paths = [stack.enter_context(seekable(location)) for location in inputs]
+    return [(location, path, kind_of(path)) for location, path in zip(inputs, paths, strict=True)]
+
+
+def photo_manifest(sources: Sequence[Source]) -> Manifest:
+    """One manifest of all the sources, in order."""
+    return join_manifests([_as_manifest(*source) for source in sources])
+
+
+def join_manifests(parts: Sequence[Manifest]) -> Manifest:
+    columns = list(dict.fromkeys(column for part in parts for column in part.columns))
+    return Manifest(listing((part.name for part in parts), 2), columns, lambda: chain.from_iterable(parts))
+
+
+def _as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
+    if kind == "folder":
+        return index_folder(location)
+    if kind == "photo":
+        row = {"path": absolute(path)} if is_plain_file(location) else {"path": "-", SPOOLED: str(path)}
+        return Manifest(display_name(location), ["path"], lambda: iter([dict(row)]))
+    if kind == "table":
+        return read_manifest(path, location)
+    what = {"model": "a model", "arrays": "a feature file, a workbook or an archive", "json": "JSON"}[kind]
+    raise InputError(f"{display_name(location)}: is {what}; give photos, a folder or a CSV manifest here")
+
+
+def photo_file(row: Row) -> str:
+    return row.get(SPOOLED) or row["path"]
+
+
+def files_read(locations: Iterable[Location | None], manifest: Manifest) -> Iterator[Location | None]:
+    """Everything that an output must not replace."""
+    return chain(locations, (row.get("path") for row in manifest))
+
+
+def in_split(manifest: Manifest, split: str | None) -> Callable[[Row], bool]:
+    """The test that `--split` stands for."""
+    if split is None:
+        return lambda row: True
+    if "split" not in manifest.columns:
+        raise InputError(f"{manifest.name}: has no split column; add one with `matcli split`, or leave out --split")
+    wanted = split_name(split)
+    return lambda row: row.get("split") == wanted
+
+
+def select_split(manifest: Manifest, split: str | None) -> Manifest:
+    is_wanted = in_split(manifest, split)
+
+    def rows() -> Iterator[Row]:
+        return filter(is_wanted, manifest)
+
+    return Manifest(manifest.name, manifest.columns, rows)
+
+
+def no_rows(name: str, split: str | None) -> InputError:
+    if split is None:
+        return InputError(f"{name}: has no rows; list at least one photo")
+    return InputError(f"{name}: has no rows whose split is '{split}'; check its split column")
+
+
+def open_model(stack: ExitStack, location: Location) -> "Model":
+    from matcli.io.models import read_model
+    from matcli.learn.model import load_model
+
+    return load_model(read_model(stack.enter_context(seekable(location)), display_name(location)))

@@ -1,0 +1,88 @@
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+
+from matcli.datasets.labels import class_key
+from matcli.datasets.splits import deal_folds, held_out_samples, refuse_leaks, sample_of, samples_by_class
+from matcli.errors import InputError, UsageError, listing
+from matcli.io import streams
+from matcli.io.manifests import Manifest, write_manifest
+from matcli.io.streams import Location
+from matcli.progress import log
+from matcli.stages.inputs import files_read, no_rows, open_sources, photo_manifest
+
+DEFAULT_TEST_FRACTION = 0.25
+
+
+def split(
+    data: Location,
+    output: Location | None = None,
+    *,
+    test: float | None = None,
+    folds: int | None = None,
+    fold: int | None = None,
+    test_samples: str | None = None,
+    resplit: bool = False,
+    seed: int = 0,
+) -> None:
+    """Add a `split` column to a manifest, a folder's listing or a feature file.
+
+    The test side is the fraction `test` of each class's samples, fold `fold` (from 1) of `folds`, or the samples
+    that match the shell pattern `test_samples`.
+    """
+    if (folds is None) != (fold is None) or (folds and fold and fold > folds):
+        raise UsageError("give --folds N together with --fold K, from 1 to N")
+    if sum(way is not None for way in (test, folds, test_samples)) > 1:
+        raise UsageError("give only one of --test, --folds and --test-samples")
+    with ExitStack() as stack:
+        [(_, path, kind)] = sources = open_sources(stack, [data])
+        stored = None
+        if kind == "arrays":
+            from matcli.io.features import read_features, write_features
+
+            stored = read_features(path, data)
+        manifest = stored.manifest if stored else photo_manifest(sources)
+        scratch = stack.enter_context(streams.output(output, files_read([data], manifest), binary=bool(stored)))
+        rows = list(manifest)
+        if not rows:
+            raise no_rows(manifest.name, None)
+        if not resplit and any(row.get("split") for row in rows):
+            raise InputError(f"{manifest.name}: is split already; pass --resplit to replace that split")
+        samples = [sample_of(row, number) for number, row in enumerate(rows)]
+        if test_samples is None:
+            classes = samples_by_class(samples, [class_key(row.get("label", "")) for row in rows], seed)
+            held_out = _drawn(manifest.name, classes, test or DEFAULT_TEST_FRACTION, folds, fold)
+        else:
+            held_out = _matching(manifest.name, set(samples), test_samples)
+        for row, sample in zip(rows, samples, strict=True):
+            row["split"] = "test" if sample in held_out else "train"
+        columns = list(dict.fromkeys([*manifest.columns, "split"]))
+        refuse_leaks(Manifest(manifest.name, columns, lambda: iter(rows)))  # A photo listed under two samples.
+        if stored:
+            write_features(scratch, stored.vectors, columns, rows, stored.meta)
+        else:
+            write_manifest(scratch, output, columns, rows)
+
+
+def _drawn(name: str, classes: dict[str, list[str]], fraction: float, folds: int | None, fold: int | None) -> set[str]:
+    if folds and fold:
+        held_out = {sample for sample, own in deal_folds(classes, folds).items() if own == fold - 1}
+    else:
+        held_out = held_out_samples(classes, fraction)
+    if not held_out:
+        raise InputError(
+            f"{name}: has too few samples a class to hold one out (a subfolder of a class is one sample); "
+            "add samples, or drop the sample column if the photos show different surfaces"
+        )
+    if lone := [label for label, members in classes.items() if len(members) == 1]:
+        log.warning(f"with a single sample, and so not tested: {listing(lone)}")
+    return held_out
+
+
+def _matching(name: str, samples: set[str], pattern: str) -> set[str]:
+    held_out = {sample for sample in samples if fnmatchcase(sample, pattern)}
+    if len(held_out) in (0, len(samples)):
+        raise InputError(
+            f"{name}: '{pattern}' matches {'all' if held_out else 'none'} of the samples "
+            f"({listing(sorted(samples), 3)}); change --test-samples"
+        )
+    return held_out

@@ -1,0 +1,62 @@
+"""The rows that `train` may learn from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from matcli.datasets.labels import class_names, class_numbers
+from matcli.datasets.splits import deal_folds, sample_of, samples_by_class
+from matcli.errors import InputError
+from matcli.io.manifests import Manifest
+from matcli.io.tables import Row
+from matcli.stages.inputs import no_rows
+
+_FOLDS = 5
+
+
+def is_for_training(row: Row) -> bool:
+    return row.get("split", "train") == "train"
+
+
+def training_rows(manifest: Manifest, labelled: bool) -> list[Row]:
+    """A split that is blank or misspelt is refused: it could be meant as either side."""
+    if labelled and "label" not in manifest.columns:
+        raise InputError(f"{manifest.name}: has no labels; give a folder with a subfolder per class, or a label column")
+    rows = []
+    for number, row in enumerate(manifest, 1):
+        where = row.get("path", f"row {number}")
+        if row.get("split", "train") not in ("train", "val", "test"):
+            raise InputError(f"{manifest.name}: {where} has the split '{row['split']}'; use train, val or test")
+        if is_for_training(row):
+            if labelled and not row.get("label"):
+                raise InputError(f"{manifest.name}: {where} has no label; put it in a class, or leave it out")
+            rows.append(row)
+    if not rows:
+        raise no_rows(manifest.name, "train" if "split" in manifest.columns else None)
+    return rows
+
+
+class TrainingSet:
+    """Labelled rows with their class numbers, and validation folds that keep each sample whole."""
+
+    def __init__(self, rows: Sequence[Row], name: str, seed: int) -> None:
+        self.rows = rows
+        self.classes = class_names((row["label"] for row in rows), name)
+        if len(self.classes) < 2:
+            raise InputError(f"{name}: has only the class '{self.classes[0]}' to train on; give at least two")
+        numbers = class_numbers((row["label"] for row in rows), self.classes)
+        self.labels = np.array(numbers)
+        labels = [self.classes[number] for number in numbers]
+        samples = [sample_of(row, number) for number, row in enumerate(rows)]
+        self.sample_count = len(set(samples))
+        groups = samples_by_class(samples, labels, seed)
+        self.validates_by_photo = all(len(members) == 1 for members in groups.values())
+        if self.validates_by_photo:
+            samples = [f"{number:09}" for number in range(len(rows))]
+            groups = samples_by_class(samples, labels, seed)
+        folds = deal_folds(groups, min(_FOLDS, max(map(len, groups.values()))))
+        self.folds = np.array([folds[sample] for sample in samples])
+
+    def summary(self) -> dict[str, Any]:
+        return {"photos": len(self.rows), "samples": self.sample_count}

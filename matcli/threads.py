@@ -1,0 +1,73 @@
+"""How many CPUs this job may use, and the one way that work is spread over them."""
+
+import math
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_ALLOCATION_VARIABLES = ("SLURM_CPUS_PER_TASK", "NCPUS", "NSLOTS", "OMP_NUM_THREADS")
+_LIBRARY_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+)
+
+_chosen: int | None = None
+
+
+def allotted_cpus() -> int:
+    """The smallest of the CPU affinity, the container's quota and the scheduler's allocation."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    limits += [int(value) for name in _ALLOCATION_VARIABLES if (value := os.environ.get(name, "")).isdecimal()]
+    with suppress(OSError, ValueError):  # No cgroup, or the quota is "max".
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(math.ceil(int(quota) / int(period)))
+    return min(limit for limit in limits if limit > 0)
+
+
+def thread_count() -> int:
+    return _chosen or allotted_cpus()
+
+
+def set_threads(count: int | None = None) -> None:
+    """Limit every library to `count` threads (default: the allocation), whether it is loaded yet or not."""
+    global _chosen
+    _chosen = count or allotted_cpus()
+    os.environ.update(dict.fromkeys(_LIBRARY_VARIABLES, str(_chosen)))
+    if "numpy" in sys.modules:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(_chosen)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(_chosen)
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(_chosen)
+
+
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None, ahead: int | None = None
+) -> Iterator[Result]:
+    """`map` on threads. At most `ahead` results wait to be taken, so memory does not grow with the input."""
+    workers = workers or thread_count()
+    ahead = ahead or 2 * workers
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
