@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TextIO
+from typing import Any, TextIO
 
 from matcli.errors import InputError
 
@@ -13,7 +13,7 @@ Row = dict[str, str]
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
 # A spreadsheet would run such a cell as a formula. An apostrophe in front keeps it text; reading takes one off.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*[=+\-@\t\r].", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -27,12 +27,13 @@ def read_table(
     lines = iter(lines)
     for number, line in enumerate(islice(lines, _MOST_TITLE_LINES), 1):
         for separator in _SEPARATORS:
-            header = [_column_name(cell, known) for cell in next(_cells([line], separator, name, number - 1))[1]]
+            form = {"delimiter": separator, "skipinitialspace": f"{separator} " in line}
+            header = [_column_name(cell, known) for cell in next(_cells([line], form, name, number - 1))[1]]
             if all(column in header for column in required):
                 columns = [column for column in header if column]
                 if twice := [column for column in columns if columns.count(column) > 1]:
                     raise InputError(f"{name}: has two columns named '{twice[0]}'; rename one")
-                return columns, _rows(_cells(lines, separator, name, number), header, known, name)
+                return columns, _rows(_cells(lines, form, name, number), header, known, name)
     wanted = " and ".join(f"'{column}'" for column in required)
     raise InputError(f"{name}: has no header line with the column {wanted}; add one above the rows")
 
@@ -42,8 +43,8 @@ def _column_name(cell: str, known: Collection[str]) -> str:
     return cell.lower() if cell.lower() in known else cell
 
 
-def _cells(lines: Iterable[str], separator: str, name: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _cells(lines: Iterable[str], form: dict[str, Any], name: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, **form)
     try:
         for cells in reader:
             yield lines_before + reader.line_num, cells

@@ -101,8 +101,8 @@ def fine_tune(
     if recipe.warm_start:
         chosen = _balanced_choice(photos.labels, _WARM_START_PHOTOS, seed)
         picks = [[(photo, 0) for photo in part] for part in np.array_split(chosen, -(-len(chosen) // 16))]
-        with torch.no_grad(), placement.autocast():
-            maps = torch.cat([free(inputs).half().cpu() for inputs, _ in frozen.batches(picks)])
+        last_maps = torch.no_grad()(placement.autocast()(free.forward))
+        maps = torch.cat([last_maps(inputs).half().cpu() for inputs, _ in frozen.batches(picks)])
         warm_start(head, classifier, maps, photos.labels[chosen], photos.folds[chosen])
     top = placement.module(nn.Sequential(head, classifier))
     random = np.random.default_rng(seed)

@@ -1,6 +1,6 @@
 """Pretrained timm backbones: finding their weights, and cutting them into stages."""
 
-import pickle
+import sys
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
@@ -8,15 +8,17 @@ from typing import Any
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from safetensors import SafetensorError
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from matcli.errors import InputError, first_line
+from matcli.io.kinds import kind_of
 from matcli.progress import log
 
 _CLASSIFIER_PARTS = frozenset({"global_pool", "head", "fc", "classifier", "flatten", "head_drop"})
 _TRANSFORMER_STAGES = 4
+_HUB_TIMEOUT = 15
 
 
 def pretrained_config(name: str) -> Any:
@@ -38,14 +40,36 @@ def fetch_weights(name: str) -> Path:
     cached = try_to_load_from_cache(repository, "model.safetensors")
     if isinstance(cached, str):
         return Path(cached)
-    log.info(f"downloading the weights of {name}")
     try:
+        # One short question first: the download itself would retry for half a minute on a node with no network.
+        size = get_hf_file_metadata(hf_hub_url(repository, "model.safetensors"), timeout=_HUB_TIMEOUT).size
+        log.info(f"downloading the weights of {name} ({(size or 0) >> 20} MB)")
         return Path(hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # The hub client passes on the errors of whichever HTTP library it uses.
         raise InputError(
             f"{name}: its weights cannot be fetched ({type(error).__name__}); download model.safetensors "
             f"from huggingface.co/{repository} on another machine and give it with --weights"
         ) from error
+
+
+def _load_weights(net: Any, name: str, path: Path) -> None:
+    """timm's own loading would leave the layers that a file lacks at random, without an error."""
+    adapt = getattr(sys.modules[type(net).__module__], "checkpoint_filter_fn", lambda state, _: state)
+    try:
+        if kind_of(path) == "model":
+            state = load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            state = state.get("state_dict", state.get("model", state))
+        missing, spare = net.load_state_dict(adapt(state, net), strict=False)
+    except Exception as error:  # A damaged checkpoint fails with whatever the unpickler happens to meet.
+        cause = "its layers have other sizes" if "size mismatch" in str(error) else "it cannot be read as weights"
+    else:
+        spare = [key for key in spare if not key.startswith(tuple(_CLASSIFIER_PARTS))]
+        if not missing and not spare:
+            return
+        cause = f"it lacks {missing[0]}" if missing else f"it also has {spare[0]}"
+    raise InputError(f"{path}: does not hold the weights of {name}: {cause}; check --weights and --backbone")
 
 
 class Backbone(nn.Module):
@@ -58,16 +82,9 @@ class Backbone(nn.Module):
         super().__init__()
         config = pretrained_config(name)
         options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+        self.net: Any = timm.create_model(name, num_classes=0, **options)
         if weights:
-            options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
-        try:
-            self.net: Any = timm.create_model(name, num_classes=0, **options)
-        except (RuntimeError, OSError, ValueError, KeyError, EOFError, SafetensorError, pickle.PickleError) as error:
-            if not weights:
-                raise
-            raise InputError(
-                f"{weights}: does not hold the weights of {name} ({first_line(error)[:80]}); check --backbone"
-            ) from error
+            _load_weights(self.net, name, weights)
         self.register_buffer("mean", torch.tensor(config.mean).view(1, -1, 1, 1))
         self.register_buffer("std", torch.tensor(config.std).view(1, -1, 1, 1))
         self.eval()

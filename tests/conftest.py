@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import CLASSES, TINY_BACKBONE, simulated_photo
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("MATCLI_DATA")
+    if not folder:
+        pytest.skip("MATCLI_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three simulated classes of twelve photos."""
+    root, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    for name in CLASSES:
+        (root / name).mkdir()
+        for number in range(12):
+            simulated_photo(name, random).save(root / name / f"{number:02}.jpg", quality=92)
+    return root
+
+
+@pytest.fixture(scope="session")
+def random_weights(tmp_path_factory):
+    """Makes a weights file for a timm name, so that no test needs the network."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    def make(name):
+        path = tmp_path_factory.getbasetemp() / f"{name}.safetensors"
+        if not path.exists():
+            torch.manual_seed(0)
+            save_file(timm.create_model(name).state_dict(), path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny(random_weights):
+    return {"backbone": TINY_BACKBONE, "weights": random_weights(TINY_BACKBONE), "size": 64, "precision": "fp32"}
+
+
+@pytest.fixture(scope="session")
+def manifest(photos, tmp_path_factory):
+    from matcli.stages.split import split
+
+    path = tmp_path_factory.mktemp("manifest") / "split.csv"
+    split(photos, path, test=1 / 3)
+    return path
+
+
+@pytest.fixture(scope="session")
+def model(manifest, tiny):
+    from matcli.stages.train import train
+
+    path = manifest.with_name("model.safetensors")
+    train(manifest, path, **tiny)
+    return path

@@ -1,0 +1,54 @@
+"""Helpers shared by the tests."""
+
+import csv
+import io
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image
+
+COMMAND = [sys.executable, "-m", "matcli"]
+TINY_BACKBONE = "test_resnet.r160_in1k"
+CLASSES = {"bars": (200, 60, 50), "dots": (60, 180, 70), "waves": (50, 80, 210)}
+
+
+def run(*arguments, stdin=b"", code=0, **options):
+    result = subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, **options)
+    assert result.returncode == code, result.stderr.decode()
+    return result
+
+
+def refusal(*arguments, **options):
+    """The one line that a command refuses with."""
+    result = run(*arguments, code=1, **options)
+    assert result.stdout == b""
+    [line] = result.stderr.decode().splitlines()
+    return line
+
+
+def rows_of(source):
+    data = source if isinstance(source, bytes) else source.read_bytes()
+    return list(csv.DictReader(io.StringIO(data.decode())))
+
+
+def simulated_photo(name, random, size=(72, 96)):
+    y, x = np.indices(size) + random.integers(0, 20, 2)[:, None, None]
+    pattern = {"bars": np.sin(x), "dots": np.sin(x) * np.sin(y), "waves": np.sin(y / 3 + np.sin(x / 4))}[name]
+    pixels = np.array(CLASSES[name]) + 35 * pattern[..., None] + random.normal(0, 8, (*size, 3))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def modules_loaded_by(*arguments):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], *map(str, arguments)], capture_output=True
+    )
+    assert result.returncode == 0, result.stderr.decode()[-500:]
+    return {line.rpartition("|")[2].strip() for line in result.stderr.decode().splitlines()}

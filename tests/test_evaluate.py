@@ -1,0 +1,87 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from matcli.learn.metrics import calibration_error, similar_classes_order
+from matcli.stages.evaluate import evaluate
+from tests.support import refusal, run
+
+
+def test_metrics_agree_with_scikit_learn(tmp_path):
+    random = np.random.default_rng(0)
+    truth = random.choice(list("abcd"), 200, p=[0.5, 0.3, 0.1, 0.1])
+    predicted = np.where(random.random(200) < 0.6, truth, random.choice(list("abcd"), 200))
+    (tmp_path / "p.csv").write_text(
+        "label,pred\n" + "".join(f"{a},{b}\n" for a, b in zip(truth, predicted, strict=True))
+    )
+    metrics = evaluate(tmp_path / "p.csv", tmp_path / "m.json")
+    assert metrics == json.loads((tmp_path / "m.json").read_text())
+    assert metrics["accuracy"] == pytest.approx(reference.accuracy_score(truth, predicted))
+    assert metrics["mean_class_accuracy"] == pytest.approx(reference.balanced_accuracy_score(truth, predicted))
+    assert metrics["confusion"] == reference.confusion_matrix(truth, predicted).tolist()
+    scores = [figures["f1"] for figures in metrics["per_class"].values()]
+    assert scores == pytest.approx(reference.f1_score(truth, predicted, average=None))
+
+
+def test_only_test_rows_count_and_runs_are_averaged(tmp_path):
+    (tmp_path / "1.csv").write_text("label,pred,split\na,a,test\nb,a,test\nb,b,train\n")
+    (tmp_path / "2.csv").write_text("Label;Pred;Prob\na;A;0,9\n")
+    metrics = evaluate([tmp_path / "1.csv", tmp_path / "2.csv"], tmp_path / "m.json")
+    assert (metrics["n"], metrics["accuracy"]) == (3, 0.75)
+    assert metrics["accuracy_std"] == pytest.approx(0.5 / np.sqrt(2))
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        (b"path,pred\na.jpg,x\n", "'label' and 'pred'"),
+        (b"label,pred,split\na,a,train\n", "split is 'test'"),
+        (b"label,pred\n,a\n", "label column is empty"),
+        (b"label,pred,prob\na,a,high\n", "'high'"),
+        (b"label,pred,sample,split\na,a,s,train\na,a,s,test\n", "both train and test"),
+        (b"", "is empty"),
+    ],
+)
+def test_bad_predictions_are_refused(table, cause):
+    assert cause in refusal("evaluate", "-", stdin=table)
+
+
+def test_calibration_error_by_hand():
+    assert calibration_error(np.array([0.95, 0.95, 0.55, 1.0]), np.array([1, 0, 1, 1])) == pytest.approx(
+        (0.9 + 0.45) / 4
+    )
+
+
+def test_confused_classes_become_neighbours():
+    chain = [3, 0, 4, 1, 5, 2]
+    confusion = 50 * np.eye(6, dtype=int)
+    confusion[chain[:-1], chain[1:]] = [5, 9, 3, 8, 4]
+    confusion[3, 2] = 1
+    assert similar_classes_order(confusion) in (chain, chain[::-1])
+
+
+def test_report_is_self_contained_and_names_stay_text(photos, tmp_path):
+    name = "<script>x</script>\" onload='y'"
+    quoted = name.replace('"', '""')
+    table = (
+        f'path,label,pred,prob\n{photos}/bars/00.jpg,"{quoted}",b,0.6\n{photos}/dots/01.jpg,b,c,0.9\ngone.jpg,c,b,0.5\n'
+    )
+    run("evaluate", "-", "--report", tmp_path / "r.html", stdin=table.encode())
+    tags, texts = [], []
+
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append((tag, dict(attributes)))
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    Page().feed((tmp_path / "r.html").read_text())
+    assert name in texts and "photo not found" in texts
+    assert not any(tag in ("script", "link") or "onload" in attributes for tag, attributes in tags)
+    images = [attributes for tag, attributes in tags if tag == "img"]
+    assert [image["alt"] for image in images] == ["01.jpg", "00.jpg"]
+    assert all(image["src"].startswith("data:image/jpeg") for image in images)

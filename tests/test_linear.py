@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+from matcli.learn import linear
+from matcli.learn.linear import fit_linear
+from matcli.learn.metrics import calibration_error
+
+
+def gaussian_classes(count, width, seed, spread=1.0):
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % 4
+    centres = np.random.default_rng(0).normal(size=(4, width)) * spread / np.sqrt(width)
+    return (5 + centres[labels] + random.normal(size=(count, width))).astype(np.float32), labels
+
+
+@pytest.mark.parametrize(("count", "width"), [(40, 100), (100, 30)])
+def test_solvers_agree_with_scikit_learn(count, width, monkeypatch):
+    monkeypatch.setattr(linear, "_BLOCK", 16)
+    vectors, labels = gaussian_classes(count, width, 1, spread=3)
+    standard = (vectors - vectors.mean(0, dtype=float)) / vectors.std(0, dtype=float) / np.sqrt(width)
+    targets, held = np.eye(4)[labels], np.arange(0, count, 3)
+    kept = np.setdiff1d(np.arange(count), held)
+    for solver in (linear._DualRidge, linear._PrimalRidge):
+        scores = solver(linear._Standardised(vectors, None), targets).held_out_scores(held)
+        expected = Ridge(linear._PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held])
+        np.testing.assert_allclose(scores[7], expected, atol=1e-5)
+    fitted, validation = fit_linear(vectors, labels, np.arange(count) % 5)
+    logits = vectors @ fitted.weight.T + fitted.bias
+    expected = Ridge(validation.penalty).fit(standard, targets).predict(standard)
+    assert np.corrcoef(logits.ravel(), expected.ravel())[0, 1] > 0.99999
+
+
+@pytest.mark.parametrize("spread", [1, 2, 4])
+def test_probabilities_are_calibrated_on_new_rows(spread):
+    fitted, _ = fit_linear(*gaussian_classes(600, 50, 1, spread), np.arange(600) % 5)
+    vectors, labels = gaussian_classes(8000, 50, 2, spread)
+    probabilities = fitted.probabilities(vectors)
+    assert calibration_error(probabilities.max(1), probabilities.argmax(1) == labels) < 0.04
+
+
+def test_constant_features_and_single_photos_are_sound():
+    vectors = np.array([[1, 0, 7], [0, 1, 7]], np.float32)
+    fitted, validation = fit_linear(vectors, np.array([0, 1]), np.array([-1, -1]))
+    assert validation.accuracy is None
+    assert fitted.probabilities(vectors).argmax(1).tolist() == [0, 1]

@@ -1,0 +1,142 @@
+"""The rules that every stage keeps: pipes, whole outputs, exit codes, threads, light start-up."""
+
+import os
+import pty
+import signal
+import subprocess
+import threading
+import time
+
+import pytest
+
+from matcli.cli.main import STAGES
+from matcli.errors import InputError
+from matcli.io import streams
+from matcli.threads import allotted_cpus, ordered_map
+from tests.support import COMMAND, modules_loaded_by, refusal, rows_of, run, touch
+
+
+@pytest.mark.parametrize("stage", [None, *STAGES])
+def test_help_loads_nothing_heavy(stage):
+    arguments = [stage, "--help"] if stage else ["--help"]
+    assert not {"numpy", "torch", "rasterio", "tqdm"} & modules_loaded_by(*arguments)
+    assert b"Example" in run(*arguments).stdout
+
+
+def test_prediction_needs_neither_torch_nor_rasterio(model, photos):
+    loaded = modules_loaded_by("predict", "-m", model, photos / "bars/00.jpg")
+    assert "onnxruntime" in loaded
+    assert not {"torch", "timm", "rasterio", "sklearn"} & loaded
+
+
+def test_bad_usage_exits_with_2(photos):
+    assert b"--fold" in run("split", photos, "--folds", "3", code=2).stderr
+    run("no-such-stage", code=2)
+
+
+def test_failure_keeps_the_old_output_and_leaves_nothing(tmp_path):
+    target = tmp_path / "out.txt"
+    target.write_text("old")
+    with pytest.raises(RuntimeError), streams.output(target) as scratch:
+        scratch.write_text("half")
+        raise RuntimeError
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_output_makes_folders_and_keeps_permissions_and_links(tmp_path):
+    target, link = tmp_path / "a/b/out.txt", tmp_path / "link"
+    with streams.output(target) as scratch:
+        scratch.write_text("first")
+    target.chmod(0o600)
+    link.symlink_to(target)
+    with streams.output(link) as scratch:
+        scratch.write_text("second")
+    assert link.is_symlink() and target.read_text() == "second" and target.stat().st_mode & 0o777 == 0o600
+
+
+def test_named_pipe_is_written_not_replaced(photos, tmp_path):
+    pipe, received = tmp_path / "pipe", []
+    os.mkfifo(pipe)
+    reader = threading.Thread(target=lambda: received.append(pipe.read_bytes()))
+    reader.start()
+    run("index", photos, "-o", pipe)
+    reader.join()
+    assert pipe.is_fifo() and len(rows_of(received[0])) == 36
+
+
+def test_output_never_replaces_an_input(manifest, model, photos):
+    for victim in (manifest, model, photos / "bars/00.jpg"):
+        before = victim.read_bytes()
+        assert "also an input" in refusal("predict", "-m", model, manifest, "-o", victim)
+        assert victim.read_bytes() == before
+
+
+def test_redirected_standard_input_is_protected_too(manifest):
+    with manifest.open() as stdin:
+        result = subprocess.run([*COMMAND, "split", "-", "--resplit", "-o", manifest], stdin=stdin, capture_output=True)
+    assert result.returncode == 1 and b"also an input" in result.stderr
+
+
+def test_folder_as_output_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is a folder"), streams.output(tmp_path):
+        pass
+
+
+def test_binary_is_refused_on_a_terminal(model, photos):
+    controller, terminal = pty.openpty()
+    result = subprocess.run([*COMMAND, "features", photos, "-m", model], stdout=terminal, stderr=subprocess.PIPE)
+    os.close(controller), os.close(terminal)
+    assert result.returncode == 2 and b"binary" in result.stderr
+
+
+def test_closed_pipe_ends_quietly(photos):
+    process = subprocess.Popen([*COMMAND, "index", photos], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    process.stdout.close()
+    assert process.stderr.read() == b""
+    assert process.wait() == 128 + signal.SIGPIPE
+
+
+@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs /dev/full")
+def test_full_disk_is_one_line(photos):
+    assert "No space left" in refusal("index", photos, "-o", "/dev/full")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_signal_cleans_up(number, model, photos, tmp_path):
+    paths = tmp_path / "paths.txt"
+    paths.write_text(f"{photos / 'bars/00.jpg'}\n" * 50_000)
+    process = subprocess.Popen(
+        [*COMMAND, "predict", "-m", model, paths, "-o", tmp_path / "out/p.csv"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    while not list(tmp_path.glob("out/.*")):
+        assert process.poll() is None
+        time.sleep(0.01)
+    time.sleep(0.1)
+    process.send_signal(number)
+    assert process.communicate()[1] == b""
+    assert process.returncode == 128 + number and not list((tmp_path / "out").iterdir())
+
+
+def test_failed_stage_sends_no_half_table(model, photos, tmp_path):
+    touch(tmp_path, "empty.jpg")
+    assert "empty.jpg" in refusal("predict", "-m", model, photos / "bars/00.jpg", tmp_path / "empty.jpg")
+
+
+def test_quiet_silences_messages(tmp_path):
+    table = b"label,pred\na,a\n"
+    assert b"accuracy" in run("evaluate", "-", stdin=table).stderr
+    assert run("evaluate", "-", "-q", stdin=table).stderr == b""
+
+
+def test_scheduler_allocation_is_respected(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert allotted_cpus() == 1
+
+
+def test_ordered_map_keeps_order_and_reads_little_ahead():
+    taken = []
+    results = ordered_map(lambda number: -number, (taken.append(n) or n for n in range(1000)), workers=2, ahead=4)
+    assert [next(results) for _ in range(10)] == [-number for number in range(10)]
+    assert len(taken) <= 15
