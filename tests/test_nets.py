@@ -101,5 +101,5 @@ def test_folding_leaves_a_shared_convolution_alone():
 
 
 def test_published_rate_drops_tenfold_every_ten_epochs():
-    schedule = Schedule("sgd", 30, 7, 0)
+    schedule = Schedule("step", 30, 7)
     assert [schedule.rate_factor(step) for step in (0, 69, 70, 140)] == pytest.approx([1, 1, 0.1, 0.01])

@@ -51,10 +51,10 @@ class _FrozenPart:
         with torch.no_grad():
             sample = self.stages(probe)
         placement.module(self.stages)
-        count, views = len(photos.paths), recipe.views or 0
-        uses = (recipe.head_epochs + recipe.epochs) * recipe.passes + 1
+        count, views = len(photos.paths), recipe.views
+        uses = recipe.total_passes + recipe.warm_start
         room = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, _MOST_CACHE_BYTES)
-        if 0 < views < uses and sample is not probe and count * views * sample.numel() * 2 <= room:
+        if views < uses and sample is not probe and count * views * sample.numel() * 2 <= room:
             picks = [(photo, view) for view in range(views) for photo in range(count)]
             rows = chain.from_iterable(chunk.cpu().numpy() for chunk in self._computed([picks]))
             self.cache = stack_on_disk(track(rows, "running the frozen layers", len(picks)))
@@ -111,13 +111,13 @@ def fine_tune(
 
     def plan(first_pass: int, passes: int) -> Iterator[Picks]:
         for number in range(first_pass, first_pass + passes):
-            view = number % recipe.views if recipe.views else number
+            view = number % recipe.views
             for batch in np.array_split(random.permutation(len(photos.paths)), steps):
                 yield [(photo, view) for photo in batch.tolist()]
 
     def loss_of(batch: tuple[Tensor, Tensor]) -> Tensor:
         logits = top(free(batch[0])).float()
-        return functional.cross_entropy(logits, batch[1], label_smoothing=recipe.label_smoothing)
+        return functional.cross_entropy(logits, batch[1])
 
     new_layers = (top, NEW_LAYER_RATE * recipe.lr)
     phases = [
@@ -129,10 +129,11 @@ def fine_tune(
         if not epochs:
             continue
         is_free = len(groups) > 1
-        free.requires_grad_(is_free).train(is_free and recipe.trains_batch_norm)
-        top.train(not recipe.warm_start)  # A warm start has set the head's statistics.
+        # After a warm start the batch norms keep their statistics, since the head was fitted to them.
+        free.requires_grad_(is_free).train(is_free and not recipe.warm_start)
+        top.train(not recipe.warm_start)
         batches = frozen.batches(plan(len(losses) * recipe.passes, epochs * recipe.passes))
-        schedule = Schedule(recipe.optimiser, epochs, steps * recipe.passes, recipe.weight_decay)
+        schedule = Schedule(recipe.decay, epochs, steps * recipe.passes)
         losses += fit(groups, batches, loss_of, schedule, placement, label)
     return Linear(*(tensor.detach().cpu().numpy() for tensor in (classifier.weight, classifier.bias))), losses
 

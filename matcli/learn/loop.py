@@ -15,21 +15,22 @@ from matcli.progress import track
 
 Batch = TypeVar("Batch")
 
+_MOMENTUM = 0.9
+_WEIGHT_DECAY = 1e-4
 _WARM_UP = 0.1
 _EPOCHS_PER_DECAY = 10
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`adamw` warms up and then follows a cosine; `sgd` drops tenfold every ten epochs, as in the thesis."""
+    """A `cosine` decay comes after a short warm-up; a `step` decay is tenfold every ten epochs, as in the thesis."""
 
-    optimiser: str
+    decay: str
     epochs: int
     steps_per_epoch: int
-    weight_decay: float
 
     def rate_factor(self, step: int) -> float:
-        if self.optimiser == "sgd":
+        if self.decay == "step":
             return 0.1 ** (step // self.steps_per_epoch // _EPOCHS_PER_DECAY)
         progress = (step + 0.5) / (self.epochs * self.steps_per_epoch)
         return min(progress / _WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
@@ -45,11 +46,7 @@ def fit(
 ) -> list[float]:
     """Train each module at its own learning rate on `batches`, which cover every epoch. Returns each epoch's loss."""
     parameters = [{"params": list(module.parameters()), "lr": rate} for module, rate in groups]
-    optimiser: torch.optim.Optimizer
-    if schedule.optimiser == "sgd":
-        optimiser = torch.optim.SGD(parameters, momentum=0.9, weight_decay=schedule.weight_decay, fused=True)
-    else:
-        optimiser = torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
+    optimiser = torch.optim.SGD(parameters, momentum=_MOMENTUM, weight_decay=_WEIGHT_DECAY, fused=True)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, schedule.rate_factor)
     steps = iter(track(batches, label, schedule.epochs * schedule.steps_per_epoch))
     losses = []

@@ -12,57 +12,58 @@ _ALL_STAGES = 99
 
 @dataclass(frozen=True)
 class Recipe:
-    """Training is staged: `head_epochs` with the backbone frozen, then `epochs` with its last `stages` free."""
+    """Training is staged: a closed-form start of the new layers, `head_epochs` with the backbone frozen, and then
+    `epochs` with its last `stages` free."""
 
+    warm_start: bool
     head_epochs: int
     epochs: int
     stages: int
     lr: float
+    decay: str
     batch_size: int
-    optimiser: str
-    weight_decay: float
     augmentation: Augmentation
     passes: int  # Over the photos, in one epoch.
-    views: int | None  # Augmented views of each photo that are used in turn; None draws a new one every time.
-    label_smoothing: float = 0.0
-    warm_start: bool = False
-    trains_batch_norm: bool = False
+    uses_per_view: int  # How often an augmented picture may be shown, which saves running the frozen stages.
+
+    @property
+    def total_passes(self) -> int:
+        return (self.head_epochs + self.epochs) * self.passes
+
+    @property
+    def views(self) -> int:
+        """Augmented pictures of each photo."""
+        wanted = max(math.ceil(self.total_passes / self.uses_per_view), len(self.augmentation.zooms))
+        return max(min(wanted, self.total_passes), 1)
 
 
 def paper_recipe(multi_scale: bool) -> Recipe:
     zooms = _MULTI_SCALE if multi_scale else (1.5,)
     return Recipe(
+        warm_start=False,
         head_epochs=0,
         epochs=30,
         stages=_ALL_STAGES,
         lr=0.01,
+        decay="step",
         batch_size=128,
-        optimiser="sgd",
-        weight_decay=1e-4,
         augmentation=Augmentation(zooms, least_area=0.8, central_patch=True),
         passes=len(zooms),
-        views=None,
-        trains_batch_norm=True,
+        uses_per_view=1,
     )
 
 
-def tuned_recipe(multi_scale: bool, photos: int) -> Recipe:
-    """More photos need fewer passes, and fewer views of each."""
-
-    def enough(pictures: int, least: int, most: int) -> int:
-        return min(max(math.ceil(pictures / photos), least), most)
-
+def tuned_recipe(multi_scale: bool) -> Recipe:
+    """Short and gentle: on hundreds of photos, anything stronger loses what the warm start has won."""
     return Recipe(
+        warm_start=True,
         head_epochs=0,
-        epochs=enough(2500, 2, 10),
+        epochs=2,
         stages=1,
-        lr=2e-5,
-        batch_size=32,
-        optimiser="adamw",
-        weight_decay=0.05,
+        lr=5e-5,
+        decay="cosine",
+        batch_size=16,
         augmentation=Augmentation(_MULTI_SCALE if multi_scale else (1.0,), least_area=0.8, central_patch=False),
         passes=1,
-        views=enough(1000, 1, 4),
-        label_smoothing=0.1,
-        warm_start=True,
+        uses_per_view=5,
     )

@@ -62,11 +62,7 @@ def fine_tuned_model(
 
     placement, overrides = place(compute), dict(tuning)
     multi_scale = overrides.pop("multi_scale", None)
-    recipe = (
-        paper_recipe(multi_scale is not False)
-        if spec.published
-        else tuned_recipe(bool(multi_scale), len(examples.rows))
-    )
+    recipe = paper_recipe(multi_scale is not False) if spec.published else tuned_recipe(bool(multi_scale))
     recipe = replace(recipe, **overrides)
     net = _pretrained(spec, weights, seed)
     assert isinstance(net, PhotoNet)
