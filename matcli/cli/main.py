@@ -13,6 +13,13 @@ STAGES = {
     "features": "Turn photos into the vectors that a model classifies.",
     "predict": "Name the material in each photo.",
     "evaluate": "Score predictions, and draw a report.",
+    "radiance-calib": "Turn a satellite image's numbers into reflectance.",
+    "grid": "Make the map grid that a scene's views share.",
+    "orthorectify": "Put a satellite image on the map, hidden ground masked.",
+    "align": "Register an image on a reference.",
+    "superpixel": "Cut an image, or aligned views, into superpixels.",
+    "anghist": "Count each superpixel's luminance over all views.",
+    "show": "Draw rasters, segments or histograms as a PNG.",
     "info": "Say what a file is, as JSON.",
 }
 

@@ -1,9 +1,13 @@
 """The options that mean the same in every stage."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 PATH = click.Path(readable=False, allow_dash=True)
 COUNT = click.IntRange(min=1)
+POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 
 output = click.option("-o", "--output", type=PATH, metavar="FILE", help="[default: standard output]")
 model = click.option("-m", "--model", type=PATH, metavar="FILE", required=True, help="A model made by `train`.")
@@ -17,3 +21,25 @@ precision = click.option(
     default="auto",
     help="auto is bf16 where the hardware has it. int8 runs a fine-tuned convolutional model faster on a CPU.",
 )
+
+
+def _creation_options(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("takes NAME=VALUE", context)
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+co = click.option(
+    "--co",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_creation_options,
+    help="A GeoTIFF creation option, such as COMPRESS=ZSTD.",
+)
+crs = click.option("--crs", metavar="CRS", help="Such as EPSG:32631.  [default: the scene's UTM zone]")
+res = click.option("--res", type=POSITIVE, metavar="SIZE", help="In the CRS's units.  [default: the image's own]")
+
+
+def resampling(default: str) -> Callable[[Any], Any]:
+    methods = click.Choice(["nearest", "bilinear", "cubic"])
+    return click.option("--resampling", type=methods, default=default, show_default=True)

@@ -25,7 +25,7 @@ from matcli.cli.running import stage
 @click.option("--epochs", type=click.IntRange(min=0), metavar="N", help="Passes that train the backbone too.")
 @click.option("--head-epochs", type=click.IntRange(min=0), metavar="N", help="Passes before those, new layers only.")
 @click.option("--stages", type=options.COUNT, metavar="N", help="How many of the backbone's last stages to train.")
-@click.option("--lr", type=click.FloatRange(0, min_open=True), metavar="RATE", help="New layers get ten times this.")
+@click.option("--lr", type=options.POSITIVE, metavar="RATE", help="New layers get ten times this.")
 @click.option("--batch-size", type=click.IntRange(min=2), metavar="N")
 @click.option("--multi-scale/--single-scale", default=None, help="Train on photos magnified 1, 1.5 and 2 times.")
 @options.skip_unreadable

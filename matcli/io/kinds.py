@@ -10,11 +10,18 @@ PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
     *(".ppm", ".pgm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
 )
-_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"NITF0", b"GIF8", b"RIFF")
+_RASTER_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"NITF0", b"\0\0\0\x0cjP")
+_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", *_RASTER_SIGNATURES)
 
 
 def has_photo_suffix(name: str) -> bool:
     return name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def may_be_raster(path: Path) -> bool:
+    """Whether an image is in a format that can place it on a map."""
+    with path.open("rb") as stream:
+        return stream.read(8).startswith(_RASTER_SIGNATURES)
 
 
 def kind_of(path: Path) -> Kind:

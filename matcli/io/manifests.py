@@ -68,7 +68,7 @@ def parse_manifest(
     stream: Iterable[str], name: str, base: Path, required: Collection[str] = ("path",)
 ) -> tuple[list[str], Iterator[Row]]:
     """Reads no further ahead than the row asked for, so it can follow a live pipe."""
-    lines = _decoded(stream, name)
+    lines = decoded_lines(stream, name)
     skipped = []
     for line in lines:
         skipped.append(line)
@@ -85,7 +85,7 @@ def parse_manifest(
     return columns, (_normalised(row, name, base) for row in rows)
 
 
-def _decoded(stream: Iterable[str], name: str) -> Iterator[str]:
+def decoded_lines(stream: Iterable[str], name: str) -> Iterator[str]:
     try:
         for line in stream:
             if "\0" in line:

@@ -7,7 +7,7 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,10 @@ STANDARD = "-"
 
 def is_standard(location: Location | None) -> bool:
     return location is None or os.fspath(location) == STANDARD
+
+
+def as_list(inputs: Location | Sequence[Location]) -> list[Location]:
+    return list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
 
 
 def display_name(location: Location) -> str:

@@ -11,11 +11,11 @@ from matcli.datasets.splits import refuse_leaks
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.manifests import Manifest, read_manifest
-from matcli.io.streams import Location, display_name, provenance, write_json
+from matcli.io.streams import Location, as_list, display_name, provenance, write_json
 from matcli.io.tables import Row
 from matcli.learn.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
 from matcli.progress import log
-from matcli.stages.inputs import as_list, files_read, join_manifests, no_rows, open_sources, select_split
+from matcli.stages.inputs import files_read, join_manifests, no_rows, open_sources, select_split
 
 _HEADLINES = ("accuracy", "mean_class_accuracy")
 

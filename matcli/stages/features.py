@@ -7,11 +7,11 @@ from matcli.datasets.splits import refuse_leaks
 from matcli.io import streams
 from matcli.io.arrays import stack_on_disk
 from matcli.io.features import write_features
-from matcli.io.streams import Location, display_name, provenance
+from matcli.io.streams import Location, as_list, display_name, provenance
 from matcli.io.tables import Row
 from matcli.learn.hardware import Compute
 from matcli.stages.encoding import check_long_job, encode_rows, photo_encoder
-from matcli.stages.inputs import as_list, files_read, no_rows, open_model, open_sources, photo_manifest, select_split
+from matcli.stages.inputs import files_read, no_rows, open_model, open_sources, photo_manifest, select_split
 
 
 def features(

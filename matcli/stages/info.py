@@ -1,4 +1,5 @@
 import json
+import math
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,9 +9,12 @@ from matcli.datasets.layouts import detect_layout
 from matcli.datasets.splits import sample_of
 from matcli.errors import InputError
 from matcli.io import streams
+from matcli.io.kinds import may_be_raster
 from matcli.io.manifests import Manifest
 from matcli.io.streams import Location, display_name, write_json
 from matcli.stages.inputs import Source, open_sources, photo_manifest
+
+_OTHER_RASTERS = (".vrt", ".til", ".img", ".gtx", ".hgt")
 
 
 def info(file: Location, output: Location | None = None) -> dict[str, Any]:
@@ -30,20 +34,55 @@ def _describe(source: Source) -> dict[str, Any]:
 
         return {key: value for key, value in read_model(path, name).meta.items() if key != "graph_weights"}
     if kind == "arrays":
-        from matcli.io.features import read_features
-
-        file = read_features(path, location)
-        return {"kind": "features", **file.meta, "dimensions": file.vectors.shape[1], **_census(file.manifest)}
-    if kind == "photo":
-        from matcli.io.photos import describe_photo
-
-        return {"kind": "photo", **describe_photo(path)}
+        return _describe_arrays(location, path)
+    if kind == "photo" or path.suffix.lower() in _OTHER_RASTERS:
+        return _describe_image(location, path)
     if kind == "json":
         return _read_json(path, name)
     manifest = photo_manifest([source])
     if kind == "folder":
         return {"kind": "folder", "layout": detect_layout(path), **_census(manifest)}
     return {"kind": "predictions" if "pred" in manifest.columns else "manifest", **_census(manifest)}
+
+
+def _describe_arrays(location: Location, path: Path) -> dict[str, Any]:
+    from matcli.io.arrays import array_names
+
+    if "hist" in array_names(path):
+        from matcli.io.segments import HISTOGRAMS, read_histograms
+
+        histograms = read_histograms(path, display_name(location))
+        edges = {"coarse_edges": histograms.coarse_edges.tolist(), "fine_edges": histograms.fine_edges.tolist()}
+        return {"kind": HISTOGRAMS, **histograms.meta, "segments": len(histograms.hist) - 1, **edges}
+    from matcli.io.features import read_features
+
+    file = read_features(path, location)
+    return {"kind": "features", **file.meta, "dimensions": file.vectors.shape[1], **_census(file.manifest)}
+
+
+def _describe_image(location: Location, path: Path) -> dict[str, Any]:
+    if not may_be_raster(path) and path.suffix.lower() not in _OTHER_RASTERS:
+        from matcli.io.photos import describe_photo
+
+        return {"kind": "photo", **describe_photo(path)}
+    from matcli.io.rasters import open_raster
+    from matcli.satellite.metadata import carried_over
+
+    with open_raster(location, path) as raster:
+        (bands, meta), grid = carried_over(raster), raster.grid
+        return {
+            "kind": "raster",
+            **{key: value for key, value in meta.items() if key not in ("vendor", "source_rpc")},
+            "width": grid.shape[1],
+            "height": grid.shape[0],
+            "dtype": raster.dtype.name,
+            "bands": bands,
+            "nodata": None if math.isnan(raster.nodata) else raster.nodata if math.isfinite(raster.nodata) else "inf",
+            "crs": grid.crs.to_string() if grid.crs else None,
+            "transform": list(grid.transform[:6]) if grid.crs else None,
+            "has_rpcs": bool(raster.dataset.tags(ns="RPC")),
+            "satellite": meta.get("vendor", {}).get("IMAGE_1.SATID"),
+        }
 
 
 def _read_json(path: Path, name: str) -> dict[str, Any]:

@@ -22,10 +22,6 @@ SPOOLED = ""
 Source = tuple[Location, Path, Kind]
 
 
-def as_list(inputs: Location | Sequence[Location]) -> list[Location]:
-    return list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
-
-
 def open_sources(stack: ExitStack, inputs: Sequence[Location]) -> list[Source]:
     """Each input with a path to read it at, and its kind. Spooled pipes last as long as `stack`."""
     if sum(map(is_standard, inputs)) > 1:

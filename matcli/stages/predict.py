@@ -12,13 +12,12 @@ from matcli.datasets.splits import refuse_leaks
 from matcli.errors import InputError, listing
 from matcli.io import streams
 from matcli.io.manifests import Manifest, base_folder, open_text, parse_manifest, write_manifest
-from matcli.io.streams import Location, display_name
+from matcli.io.streams import Location, as_list, display_name
 from matcli.io.tables import Row, write_table
 from matcli.learn.hardware import Compute
 from matcli.learn.model import Model
 from matcli.stages.encoding import check_long_job, encode_rows, open_features, photo_encoder, stored_rows
 from matcli.stages.inputs import (
-    as_list,
     files_read,
     in_split,
     join_manifests,

@@ -9,14 +9,14 @@ from matcli.datasets.splits import refuse_leaks
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.arrays import stack_on_disk
-from matcli.io.streams import Location, display_name, provenance
+from matcli.io.streams import Location, as_list, display_name, provenance
 from matcli.learn.architectures import FINE_TUNED, encoder_spec
 from matcli.learn.hardware import Compute
 from matcli.learn.linear import fit_linear
 from matcli.learn.model import Encoder, Model, save_model
 from matcli.progress import log
 from matcli.stages.encoding import encode_rows, open_features, photo_encoder, readable_rows, stored_rows
-from matcli.stages.inputs import as_list, files_read, join_manifests, open_model, open_sources, photo_manifest
+from matcli.stages.inputs import files_read, join_manifests, open_model, open_sources, photo_manifest
 from matcli.stages.training_set import TrainingSet, is_for_training, training_rows
 
 

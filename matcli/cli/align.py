@@ -1,0 +1,30 @@
+from typing import Any
+
+import click
+
+from matcli.cli import options
+from matcli.cli.running import stage
+
+
+@stage
+@click.argument("image", type=options.PATH)
+@click.option("--ref", type=options.PATH, metavar="FILE", required=True, help="The image to match; its grid is used.")
+@options.output
+@click.option(
+    "--motion",
+    type=click.Choice(["translation", "affine", "homography", "flow"]),
+    help="flow moves each pixel.  [default: translation for maps, homography for photos]",
+)
+@options.resampling("cubic")
+@click.option("--report", type=options.PATH, metavar="FIT.json", help="Also write the matrix, correlation and overlap.")
+@options.co
+def command(**given: Any) -> None:
+    """Register IMAGE on a reference by Lucas-Kanade. A fit that cannot be trusted is an error.
+
+    \b
+    Example:
+      matcli align ortho/2.tif --ref ortho/1.tif -o aligned/2.tif
+    """
+    from matcli.stages.align import align
+
+    align(**given)

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from matcli.cli import options
+from matcli.cli.running import stage
+
+
+@stage
+@click.argument("images", nargs=-1, required=True, type=options.PATH)
+@options.output
+@click.option("--aoi", type=options.PATH, metavar="GEOJSON", help="Cover these polygons.")
+@options.res
+@options.crs
+@click.option("--height", type=float, metavar="METRES", help="Of the ground, roughly; it tightens the footprints.")
+@click.option("--union", is_flag=True, help="Cover what any image shows, not only what all do.")
+def command(**given: Any) -> None:
+    """Make the one map grid that a scene's IMAGES share, as an empty GeoTIFF for `orthorectify --like`.
+
+    \b
+    Example:
+      matcli grid views/*.NTF --aoi aoi.geojson -o grid.tif
+    """
+    from matcli.stages.grid import grid
+
+    grid(**given)

@@ -1,0 +1,32 @@
+from typing import Any
+
+import click
+
+from matcli.cli import options
+from matcli.cli.running import stage
+
+
+@stage
+@click.argument("files", nargs=-1, required=True, type=options.PATH)
+@options.output
+@click.option(
+    "--superpixels", type=options.PATH, metavar="FILE", help="Outline these segments; or, the histograms' own."
+)
+@click.option("--labels", type=options.PATH, metavar="FILE", help="Class ids, to draw histograms by class.")
+@click.option("--legend", type=options.PATH, metavar="CSV", help="The classes' id, name and color.")
+@click.option("--checker", is_flag=True, help="Interleave images on one grid in squares, to judge their alignment.")
+@click.option("--window", type=int, nargs=4, metavar="LEFT TOP WIDTH HEIGHT", help="Only these pixels.")
+@click.option(
+    "--size", type=click.IntRange(16, 8192), default=1024, metavar="PIXELS", help="The longest side of a picture."
+)
+def command(**given: Any) -> None:
+    """Draw FILES as a PNG: images side by side, segment outlines over them, or angular histograms by class.
+
+    \b
+    Examples:
+      matcli show aligned/1.tif segments.tif -o outlines.png
+      matcli show hist.npz --superpixels segments.tif --labels labels.tif -o histograms.png
+    """
+    from matcli.stages.show import show
+
+    show(**given)

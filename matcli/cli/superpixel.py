@@ -1,0 +1,25 @@
+from typing import Any
+
+import click
+
+from matcli.cli import options
+from matcli.cli.running import stage
+
+
+@stage
+@click.argument("images", nargs=-1, required=True, type=options.PATH)
+@options.output
+@click.option("--segments", type=options.COUNT, metavar="N", help="About how many to make.")
+@click.option("--size", type=click.FloatRange(4, 1e12), metavar="PIXELS", help="Or the area of one.  [default: 125]")
+@click.option("--compactness", type=options.POSITIVE, metavar="M", help="Higher is squarer.  [default: 10]")
+@options.co
+def command(**given: Any) -> None:
+    """Cut one image, or the mean of aligned IMAGES, into SLIC superpixels: ids from 1, and 0 for nodata.
+
+    \b
+    Example:
+      matcli superpixel aligned/*.tif -o segments.tif
+    """
+    from matcli.stages.superpixel import superpixel
+
+    superpixel(**given)

@@ -1,0 +1,139 @@
+"""Writing tiled GeoTIFFs that describe themselves."""
+
+import json
+import math
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.errors import RasterioError
+
+from matcli.errors import InputError, UsageError, first_line
+from matcli.io import streams
+from matcli.io.rasters import DESCRIPTION_TAG, MOST_PIXELS, Grid, Raster
+from matcli.io.streams import Location
+from matcli.threads import thread_count
+from matcli.tiles import TILE, Window
+
+_STORAGE_TAGS = ("AREA_OR_POINT", "TIFFTAG_", "STATISTICS_")
+_DERIVED_SIDECARS = (".aux.xml", ".ovr", ".msk")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Everything about a GeoTIFF but its pixels. `like` lends its RPCs and control points, `carries` its tags."""
+
+    grid: Grid
+    dtype: np.dtype
+    bands: Sequence[str]
+    nodata: float | None
+    meta: Mapping[str, Any]
+    like: Raster | None = None
+    carries: Raster | None = None
+
+
+def fill_value(dtype: np.dtype, nodata: float) -> float:
+    """The nodata of a result: NaN for floats; for integers the source's own, or else the lowest value."""
+    if dtype.kind == "f":
+        return math.nan
+    limits = np.iinfo(dtype)
+    return nodata if limits.min <= nodata <= limits.max else float(limits.min)
+
+
+def check_size(grid: Grid, name: str) -> None:
+    if grid.shape[0] * grid.shape[1] > MOST_PIXELS or max(grid.shape) > 10**6:
+        raise InputError(
+            f"{name}: a grid of {grid.shape[1]:,} x {grid.shape[0]:,} pixels is past the limit of {MOST_PIXELS:,}; "
+            "check the resolution (it is in the CRS's units) and the area"
+        )
+
+
+@contextmanager
+def raster_output(target: Location | None, inputs: Iterable[Location | None]) -> Iterator[Path]:
+    """As `streams.output`. Statistics and overviews that a GIS made of an older output go with it."""
+    if target is not None and Path(target).suffix.lower() in (".png", ".jpg", ".jpeg"):
+        raise UsageError(f"{target}: this stage writes a GeoTIFF; name it .tif, and draw it with `matcli show`")
+    with streams.output(target, inputs, binary=True) as scratch:
+        yield scratch
+    if streams.is_plain_file(target):
+        for suffix in _DERIVED_SIDECARS:
+            Path(f"{target}{suffix}").unlink(missing_ok=True)
+
+
+def write_raster(
+    path: Path, layout: Layout, tiles: Iterable[tuple[Window, np.ndarray]], creation: Mapping[str, str] | None = None
+) -> None:
+    """`tiles` hold bands x height x width. `creation` overrides GDAL's creation options."""
+    grid = layout.grid
+    check_size(grid, "the output")
+    block = min(TILE, 16 * math.ceil(max(grid.shape) / 16))
+    options = {"TILED": "YES", "BLOCKXSIZE": block, "BLOCKYSIZE": block, "INTERLEAVE": "BAND", "BIGTIFF": "IF_SAFER"}
+    options |= {"PHOTOMETRIC": "RGB" if list(layout.bands) == ["red", "green", "blue"] else "MINISBLACK"}
+    options |= {"NUM_THREADS": thread_count(), **{name.upper(): value for name, value in (creation or {}).items()}}
+    size = grid.shape[0] * grid.shape[1] * len(layout.bands) * layout.dtype.itemsize
+    is_full_size = "COMPRESS" not in options and "SPARSE_OK" not in options
+    if is_full_size and size > (free := shutil.disk_usage(path.parent).free):
+        raise InputError(
+            f"the output needs {size / 1e9:.3g} GB and {free / 1e9:.3g} GB are free; make room, or --co COMPRESS=ZSTD"
+        )
+    place = {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
+    height, width = grid.shape
+    try:
+        with (
+            rasterio.Env(GDAL_PAM_ENABLED=False),
+            rasterio.open(
+                path,
+                "w",
+                "GTiff",
+                width,
+                height,
+                len(layout.bands),
+                dtype=layout.dtype,
+                nodata=layout.nodata,
+                **place,
+                **options,
+            ) as dataset,
+        ):
+            _describe(dataset, layout)
+            for tile, pixels in tiles:
+                dataset.write(pixels, window=((tile.top, tile.bottom), (tile.left, tile.right)))
+        if "SPARSE_OK" not in options:
+            _check_whole(path)
+    except RasterioError as error:
+        cause = first_line(error.__cause__ or error).replace(path.name, "the output")
+        raise InputError(f"the GeoTIFF cannot be written ({cause}); check the free space and --co") from error
+
+
+def _describe(dataset: Any, layout: Layout) -> None:
+    tags = layout.carries.dataset.tags() if layout.carries else {}
+    tags = {key: value for key, value in tags.items() if not key.startswith(_STORAGE_TAGS) and key.isupper()}
+    tags |= {angle.upper(): value for angle, value in layout.meta.get("angles", {}).items()}
+    dataset.update_tags(**tags | {DESCRIPTION_TAG: json.dumps(layout.meta)})
+    dataset.descriptions = layout.bands
+    dataset.units = [layout.meta.get("units") or ""] * len(layout.bands)
+    if layout.like:
+        source = layout.like.dataset
+        if rpcs := source.tags(ns="RPC"):
+            dataset.update_tags(ns="RPC", **rpcs)
+        if source.gcps[0] and source.gcps[1] and layout.grid.transform.is_identity:
+            dataset.gcps = source.gcps
+
+
+def _check_whole(path: Path) -> None:
+    """GDAL writes its last blocks on closing, where a full disk raises no error."""
+    with rasterio.open(path) as dataset:
+        size, (rows, columns) = path.stat().st_size, dataset.block_shapes[0]
+        for band in dataset.indexes:
+            for row in range(math.ceil(dataset.height / rows)):
+                for column in range(math.ceil(dataset.width / columns)):
+                    start, length = (
+                        int(dataset.get_tag_item(f"BLOCK_{key}_{column}_{row}", "TIFF", band) or 0)
+                        for key in ("OFFSET", "SIZE")
+                    )
+                    if not length or start + length > size:
+                        raise RasterioError("it came out cut off")

@@ -1,0 +1,65 @@
+"""Rasters of segment ids, and the histogram files that belong to them."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.errors import InputError
+from matcli.io.arrays import read_arrays, write_arrays
+from matcli.io.rasters import Raster
+from matcli.tiles import Window
+
+MOST_SEGMENTS = 50_000_000
+HISTOGRAMS = "angular-histograms"
+
+
+def read_ids(raster: Raster, window: Window) -> np.ndarray:
+    """Height x width uint32, with 0 for nodata."""
+    if len(raster.bands) != 1 or raster.dtype.kind not in "iu":
+        raise InputError(f"{raster.name}: is not one band of integer ids; give segments or class ids")
+    ids = raster.read(window)[0]
+    if raster.nodata != 0:
+        ids = np.where((ids == raster.nodata) | np.isnan(ids), 0, ids)
+    if ids.min() < 0 or ids.max() > MOST_SEGMENTS:
+        raise InputError(f"{raster.name}: has ids outside 0 to {MOST_SEGMENTS:,}; number the segments from 1")
+    return ids.astype(np.uint32, copy=False)
+
+
+def tile_checksum(ids: np.ndarray) -> int:
+    return zlib.crc32(ids.data)
+
+
+def ids_fingerprint(checksums: Iterable[int]) -> str:
+    """From the checksums of the default tiles, in reading order; so it depends on the ids alone."""
+    return hashlib.sha256(np.fromiter(checksums, "<u4").data).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class HistogramFile:
+    hist: np.ndarray
+    count: np.ndarray
+    coarse_edges: np.ndarray
+    fine_edges: np.ndarray
+    meta: dict[str, Any]
+
+
+_ARRAYS = ("hist", "count", "coarse_edges", "fine_edges")
+
+
+def write_histograms(path: Path, file: HistogramFile) -> None:
+    write_arrays(path, {key: getattr(file, key) for key in _ARRAYS}, file.meta)
+
+
+def read_histograms(path: Path, name: str) -> HistogramFile:
+    arrays, meta = read_arrays(path, name)
+    if not all(key in arrays for key in _ARRAYS):
+        raise InputError(f"{name}: is not a file of angular histograms; make one with `matcli anghist`")
+    hist, count, coarse, fine = (arrays[key] for key in _ARRAYS)
+    if hist.shape != (count.size, coarse.size + fine.size - 2):
+        raise InputError(f"{name}: its histograms do not fit its edges and counts; make it again")
+    return HistogramFile(hist, count, coarse, fine, meta)

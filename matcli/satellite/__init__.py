@@ -1,0 +1,1 @@
+"""Vendor metadata, calibration, RPC geometry and orthorectification."""

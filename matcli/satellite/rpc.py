@@ -1,0 +1,104 @@
+"""Rational polynomial cameras. (0, 0) is the first pixel's centre, and heights are above the ellipsoid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from matcli.errors import InputError
+from matcli.io.rasters import Raster
+
+_NEWTON_STEPS = 12
+_SEMI_MAJOR_AXIS = 6378137.0
+_ECCENTRICITY_SQUARED = 6.69437999014e-3
+
+
+def near(longitude: ArrayLike, centre: ArrayLike) -> np.ndarray:
+    """The same meridians, numbered to lie within 180 degrees of `centre`."""
+    return np.asarray(longitude) - 360 * np.round((np.asarray(longitude) - centre) / 360)
+
+
+def metres_between(first: tuple[float, float], second: tuple[float, float]) -> float:
+    """The straight distance between two points of (longitude, latitude) on the ellipsoid."""
+    longitude, latitude = np.radians([first, second]).T
+    radius = _SEMI_MAJOR_AXIS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
+    ring = radius * np.cos(latitude)
+    points = [
+        ring * np.cos(longitude),
+        ring * np.sin(longitude),
+        radius * (1 - _ECCENTRICITY_SQUARED) * np.sin(latitude),
+    ]
+    return float(np.linalg.norm(np.diff(points)))
+
+
+@dataclass(frozen=True)
+class Camera:
+    name: str
+    ground_offset: np.ndarray  # longitude, latitude, height
+    ground_scale: np.ndarray
+    image_offset: np.ndarray  # column, row
+    image_scale: np.ndarray
+    coefficients: np.ndarray  # Numerators of column and row, then their denominators; in RPC00B order.
+
+    @property
+    def height_range(self) -> tuple[float, float]:
+        middle, half = self.ground_offset[2], abs(self.ground_scale[2])
+        return middle - half, middle + half
+
+    def project(self, longitude: ArrayLike, latitude: ArrayLike, height: ArrayLike) -> np.ndarray:
+        """Columns and rows, stacked on a new first axis."""
+        ground = np.broadcast_arrays(near(longitude, self.ground_offset[0]), latitude, height)
+        x, y, z = (
+            (np.ravel(values) - self.ground_offset[axis]) / self.ground_scale[axis]
+            for axis, values in enumerate(ground)
+        )
+        with np.errstate(all="ignore"):
+            xx, yy, zz = x * x, y * y, z * z
+            terms = [np.ones_like(x), x, y, z, x * y, x * z, y * z, xx, yy, zz]
+            terms += [x * y * z, x * xx, x * yy, x * zz, xx * y, y * yy, y * zz, xx * z, yy * z, z * zz]
+            values = np.einsum("pt,tn->pn", self.coefficients, np.array(terms))
+            pixels = values[:2] / values[2:] * self.image_scale[:, None] + self.image_offset[:, None]
+        return pixels.reshape(2, *ground[0].shape)
+
+    def locate(self, columns: ArrayLike, rows: ArrayLike, height: ArrayLike) -> np.ndarray:
+        """Longitudes and latitudes at `height`, stacked on a new first axis."""
+        *pixels, heights = np.broadcast_arrays(columns, rows, height)
+        ground = np.stack([np.full(heights.shape, offset) for offset in self.ground_offset[:2]])
+        step = 1e-6
+        with np.errstate(all="ignore"):
+            for _ in range(_NEWTON_STEPS):
+                here = self.project(ground[0], ground[1], heights)
+                miss = pixels - here
+                if np.abs(miss).max() < 1e-4:
+                    return ground
+                east = (self.project(ground[0] + step, ground[1], heights) - here) / step
+                north = (self.project(ground[0], ground[1] + step, heights) - here) / step
+                move = np.stack([miss[0] * north[1] - miss[1] * north[0], miss[1] * east[0] - miss[0] * east[1]])
+                ground = ground + move / (east[0] * north[1] - east[1] * north[0])
+        raise InputError(f"{self.name}: its RPCs do not map the image to the ground; check that they belong to it")
+
+    def ground_resolution(self, column: float, row: float, height: float) -> float:
+        """The side in metres of a square with the area of that pixel on the ground."""
+        points = self.locate([column, column + 1, column], [row, row, row + 1], height).T
+        a, b, c = (metres_between(points[index], points[index - 1]) for index in range(3))
+        return float(np.sqrt(np.sqrt((a + b + c) * (b + c - a) * (a + c - b) * (a + b - c)) / 2))
+
+
+def camera_of(image: Raster) -> Camera:
+    try:
+        rpc = image.dataset.rpcs
+        if rpc is None or "source_rpc" in image.meta:
+            cause = "is orthorectified already" if "source_rpc" in image.meta else "has no RPCs"
+            raise InputError(
+                f"{image.name}: {cause}; give the vendor's image, with its .RPB, .XML or _RPC.TXT beside it"
+            )
+        return Camera(
+            image.name,
+            np.array([rpc.long_off, rpc.lat_off, rpc.height_off]),
+            np.array([rpc.long_scale, rpc.lat_scale, rpc.height_scale]),
+            np.array([rpc.samp_off, rpc.line_off]),
+            np.array([rpc.samp_scale, rpc.line_scale]),
+            np.array([rpc.samp_num_coeff, rpc.line_num_coeff, rpc.samp_den_coeff, rpc.line_den_coeff]).reshape(4, 20),
+        )
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{image.name}: its RPCs are incomplete; copy the vendor's files again") from error

@@ -1,0 +1,115 @@
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from matcli.errors import InputError, UsageError
+from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
+from matcli.io import streams
+from matcli.io.kinds import kind_of
+from matcli.io.rasters import Raster, files_of, open_raster, open_views, require_same_grid
+from matcli.io.segments import (
+    HISTOGRAMS,
+    HistogramFile,
+    ids_fingerprint,
+    read_histograms,
+    read_ids,
+    tile_checksum,
+    write_histograms,
+)
+from matcli.io.streams import Location, as_list, display_name, provenance, seekable
+from matcli.progress import log
+from matcli.tiles import Window, map_tiles
+
+Range = tuple[float, float]
+
+
+def anghist(
+    views: Location | Sequence[Location],
+    superpixels: Location,
+    output: Location | None = None,
+    *,
+    bins: int | None = None,
+    range: Range | None = None,
+    fine_bins: int | None = None,
+    fine_range: Range | None = None,
+    like: Location | None = None,
+) -> None:
+    """Write the two-scale luminance histogram of each superpixel, over all the aligned views."""
+    if like and (bins or range or fine_bins or fine_range):
+        raise UsageError("--like sets all the bins; leave out --bins, --range, --fine-bins and --fine-range")
+    with ExitStack() as stack:
+        rasters = open_views(stack, as_list(views))
+        first, segments = rasters[0], stack.enter_context(open_raster(superpixels))
+        require_same_grid(segments, first)
+        scratch = stack.enter_context(streams.output(output, [*files_of(*rasters, segments), like], binary=True))
+        edges = _copied_bins(stack, like, first) if like else _new_bins(first, bins, range, fine_bins, fine_range)
+        bands = luminance_bands(first.bands)
+
+        def count_tile(tile: Window) -> tuple[np.ndarray, np.ndarray, int]:
+            ids = read_ids(segments, tile)
+            present, rows = _compacted(ids)
+            counts = np.zeros((len(present), edges.count), np.uint32)
+            for view in rasters:
+                add_view(view.read(tile, bands), view.nodata, rows, edges.coarse, edges.fine, counts)
+            return present, counts, tile_checksum(ids)
+
+        totals, checksums, highest = np.zeros((1, edges.count), np.uint32), [], 0
+        for _, (present, counts, checksum) in map_tiles(count_tile, first.grid.shape, "counting"):
+            highest = max(highest, int(present[-1]))
+            if highest >= len(totals):
+                totals.resize((highest * 5 // 4 + 1, edges.count), refcheck=False)
+            totals[present] += counts
+            checksums.append(checksum)
+        hist, count = normalised(totals[: highest + 1], edges)
+        if not count.any():
+            raise InputError(f"{segments.name}: no segment has a valid pixel in any view; check the views")
+        meta = {"kind": HISTOGRAMS, **provenance("anghist", views=len(rasters)), "units": first.units}
+        meta |= {"bands": [first.bands[band] for band in bands], "superpixels": ids_fingerprint(checksums)}
+        write_histograms(scratch, HistogramFile(hist, count, edges.coarse, edges.fine, meta))
+    in_fine = totals[:, len(edges.coarse) - 1 :].sum(dtype=np.int64) / count.sum()
+    log.info(f"{highest:,} segments in {len(rasters)} views; {in_fine:.0%} of the observations lie in the fine range")
+
+
+def _compacted(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ids that occur, in order, and each pixel's place among them."""
+    flat = ids.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    present, places = np.unique(flat[starts], return_inverse=True)
+    return present, np.repeat(places.astype(np.uint32), np.diff(starts, append=flat.size)).reshape(ids.shape)
+
+
+def _new_bins(view: Raster, bins: int | None, whole: Range | None, fine_bins: int | None, fine: Range | None) -> Bins:
+    """Never taken from the data, so that scenes processed apart can be compared."""
+    default_whole, default_fine = DEFAULT_RANGES.get(view.units or "", (None, None))
+    whole = whole or default_whole
+    if whole is None:
+        raise InputError(
+            f"{view.name}: is in {view.units or 'unknown units'}, for which there are no default bins; "
+            "calibrate it to reflectance, or give --range or --like"
+        )
+    fine = fine or default_fine or ((3 * whole[0] + whole[1]) / 4, (whole[0] + 3 * whole[1]) / 4)
+    if not all(-np.inf < low < high < np.inf for low, high in (whole, fine)):
+        raise UsageError("--range and --fine-range take LO and then a higher HI")
+    return Bins(np.linspace(*whole, (bins or DEFAULT_BINS) + 1), np.linspace(*fine, (fine_bins or DEFAULT_BINS) + 1))
+
+
+def _copied_bins(stack: ExitStack, like: Location, view: Raster) -> Bins:
+    path, name = stack.enter_context(seekable(like)), display_name(like)
+    if kind_of(path) == "model":
+        from matcli.io.models import read_model
+
+        stored = read_model(path, name).meta.get("histograms")
+        if not stored:
+            raise InputError(f"{name}: is a model that uses no histograms; give one that does, or an .npz of them")
+    else:
+        file = read_histograms(path, name)
+        stored = {"coarse_edges": file.coarse_edges, "fine_edges": file.fine_edges, "units": file.meta.get("units")}
+    if stored.get("units") and view.units and stored["units"] != view.units:
+        raise InputError(
+            f"{name}: has bins in {stored['units']}, but {view.name} is in {view.units}; calibrate both alike"
+        )
+    coarse, fine = (np.array(stored[key], float).ravel() for key in ("coarse_edges", "fine_edges"))
+    if not all(len(edges) > 1 and np.isfinite(edges).all() and (np.diff(edges) > 0).all() for edges in (coarse, fine)):
+        raise InputError(f"{name}: its bin edges do not rise; make it again")
+    return Bins(coarse, fine)

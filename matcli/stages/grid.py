@@ -1,0 +1,90 @@
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from matcli.errors import InputError, UsageError, listing
+from matcli.io.geojson import read_outline
+from matcli.io.geotiffs import Layout, raster_output, write_raster
+from matcli.io.rasters import Raster, files_of, open_raster
+from matcli.io.streams import Location, as_list, display_name, provenance, seekable
+from matcli.progress import log
+from matcli.satellite.grids import (
+    WGS84,
+    Bounds,
+    Footprint,
+    camera_footprint,
+    grid_footprint,
+    local_crs,
+    make_grid,
+    native_resolution,
+    parse_crs,
+    reproject,
+)
+from matcli.satellite.rpc import camera_of, near
+
+
+def grid(
+    images: Location | Sequence[Location],
+    output: Location | None = None,
+    *,
+    aoi: Location | None = None,
+    res: float | None = None,
+    crs: str | None = None,
+    height: float | None = None,
+    union: bool = False,
+) -> None:
+    """Write an empty GeoTIFF on the map grid that the images share: over `aoi`, or else over what they all cover."""
+    if aoi and union:
+        raise UsageError("give --aoi or --union, not both")
+    images = as_list(images)
+    with ExitStack() as stack:
+        views = [stack.enter_context(open_raster(image)) for image in images]
+        scratch = stack.enter_context(raster_output(output, [*files_of(*views), *images, aoi]))
+        footprints = [_footprint(view, height) for view in views]
+        names = listing((view.name for view in views), 3)
+        area = _area_of_interest(stack, aoi) if aoi else None
+        longitude, latitude = (area or footprints[0]).centre
+        chosen = parse_crs(crs) if crs else local_crs(longitude, latitude)
+        if area and aoi:
+            _refuse_far_area(area, footprints, display_name(aoi))
+            bounds = area.bounds(chosen, longitude)
+        else:
+            bounds = _joined([footprint.bounds(chosen, longitude) for footprint in footprints], union, names)
+        result = make_grid(chosen, res or native_resolution(footprints, chosen), bounds, snap=True, name=names)
+        meta = {"kind": "grid", **provenance("grid", res=res, crs=crs, height=height, union=union)}
+        write_raster(scratch, Layout(result, np.dtype(np.uint8), [""], 0, meta), [], {"SPARSE_OK": "TRUE"})
+    log.info(str(result))
+
+
+def _footprint(view: Raster, height: float | None) -> Footprint:
+    if view.grid.crs:
+        return grid_footprint(view.grid)
+    camera = camera_of(view)
+    return camera_footprint(camera, view.grid.shape, camera.height_range if height is None else (height, height))
+
+
+def _area_of_interest(stack: ExitStack, aoi: Location) -> Footprint:
+    rings, crs = read_outline(stack.enter_context(seekable(aoi)), display_name(aoi))
+    points = reproject(np.concatenate(rings).T, crs, WGS84)
+    if not np.isfinite(points).all():
+        raise InputError(f"{display_name(aoi)}: its points lie outside its own CRS; export it again in WGS 84")
+    return Footprint(points, resolution=0)
+
+
+def _refuse_far_area(area: Footprint, footprints: Sequence[Footprint], name: str) -> None:
+    longitude = area.centre[0]
+    left, bottom, right, top = area.bounds(WGS84, longitude)
+    for footprint in footprints:
+        west, south, east, north = footprint.bounds(WGS84, float(near(footprint.centre[0], longitude)))
+        if west <= right and left <= east and south <= top and bottom <= north:
+            return
+    raise InputError(f"{name}: lies outside every image; check its place, and that longitude comes before latitude")
+
+
+def _joined(boxes: Sequence[Bounds], union: bool, names: str) -> Bounds:
+    corners = np.array(boxes).reshape(-1, 2, 2)
+    low, high = (corners[:, 0].min(0), corners[:, 1].max(0)) if union else (corners[:, 0].max(0), corners[:, 1].min(0))
+    if (low >= high).any():
+        raise InputError(f"{names}: have no ground in common; give the views of one scene, --aoi or --union")
+    return low[0], low[1], high[0], high[1]

@@ -1,0 +1,106 @@
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from matcli.errors import InputError, UsageError
+from matcli.imaging.composite import mean_of_valid
+from matcli.imaging.slic import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
+from matcli.io.geotiffs import Layout, raster_output, write_raster
+from matcli.io.rasters import Raster, files_of, open_views
+from matcli.io.segments import MOST_SEGMENTS
+from matcli.io.streams import Location, as_list, provenance
+from matcli.progress import log
+from matcli.tiles import Shape, Window, map_tiles, tiles
+
+_MOST_BYTES_IN_MEMORY = 256 << 20
+
+
+def superpixel(
+    images: Location | Sequence[Location],
+    output: Location | None = None,
+    *,
+    segments: int | None = None,
+    size: float | None = None,
+    compactness: float | None = None,
+    co: Mapping[str, str] | None = None,
+) -> None:
+    """Write SLIC segment ids for one image, or for the mean of aligned views. `size` is a segment's area in pixels."""
+    if segments and size:
+        raise UsageError("give --segments or --size, not both")
+    compactness = compactness or DEFAULT_COMPACTNESS
+    with ExitStack() as stack:
+        views = open_views(stack, as_list(images))
+        first, shape = views[0], views[0].grid.shape
+        scratch = stack.enter_context(raster_output(output, files_of(*views)))
+        if math.prod(shape) / (size or DEFAULT_SIZE) > MOST_SEGMENTS or (segments or 0) > MOST_SEGMENTS:
+            raise InputError(f"{first.name}: would have more than {MOST_SEGMENTS:,} segments; crop it, or raise --size")
+        is_plain = len(views) == 1 and first.is_complete and first.dtype == np.uint8
+        store = _RowStore(stack, shape, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
+
+        def prepare(tile: Window) -> tuple[np.ndarray, int]:
+            rows = (first.read(tile) if is_plain else _composite(views, tile)).transpose(1, 0, 2)
+            store.put(tile, rows)
+            return value_sample(rows, tile, shape), tile.area if is_plain else int(np.isfinite(rows).all(1).sum())
+
+        samples, valid = zip(*(result for _, result in map_tiles(prepare, shape, "reading")), strict=True)
+        if not sum(valid):
+            raise InputError(f"{first.name}: has no valid pixel; check the stage that made it")
+        area = max(sum(valid) / segments, 1) if segments else size or DEFAULT_SIZE
+        counts = []
+
+        def stripes() -> Iterator[tuple[Window, np.ndarray]]:
+            for window, ids in slic_stripes(store.rows, shape, np.concatenate(samples), area, compactness):
+                counts.append(ids.max())
+                yield window, ids[None]
+
+        meta = {"kind": "superpixels", **provenance("superpixel", size=area, compactness=compactness, views=len(views))}
+        write_raster(scratch, Layout(first.grid, np.dtype(np.uint32), ["segment"], 0, meta, like=first), stripes(), co)
+    log.info(f"{max(counts):,} segments")
+
+
+def _composite(views: Sequence[Raster], tile: Window) -> np.ndarray:
+    """The mean over the views in which a value is valid; NaN where there is none."""
+    if len(views) == 1:
+        return views[0].read_float(tile)
+    return mean_of_valid(((view.read(tile), view.nodata) for view in views), (len(views[0].bands), *tile.shape))
+
+
+class _RowStore:
+    """An image as rows x bands x width, for SLIC's several passes: in memory if small, else in a temporary file."""
+
+    def __init__(self, stack: ExitStack, shape: Shape, bands: int, dtype: np.dtype) -> None:
+        self.shape, self.dtype = (shape[0], bands, shape[1]), dtype
+        is_small = math.prod(self.shape) * dtype.itemsize <= _MOST_BYTES_IN_MEMORY
+        self.array = np.empty(self.shape, dtype) if is_small else None
+        self.file = stack.enter_context(tempfile.TemporaryFile(prefix="matcli-"))  # noqa: SIM115
+
+    def put(self, tile: Window, rows: np.ndarray) -> None:
+        if self.array is not None:
+            self.array[tile.top : tile.bottom, :, tile.left : tile.right] = rows
+            return
+        data, start = memoryview(np.ascontiguousarray(rows)).cast("B"), self._offset(tile, tile.top)
+        while data:  # A nearly full disk takes a part, and raises on the rest.
+            written = os.pwrite(self.file.fileno(), data, start)
+            data, start = data[written:], start + written
+
+    def _offset(self, tile: Window, row: int) -> int:
+        """Tiles lie one after another in reading order."""
+        pixels = tile.top * self.shape[2] + tile.left * tile.height + (row - tile.top) * tile.width
+        return pixels * self.shape[1] * self.dtype.itemsize
+
+    def rows(self, top: int, bottom: int) -> np.ndarray:
+        if self.array is not None:
+            return self.array[top:bottom]
+        height, bands, width = self.shape
+        wanted, result = Window(top, 0, bottom - top, width), np.empty((bottom - top, bands, width), self.dtype)
+        for tile in tiles((height, width)):
+            if (shared := tile.overlap(wanted)).area:
+                rows, columns = shared.slices(wanted)
+                part = np.empty((shared.height, bands, shared.width), self.dtype)
+                os.preadv(self.file.fileno(), [part], self._offset(tile, shared.top))
+                result[rows, :, columns] = part
+        return result

@@ -1,0 +1,65 @@
+"""Small simulated satellite scenes with known answers."""
+
+import numpy as np
+import rasterio
+from affine import Affine
+from rasterio.rpc import RPC
+from scipy import ndimage
+
+DEGREES_PER_PIXEL = 1e-5
+
+
+def linear_rpc(size=64, east=0.5, south=0.0, longitude=10.0, latitude=0.0):
+    """A camera in which a metre of height moves a point `east` and `south` pixels."""
+    middle = (size - 1) / 2
+    return RPC(
+        **{"height_off": 0, "height_scale": 100, "line_off": middle, "samp_off": middle},
+        **{"long_off": longitude, "lat_off": latitude, "line_scale": size / 2, "samp_scale": size / 2},
+        **{"long_scale": size / 2 * DEGREES_PER_PIXEL, "lat_scale": size / 2 * DEGREES_PER_PIXEL},
+        samp_num_coeff=[0, 1, 0, east * 200 / size] + [0] * 16,
+        line_num_coeff=[0, 0, -1, south * 200 / size] + [0] * 16,
+        samp_den_coeff=[1] + [0] * 19,
+        line_den_coeff=[1] + [0] * 19,
+    )
+
+
+def ground(size=64, longitude=10.0, latitude=0.0, cells_per_pixel=1, crs="EPSG:4326"):
+    """The grid on which that camera's image lies unchanged at height zero."""
+    half, step = size / 2 * DEGREES_PER_PIXEL, DEGREES_PER_PIXEL / cells_per_pixel
+    return {"crs": crs, "transform": Affine(step, 0, longitude - half, 0, -step, latitude + half)}
+
+
+def write(path, pixels, bands=None, **profile):
+    pixels = pixels[None] if pixels.ndim == 2 else pixels
+    count, height, width = pixels.shape
+    with rasterio.open(
+        path, "w", profile.pop("driver", "GTiff"), width, height, count, dtype=pixels.dtype, **profile
+    ) as file:
+        file.write(pixels)
+        if bands:
+            file.descriptions = bands
+    return path
+
+
+def read(path):
+    with rasterio.open(path) as file:
+        return file.read().squeeze()
+
+
+def texture(shape, seed=0):
+    """Detail at several scales, with a mean near 1000."""
+    noise = np.random.default_rng(seed).standard_normal((3, *shape), np.float32)
+    return 1000 + sum(
+        100 * sigma * ndimage.gaussian_filter(plane, sigma) for plane, sigma in zip(noise, (1.2, 3, 8), strict=True)
+    )
+
+
+def imd(bands="B G R N", satellite="WV03", factor=0.01, **fields):
+    fields = {"panSharpenAlgorithm": '"None"', "bitsPerPixel": 16} | fields
+    groups = "".join(
+        f"BEGIN_GROUP = BAND_{band}\n\tabsCalFactor = {factor};\n\teffectiveBandwidth = 5.0e-02;\nEND_GROUP = BAND_{band}\n"
+        for band in bands.split()
+    )
+    image = f'\tsatId = "{satellite}";\n\tfirstLineTime = 2020-01-04T12:00:00.000000Z;\n\tmeanSunEl = 30.0;\n\tmeanSatAz = 95.5;\n'
+    head = "".join(f"{key} = {value};\n" for key, value in fields.items())
+    return f"{head}{groups}BEGIN_GROUP = IMAGE_1\n{image}END_GROUP = IMAGE_1\nEND;\n"
