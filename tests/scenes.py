@@ -57,9 +57,11 @@ def texture(shape, seed=0):
 def imd(bands="B G R N", satellite="WV03", factor=0.01, **fields):
     fields = {"panSharpenAlgorithm": '"None"', "bitsPerPixel": 16} | fields
     groups = "".join(
-        f"BEGIN_GROUP = BAND_{band}\n\tabsCalFactor = {factor};\n\teffectiveBandwidth = 5.0e-02;\nEND_GROUP = BAND_{band}\n"
+        f"BEGIN_GROUP = BAND_{band}\n\tabsCalFactor = {factor};\n"
+        f"\teffectiveBandwidth = 5.0e-02;\nEND_GROUP = BAND_{band}\n"
         for band in bands.split()
     )
-    image = f'\tsatId = "{satellite}";\n\tfirstLineTime = 2020-01-04T12:00:00.000000Z;\n\tmeanSunEl = 30.0;\n\tmeanSatAz = 95.5;\n'
+    image = f'\tsatId = "{satellite}";\n\tfirstLineTime = 2020-01-04T12:00:00.000000Z;\n'
+    image += "\tmeanSunEl = 30.0;\n\tmeanSatAz = 95.5;\n"
     head = "".join(f"{key} = {value};\n" for key, value in fields.items())
     return f"{head}{groups}BEGIN_GROUP = IMAGE_1\n{image}END_GROUP = IMAGE_1\nEND;\n"

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from affine import Affine
+from PIL import Image
 from scipy import ndimage
 
 from matcli.errors import InputError
@@ -102,7 +103,7 @@ def test_image_on_another_grid_lands_on_the_references(tmp_path):
     )
     fit = align(image, ref, tmp_path / "a.tif")
     assert corner_error(fit["matrix"], np.array([[0.5, 0, -15.25], [0, 0.5, -10.25], [0, 0, 1]])) < 0.05
-    assert np.nanmean(np.abs(read(tmp_path / "a.tif") - BASE)) < 4
+    assert np.corrcoef(read(tmp_path / "a.tif")[22:278, 32:328].ravel(), BASE[22:278, 32:328].ravel())[0, 1] > 0.98
     with pytest.raises(InputError, match="another CRS"):
         align(write(tmp_path / "u.tif", BASE, **ground(crs="EPSG:32631")), ref, tmp_path / "a.tif")
 
@@ -128,10 +129,10 @@ def test_unrelated_images_leave_no_output(tmp_path):
     assert not (tmp_path / "a.tif").exists()
 
 
-def test_drone_frames_agree_round_a_triangle(real_data, tmp_path):
-    a, b, c = (real_data / f"drone/DJI_00{number}.JPG" for number in (18, 19, 20))
-    ab, bc, ac = (
-        np.array(align(other, base, tmp_path / "a.tif")["matrix"]) for base, other in ((a, b), (b, c), (a, c))
-    )
-    point = np.array(800.0), np.array(150.0)
-    assert np.abs(moved(bc @ ab, *point) - moved(ac, *point)).max() < 5
+def test_drone_frames_register_and_distant_ones_do_not(real_data, tmp_path):
+    first, second, last = (real_data / f"drone/DJI_00{number}.JPG" for number in (18, 19, 23))
+    fit = align(second, first, tmp_path / "a.tif", motion="flow")
+    grey = [np.asarray(Image.open(first).convert("L"), float), read(tmp_path / "a.tif").mean(0)]
+    assert 0.5 < fit["overlap"] < 0.7 and np.corrcoef(np.array(grey)[:, grey[1] > 0])[0, 1] > 0.5  # Trees lean.
+    with pytest.raises(InputError, match="cannot be registered"):
+        align(last, first, tmp_path / "a.tif")

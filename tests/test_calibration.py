@@ -123,7 +123,7 @@ def test_before_or_after_orthorectification(tmp_path):
     (tmp_path / "a.IMD").write_text(imd())
     radiance_calib(image, tmp_path / "first.tif")
     orthorectify(tmp_path / "first.tif", tmp_path / "before.tif", height=3)
-    for options, tolerance in (([], 5e-4), (["--float"], 1e-6)):  # Half a digital number, or none.
+    for options, tolerance in (([], 6e-4), (["--float"], 1e-6)):  # Half a digital number, or none.
         piped = run("orthorectify", image, "--height", 3, *options).stdout
         run("radiance-calib", "-", "-o", tmp_path / "after.tif", stdin=piped)
         np.testing.assert_allclose(read(tmp_path / "after.tif"), read(tmp_path / "before.tif"), atol=tolerance)

@@ -146,7 +146,7 @@ def test_bins_come_from_units_or_another_file_never_from_the_data(scene, tmp_pat
         stored = {"coarse_edges": [0, 0.2, 1], "fine_edges": [0, 1], "units": units}
         save_file({"a": np.zeros(1)}, tmp_path / units, {"matcli": json.dumps({"format": 1, "histograms": stored})})
     assert count(like=tmp_path / "reflectance")["coarse_edges"].tolist() == [0, 0.2, 1]
-    with pytest.raises(InputError, match="8-bit.*reflectance"):
+    with pytest.raises(InputError, match=r"8-bit.*reflectance"):
         count(like=tmp_path / "8-bit")
 
 

@@ -1,6 +1,8 @@
 """What every stage does around its work: threads, messages, signals, and errors as one line with an exit code."""
 
+import atexit
 import functools
+import gc
 import os
 import signal
 import sys
@@ -62,6 +64,8 @@ def _prepare(threads: int | None, quiet: bool) -> None:
     from matcli.threads import set_threads
 
     set_threads(threads)
+    gc.set_threshold(100_000)  # Importing a large library would set off hundreds of collections.
+    atexit.register(gc.freeze)  # And so would shutting it down.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             signal.signal(number, lambda received, _: sys.exit(128 + received))  # Unwinding removes temporary files.

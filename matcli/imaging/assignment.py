@@ -7,79 +7,78 @@ from matcli.kernels import kernel
 
 SPREAD = 100  # The values' range counts as this, like the lightness that SLIC's compactness was made for.
 _MOST_SPREADS = 8  # Farther values are clipped, so that a hot pixel cannot drag its seed away.
-_LANES = 8
+_LANES = 16  # Loops run to a multiple of this, so that no pixel is left for slow scalar code.
+_FUSED = 5  # Row, column and three bands are scored in one loop; further bands are added beforehand.
+_RIVALS, _OWN = 9, 4
 
 
 @kernel
-def _gather(rows: np.ndarray, scaling: tuple, sampling: tuple[int, int, int], points: np.ndarray) -> int:
+def _gather(rows: np.ndarray, box: tuple, stride: int, scaling: tuple, points: np.ndarray) -> int:
     """A cell's sampled pixels as the columns of `points`. Returns their number; a missing pixel's row is NaN."""
+    top, left, first_row, first_column, down, across = box
     centre, gain, _ = scaling
-    stride, down, across = sampling
-    height, bands, width = rows.shape
-    limit = np.float32(SPREAD * _MOST_SPREADS)
-    down, across = min(down, height - 1), min(across, width - 1)
-    count = np.uint64(0)
-    for row in range(down, height, stride):
-        for column in range(across, width, stride):
-            points[0, count], points[1, count] = row, column
-            count += np.uint64(1)
-    for band in range(bands):
-        line, index = points[2 + band], np.uint64(0)
-        for row in range(down, height, stride):
-            for column in range(across, width, stride):
-                line[index] = rows[np.uint64(row), band, np.uint64(column)]
-                index += np.uint64(1)
-        place, middle = points[0], centre[band]
-        for point in range(_LANES * ((int(count) + _LANES - 1) // _LANES)):
-            value = line[point]
-            place[point] += value - value  # NaN unless the value is finite.
-            line[point] = min(max((value - middle) * gain, -limit), limit)
-    return int(count)
+    limit, count = np.float32(SPREAD * _MOST_SPREADS), down * across
+    for band in range(rows.shape[1]):
+        point = np.uint64(0)
+        for i in range(down):
+            row, column = np.uint64(top + first_row + i * stride), np.uint64(left + first_column)
+            for _ in range(across):
+                points[2 + band, point] = rows[row, band, column]
+                point, column = point + np.uint64(1), column + np.uint64(stride)
+    for i in range(down):
+        for block in range(0, across, 8):  # The excess is overwritten by the next row.
+            for j in range(8):
+                point = np.uint64(i * across + block + j)
+                points[0, point] = np.float32(first_row + i * stride)
+                points[1, point] = np.float32(first_column + block * stride) + np.float32(j) * np.float32(stride)
+    for band in range(rows.shape[1]):
+        middle, line = centre[band], np.uint64(2 + band)
+        for index in range(-(-count // _LANES) * _LANES):
+            value = points[line, index]
+            points[0, index] += value - value  # NaN unless the value is finite.
+            points[line, index] = min(max((value - middle) * gain, -limit), limit)
+    return count
 
 
 @kernel
-def _compete(
-    points: np.ndarray, count: int, seed: np.ndarray, weight: float, mark: int, work: np.ndarray, best: np.ndarray
-) -> None:
-    """Give `mark` to the points that are nearer to `seed` than to any before. work[0] holds the least distances."""
-    least, extra = work[0], work[1]
-    if len(seed) > 5:
-        extra[:count] = 0
-        for feature in range(5, len(seed)):
-            line, value = points[feature], seed[feature]
-            for point in range(count):
-                extra[point] += (line[point] - value) * (line[point] - value)
-    ys, xs, first, second, third = points[0], points[1], points[2], points[3], points[4]
-    y, x, a, b, c = seed[0], seed[1], seed[2], seed[3], seed[4]
-    for point in range(count):
-        dy, dx, da, db, dc = ys[point] - y, xs[point] - x, first[point] - a, second[point] - b, third[point] - c
-        distance = weight * (dy * dy + dx * dx) + da * da + db * db + dc * dc + extra[point]
-        is_nearer = distance < least[point]
-        least[point] = distance if is_nearer else least[point]
-        best[point] = np.int32(mark) if is_nearer else best[point]
-
-
-@kernel
-def _write_codes(places: np.ndarray, best: np.ndarray, marks: np.ndarray, codes: np.ndarray) -> None:
-    point = np.uint64(0)
-    for row in range(codes.shape[0]):
-        for column in range(codes.shape[1]):
-            code = marks[np.uint32(best[point])]
-            codes[row, column] = code if places[point] == places[point] else NO_SEED
-            point += np.uint64(1)
+def _compete(points: np.ndarray, count: int, rivals: np.ndarray, extra: np.ndarray, best: np.ndarray) -> None:
+    """Each point's nearest rival. Less what is the same for all rivals, a squared distance is linear in the point:
+    `rivals` holds the slopes, and last the constant."""
+    features, padded = len(points), -(-count // _LANES) * _LANES
+    if features > _FUSED:
+        for mark in range(_RIVALS):
+            for point in range(padded):
+                extra[mark, point] = 0
+            for feature in range(_FUSED, features):
+                slope, line = rivals[mark, feature], np.uint64(feature)
+                for point in range(padded):
+                    extra[mark, point] += slope * points[line, point]
+    for point in range(padded):
+        y, x, a, b, c = points[0, point], points[1, point], points[2, point], points[3, point], points[4, point]
+        least, chosen = np.float32(np.inf), np.int32(_OWN)
+        for mark in range(_RIVALS):
+            score = extra[mark, point] + rivals[mark, features] + rivals[mark, 0] * y + rivals[mark, 1] * x
+            score = score + rivals[mark, 2] * a + rivals[mark, 3] * b + rivals[mark, 4] * c
+            chosen = np.int32(mark) if score < least else chosen
+            least = score if score < least else least
+        best[point] = chosen
 
 
 @kernel
 def _add_up(points: np.ndarray, count: int, best: np.ndarray, local: np.ndarray) -> None:
-    """For each mark, the sum of its points' features and then their number."""
-    local[:] = 0
+    """For each rival, the sum of its points' features and then their number."""
     features = len(points)
+    for mark in range(_RIVALS):
+        for feature in range(features + 1):
+            local[mark, feature] = 0
     for point in range(count):
         if points[0, point] == points[0, point]:
             chosen = np.uint32(best[point])
-            for feature in range(features):
+            for feature in range(_FUSED):
                 local[chosen, feature] += points[feature, point]
-            local[chosen, features] += 1
+            for feature in range(_FUSED, features):
+                local[chosen, np.uint64(feature)] += points[np.uint64(feature), point]
+            local[chosen, np.uint64(features)] += 1
 
 
 @kernel
@@ -100,40 +99,45 @@ def assign_pixels(
     """
     tops, lefts = edges
     cell_rows, cell_columns, features = seeds.shape
+    stride, weight = sampling[0], scaling[2] * scaling[2]
     room = np.diff(tops).max() * np.diff(lefts).max() + _LANES
-    points, work, best = (
-        np.zeros((features, room), np.float32),
-        np.zeros((2, room), np.float32),
-        np.empty(room, np.int32),
-    )
-    seed, local, marks = np.empty(features, np.float32), np.empty((9, features + 1)), np.empty(9, np.uint8)
-    weight = scaling[2] * scaling[2]
+    points, extra = np.zeros((features, room), np.float32), np.zeros((_RIVALS, room), np.float32)
+    rivals, local = np.zeros((_RIVALS, features + 1), np.float32), np.empty((_RIVALS, features + 1))
+    best, marks = np.empty(room, np.int32), np.empty(_RIVALS, np.uint8)
     for i in range(first_cell, last_cell):
-        top, bottom = tops[i] - tops[first_cell], tops[i + 1] - tops[first_cell]
+        top, height = tops[i] - tops[first_cell], tops[i + 1] - tops[i]
         for j in range(cell_columns):
-            left, right = lefts[j], lefts[j + 1]
-            count = _gather(rows[top:bottom, :, left:right], scaling, sampling, points)
-            padded = _LANES * ((count + _LANES - 1) // _LANES)
-            for point in range(padded):
-                work[0, point], best[point] = np.inf, 4
-            for mark in range(9):
+            left, width = lefts[j], lefts[j + 1] - lefts[j]
+            first_row, first_column = min(sampling[1], height - 1), min(sampling[2], width - 1)
+            down, across = (height - first_row - 1) // stride + 1, (width - first_column - 1) // stride + 1
+            count = _gather(rows, (top, left, first_row, first_column, down, across), stride, scaling, points)
+            for mark in range(_RIVALS):
                 m, n = i + mark // 3 - 1, j + mark % 3 - 1
-                marks[mark] = seed_code(m, n)
-                if 0 <= m < cell_rows and 0 <= n < cell_columns and seeds[m, n, 0] == seeds[m, n, 0]:
-                    for feature in range(features):
-                        seed[feature] = seeds[m, n, feature]
-                    seed[0] += tops[m] - tops[i]
-                    seed[1] += lefts[n] - left
-                    _compete(points, padded, seed, weight, mark, work, best)
+                marks[mark], constant = seed_code(m, n), np.float32(np.nan)
+                if 0 <= m < cell_rows and 0 <= n < cell_columns:
+                    r, c = np.uint64(m), np.uint64(n)
+                    y, x = seeds[r, c, 0] + np.float32(tops[r] - tops[i]), seeds[r, c, 1] + np.float32(lefts[c] - left)
+                    rivals[mark, 0], rivals[mark, 1] = -2 * weight * y, -2 * weight * x
+                    constant = weight * (y * y + x * x)
+                    for feature in range(2, features):
+                        value = seeds[r, c, np.uint64(feature)]
+                        rivals[mark, np.uint64(feature)], constant = -value - value, constant + value * value
+                rivals[mark, np.uint64(features)] = constant
+            _compete(points, count, rivals, extra, best)
             if len(codes):
-                _write_codes(points[0], best, marks, codes[top:bottom, left:right])
+                for row in range(height):
+                    for column in range(width):
+                        point = np.uint64(row * width + column)
+                        code = marks[np.uint32(best[point])]
+                        is_valid = points[0, point] == points[0, point]
+                        codes[np.uint64(top + row), np.uint64(left + column)] = code if is_valid else NO_SEED
                 continue
             _add_up(points, count, best, local)
-            for mark in range(9):
+            for mark in range(_RIVALS):
                 members = local[mark, features]
                 if members > 0:
                     m, n = i + mark // 3 - 1, j + mark % 3 - 1
                     local[mark, 0] -= members * (tops[m] - tops[i])
                     local[mark, 1] -= members * (lefts[n] - left)
                     for feature in range(features + 1):
-                        sums[m + 1 - first_cell, n + 1, feature] += local[mark, feature]
+                        sums[np.uint64(m + 1 - first_cell), np.uint64(n + 1), feature] += local[mark, feature]

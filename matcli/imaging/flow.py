@@ -3,24 +3,29 @@
 import cv2
 import numpy as np
 
-from matcli.imaging.registration import detail, gradients, sampled, shrunk
+from matcli.imaging.registration import Grey, detail, gradients, sampled, shrunk
+from matcli.tiles import Window
 
-# A tile needs this much of its surroundings. It is a multiple of the coarsest level's pixel, so tiles share a pyramid.
-HALO = 128
-
-_LEVELS = 3
 _STEPS = 3
 _WINDOW = (11, 11)  # Applied twice, which weighs the middle more.
 _DAMPING = 0.01  # Where there is little texture, the coarser level's answer stands.
 
 
-def dense_flow(base: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """2 x height x width: the columns and rows to add to a pixel of `base` to find it in `other`. Up to about 8 px.
+def flow_in_tile(base: Grey, other: Grey, tile: Window, levels: int) -> np.ndarray:
+    """`dense_flow` for one tile of two images on one grid, computed with enough surroundings to leave no seam."""
+    unit = 2 ** (levels - 1)  # Tiles start at multiples of the coarsest pixel, so they share one pyramid.
+    padded = tile.grown(max(128, 16 * unit)).clipped(base.shape)
+    padded = padded._replace(height=-(-padded.height // unit) * unit, width=-(-padded.width // unit) * unit)
+    return dense_flow(base.reduced(padded, 1), other.reduced(padded, 1), levels)[(slice(None), *tile.slices(padded))]
 
-    The sides are multiples of HALO's power of two, 4; nodata is NaN.
+
+def dense_flow(base: np.ndarray, other: np.ndarray, levels: int) -> np.ndarray:
+    """2 x height x width: the columns and rows to add to a pixel of `base` to find it in `other`.
+
+    It reaches about 2 ** `levels` pixels. The sides are multiples of half that; nodata is NaN.
     """
     pyramid = [(base, other)]
-    for _ in range(_LEVELS - 1):
+    for _ in range(levels - 1):
         pyramid.append((shrunk(pyramid[-1][0], 2), shrunk(pyramid[-1][1], 2)))
     flow = np.zeros((2, *pyramid[-1][0].shape), np.float32)
     for first, second in reversed(pyramid):
@@ -35,7 +40,7 @@ def _local_mean(values: np.ndarray) -> np.ndarray:
 
 
 def _improved(base: np.ndarray, other: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """Each window solves for the whole flow at its centre, which stays stable where solving for increments would not."""
+    """Each window solves for the whole flow at its centre, which is stabler than solving for increments."""
     gx, gy = gradients(base)
     usable = np.isfinite(gx + gy + base)
     base, gx, gy = (np.where(usable, plane, np.float32(0)) for plane in (base, gx, gy))

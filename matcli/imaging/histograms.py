@@ -31,7 +31,7 @@ def luminance_bands(names: Sequence[str]) -> list[int]:
 
 
 def angular_histograms(views: Sequence[np.ndarray], segments: np.ndarray, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
-    """From views (bands x height x width, NaN for nodata) and segment ids, `hist` and `count` with a row for each id."""
+    """`hist` and `count`, with a row for each segment id. A view is bands x height x width, with NaN for nodata."""
     counts = np.zeros((int(segments.max()) + 1, bins.count), np.uint32)
     for view in views:
         add_view(view, np.nan, segments, bins.coarse, bins.fine, counts)

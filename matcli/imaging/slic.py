@@ -19,12 +19,12 @@ from matcli.threads import ordered_map, thread_count
 from matcli.tiles import Shape, Window
 
 DEFAULT_SIZE = 125
-DEFAULT_COMPACTNESS = 10.0
+DEFAULT_COMPACTNESS = 20.0
 
 # From a first and a last row (not included) to rows x bands x width, with NaN for nodata.
 RowReader = Callable[[int, int], np.ndarray]
 
-_PASSES = 4
+_PASSES = 3
 _SAMPLED_PIXELS = 1 << 16
 _STRIPE_VALUES = 1 << 23
 _STRIPE_PIXELS = 1 << 22

@@ -122,8 +122,8 @@ def _sample(
                 continue
             done = 0
             if is_plain and 0 <= x < width - 1 and 0 <= y < height - 1:
-                i, j = np.uint64(y), np.uint64(x)
-                upper = i * np.uint64(width) + j
+                i, j = int(y), int(x)
+                upper = np.uint64(i * width + j)
                 lower, one, u, v = upper + np.uint64(width), np.uint64(1), x - j, y - i
                 while done < bands:
                     plane = np.uint64(done)

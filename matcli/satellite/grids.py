@@ -122,7 +122,7 @@ def native_resolution(footprints: Sequence[Footprint], crs: CRS) -> float:
 
 
 def make_grid(crs: CRS, resolution: float, bounds: Bounds, snap: bool, name: str) -> Grid:
-    """With `snap`, the edges move outwards to multiples of the resolution, so that grids made apart share their cells."""
+    """With `snap`, the edges move outwards to multiples of the resolution, so that grids made apart line up."""
     left, bottom, right, top = bounds
     if not (right > left and top > bottom and 0 < resolution < math.inf and math.isfinite(right - left + top - bottom)):
         raise InputError(

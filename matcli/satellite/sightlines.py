@@ -39,25 +39,31 @@ def ceiling(dsm: np.ndarray, forward: int, drift: float, rise: float) -> np.ndar
 
 
 @kernel
-def _is_hidden(
-    dsm: np.ndarray, bound: np.ndarray, x: float, y: float, z: float, forward: int, drift: float, rise: float
-) -> bool:
+def _mask_hidden(dsm: np.ndarray, bound: np.ndarray, sight: tuple[int, float, float], cells: np.ndarray) -> int:
+    """Follow the line of sight from each of `cells` (x, y and z as rows), and set z to NaN where it is blocked."""
     height, width = dsm.shape
-    row = math.ceil(y + _FIRST_STEP) if forward > 0 else math.floor(y - _FIRST_STEP)
-    steps = abs(row - y)
-    x, z = x + steps * drift, z + (steps - _GRAZING) * rise
-    while 0 <= row < height and -0.5 <= x <= width - 0.5:
-        column = max(int(x), 0)
-        if z >= bound[row, column]:
-            return False
-        near, far, share = dsm[row, column], dsm[row, min(column + 1, width - 1)], max(x - column, 0.0)
-        surface = near + share * (far - near)
-        if surface != surface:  # Beside a void, the nearer cell decides.
-            surface = near if share < 0.5 else far
-        if surface > z:
-            return True
-        row, x, z = row + forward, x + drift, z + rise
-    return False
+    forward, drift, rise = sight
+    hidden = 0
+    for cell in range(cells.shape[1]):
+        x, y, z = cells[0, cell], cells[1, cell], cells[2, cell]
+        if z != z:
+            continue
+        row = math.ceil(y + _FIRST_STEP) if forward > 0 else math.floor(y - _FIRST_STEP)
+        steps = abs(row - y)
+        x, z = x + steps * drift, z + (steps - _GRAZING) * rise
+        while 0 <= row < height and -0.5 <= x <= width - 0.5:
+            i, column = np.uint64(row), int(x)
+            if z >= bound[i, np.uint64(column)]:
+                break
+            near, far = dsm[i, np.uint64(column)], dsm[i, np.uint64(min(column + 1, width - 1))]
+            surface = near + max(x - column, 0.0) * (far - near)
+            if surface != surface:  # Beside a void, the nearer cell decides.
+                surface = near if x - column < 0.5 else far
+            if surface > z:
+                cells[2, cell], hidden = math.nan, hidden + 1
+                break
+            row, x, z = row + forward, x + drift, z + rise
+    return hidden
 
 
 @kernel
@@ -92,41 +98,45 @@ def trace(
     """
     _, height, width = positions.shape
     last_row, last_column = dsm.shape[0] - 1, dsm.shape[1] - 1
-    forward, drift, rise = sight
-    start, slope = np.empty(PLANES), np.empty(PLANES)
-    xs, ys, zs = np.empty(spacing), np.empty(spacing), np.empty(spacing)
+    nodes = -(-width // spacing)
+    along, cells = np.empty((nodes + 1, PLANES)), np.empty((3, width))
+    xs, ys, zs = cells[0], cells[1], cells[2]
+    shares = np.arange(spacing) / spacing
     voids = hidden = 0
     for row in range(height):
-        above, below, down = lattice[row // spacing], lattice[row // spacing + 1], row % spacing / spacing
-        for node in range((width + spacing - 1) // spacing):
+        above, down = row // spacing, row % spacing / spacing
+        for node in range(nodes + 1):
             for plane in range(PLANES):
-                start[plane] = above[node, plane] + down * (below[node, plane] - above[node, plane])
-                end = above[node + 1, plane] + down * (below[node + 1, plane] - above[node + 1, plane])
-                slope[plane] = (end - start[plane]) / spacing
-            count = min(spacing, width - node * spacing)
-            for step in range(count):
-                xs[step] = start[DSM_COLUMN] + step * slope[DSM_COLUMN]
-                ys[step] = start[DSM_ROW] + step * slope[DSM_ROW]
-            for step in range(count):
-                x, y, z = xs[step], ys[step], math.nan
-                if 0 <= x < last_column and 0 <= y < last_row:
-                    i, j = np.uint32(y), np.uint32(x)
-                    k, m = np.uint32(i + 1), np.uint32(j + 1)
-                    upper = dsm[i, j] + (x - j) * (dsm[i, m] - dsm[i, j])
-                    z = upper + (y - i) * (dsm[k, j] + (x - j) * (dsm[k, m] - dsm[k, j]) - upper)
-                if z != z:
-                    z = _height_near_void(dsm, x, y)
-                if z != z:
-                    voids += 1
-                elif bound.size and _is_hidden(dsm, bound, x, y, z, forward, drift, rise):
-                    hidden += 1
-                    z = math.nan
-                zs[step] = z
-            for axis, first in ((0, COLUMN), (1, ROW)):
-                line = positions[axis, row, node * spacing :]
-                a, b, c, level = start[first], start[first + 1], start[first + 2], start[GEOID] - middle
-                da, db, dc, tilt = slope[first], slope[first + 1], slope[first + 2], slope[GEOID]
-                for step in range(count):
-                    h = zs[step] + level + step * tilt
-                    line[step] = a + step * da + h * (b + step * db + h * (c + step * dc))
+                first = lattice[above, node, plane]
+                along[node, plane] = first + down * (lattice[above + 1, node, plane] - first)
+        for node in range(nodes):
+            x, y, start = along[node, DSM_COLUMN], along[node, DSM_ROW], np.uint64(node * spacing)
+            dx, dy = along[node + 1, DSM_COLUMN] - x, along[node + 1, DSM_ROW] - y
+            for step in range(min(spacing, width - node * spacing)):
+                xs[start + np.uint64(step)], ys[start + np.uint64(step)] = x + shares[step] * dx, y + shares[step] * dy
+        for cell in range(width):
+            x, y, z = xs[cell], ys[cell], math.nan
+            if 0 <= x < last_column and 0 <= y < last_row:
+                u, v = x - int(x), y - int(y)
+                i, j, k, m = np.uint64(int(y)), np.uint64(int(x)), np.uint64(int(y) + 1), np.uint64(int(x) + 1)
+                upper = dsm[i, j] + u * (dsm[i, m] - dsm[i, j])
+                z = upper + v * (dsm[k, j] + u * (dsm[k, m] - dsm[k, j]) - upper)
+            zs[cell] = z
+        for cell in range(width):
+            if zs[cell] != zs[cell]:
+                zs[cell] = _height_near_void(dsm, xs[cell], ys[cell])
+                voids += zs[cell] != zs[cell]
+        if bound.size:
+            hidden += _mask_hidden(dsm, bound, sight, cells)
+        for axis in range(2):
+            line, plane = positions[axis, row], ROW if axis else COLUMN
+            for node in range(nodes):
+                a, b, c, level = along[node, plane], along[node, plane + 1], along[node, plane + 2], along[node, GEOID]
+                da, db = along[node + 1, plane] - a, along[node + 1, plane + 1] - b
+                dc, tilt = along[node + 1, plane + 2] - c, along[node + 1, GEOID] - level
+                start = np.uint64(node * spacing)
+                for step in range(min(spacing, width - node * spacing)):
+                    share = shares[step]
+                    h = zs[start + np.uint64(step)] + level - middle + share * tilt
+                    line[start + np.uint64(step)] = a + share * da + h * (b + share * db + h * (c + share * dc))
     return voids, hidden

@@ -7,7 +7,7 @@ import numpy as np
 from affine import Affine
 
 from matcli.errors import InputError, UsageError
-from matcli.imaging.flow import HALO, dense_flow
+from matcli.imaging.flow import flow_in_tile
 from matcli.imaging.histograms import luminance_bands
 from matcli.imaging.registration import Grey, RegistrationError, moved, register
 from matcli.imaging.warping import Sampler, stretch
@@ -20,6 +20,7 @@ from matcli.satellite.metadata import carried_over
 from matcli.tiles import TILE, Window, map_tiles, tile_side
 
 _FLOW_TILE = 2 * TILE
+_WEAK = 0.3
 
 
 def align(
@@ -64,7 +65,7 @@ def align(
         fitted = _warped(other, matrix, base)
 
         def render(tile: Window) -> np.ndarray:
-            flow = _flow(base, fitted, tile) if motion == "flow" else None
+            flow = flow_in_tile(base, fitted, tile, 3 if on_map else 5) if motion == "flow" else None
             return sampler.sample(*_positions(matrix, tile, flow))[0]
 
         result = {"matrix": matrix.tolist(), "correlation": fit.correlation, "overlap": fit.overlap}
@@ -80,6 +81,8 @@ def align(
     centre = np.array(base.shape[::-1]) / 2
     across, down = moved(fit.matrix, *centre) - centre
     log.info(f"shift {across:+.2f}, {down:+.2f} px; correlation {fit.correlation:.2f}; overlap {fit.overlap:.0%}")
+    if fit.correlation < _WEAK and motion != "flow":
+        log.warning("only part of the scene follows this fit, as with tall relief or much change; try --motion flow")
     return result
 
 
@@ -129,9 +132,3 @@ def _warped(image: Grey, matrix: np.ndarray, base: Grey) -> Grey:
     )
     sampler = replace(sampler, reduction=_reduction(matrix, base))
     return Grey(base.shape, lambda window: sampler.sample(*_positions(matrix, window))[0][0])
-
-
-def _flow(base: Grey, fitted: Grey, tile: Window) -> np.ndarray:
-    padded = Window(tile.top, tile.left, -(-tile.height // 4) * 4, -(-tile.width // 4) * 4).grown(HALO)
-    flow = dense_flow(base.reduced(padded, 1), fitted.reduced(padded, 1))
-    return flow[(slice(None), *tile.slices(padded))]

@@ -60,7 +60,7 @@ def orthorectify(
         undulation, geoid_file = _given_geoid(stack, geoid)
         ground: Surface | float = Surface(model, centre, fill_voids) if model else float(height or 0)
         if model:
-            undulation = geoid_for(model, undulation, str(geoid).lower() == "none", centre)
+            undulation = geoid_for(model, undulation, geoid is not None and str(geoid).lower() == "none", centre)
         undulation = undulation or constant_geoid(0)
         opened = [file for file in (raster, model, template, geoid_file) if file]
         scratch = stack.enter_context(raster_output(output, files_of(*opened)))

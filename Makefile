@@ -1,0 +1,40 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DELETE_ON_ERROR:
+.PHONY: demo install test lint
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DEMO := out/demo
+
+demo: $(DEMO)/metrics.json
+	@$(BIN)/python -c 'import json, sys; m = json.load(sys.stdin); \
+		print("accuracy {accuracy:.1%} on {n} held-out photos".format(**m))' < $<
+	@echo "report: $(DEMO)/report.html"
+
+install: $(INSTALLED)
+
+test: $(INSTALLED)
+	$(BIN)/pytest -q
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(INSTALLED): pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(DEMO)/split.csv: examples/demo_photos.py $(INSTALLED)
+	$(BIN)/python $< $(DEMO)/photos
+	$(BIN)/matcli split $(DEMO)/photos --test 0.5 -o $@
+
+$(DEMO)/model.safetensors: $(DEMO)/split.csv
+	$(BIN)/matcli train $< -o $@
+
+$(DEMO)/metrics.json: $(DEMO)/model.safetensors
+	$(BIN)/matcli predict -m $< $(DEMO)/split.csv --split test \
+		| $(BIN)/matcli evaluate - --quiet --report $(DEMO)/report.html -o $@

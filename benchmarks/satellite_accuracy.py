@@ -1,0 +1,172 @@
+"""Accuracy of the raster stages on real imagery. Pictures go to WORK_DIR.
+
+Usage: MATCLI_DATA=... python benchmarks/satellite_accuracy.py WORK_DIR [geometry] [align] [superpixel] [delivery]
+`delivery` needs DGSAMPLES, the folder of DigitalGlobe's unpacked dgsamples package.
+"""
+
+import json
+import os
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from matplotlib.figure import Figure
+from PIL import Image, ImageColor
+from rasterio import warp
+from rasterio.transform import RPCTransformer
+from scipy import ndimage
+from skimage import segmentation
+from timing import DATA
+
+from matcli.imaging.slic import slic
+from matcli.io.legends import read_legend
+from matcli.stages.align import align
+from matcli.stages.orthorectify import orthorectify
+from matcli.stages.radiance_calib import radiance_calib
+from matcli.stages.show import show
+
+WORK = Path(sys.argv[1])
+OUT = WORK / "out.tif"
+PLEIADES, QUICKBIRD = DATA / "pleiades-triplet", DATA / "quickbird"
+
+
+def read(path: Path) -> np.ndarray:
+    with rasterio.open(path) as file:
+        return file.read().squeeze()
+
+
+def pleiades_orthos() -> list[Path]:
+    paths, dsm = [WORK / f"pleiades{number}.tif" for number in (1, 2, 3)], PLEIADES / "dsm.tif"
+    for number, path in enumerate(paths, 1):
+        orthorectify(PLEIADES / f"img_0{number}.tif", path, dsm=dsm, geoid="none", like=dsm, as_float=True)
+    return paths
+
+
+def source_positions(image: Path, margin: int = 0, **options: object) -> np.ndarray:
+    """The row and column that each cell of an ortho is taken from, found by rectifying an image of them."""
+    with rasterio.open(image) as source:
+        rpcs, (height, width) = source.rpcs, np.add(source.shape, 2 * margin)
+    rpcs.line_off, rpcs.samp_off = rpcs.line_off + margin, rpcs.samp_off + margin
+    with rasterio.open(WORK / "ramp.tif", "w", "GTiff", width, height, 2, dtype="float32", rpcs=rpcs) as file:
+        file.write(np.indices((height, width), np.float32) - margin)
+    orthorectify(WORK / "ramp.tif", OUT, **options)
+    return read(OUT)
+
+
+def geometry() -> None:
+    views = np.array([read(path) for path in pleiades_orthos()])
+    print(
+        "Pléiades views 2 and 3 correlate with 1 at", np.corrcoef(views[:, np.isfinite(views).all(0)])[0, 1:].round(3)
+    )
+    image, dsm = PLEIADES / "img_03.tif", PLEIADES / "dsm.tif"
+    found = source_positions(image, margin=8, dsm=dsm, like=dsm, geoid="none")
+    rows, columns = np.nonzero(np.isfinite(found[0]) & (found > 0).all(0) & (found < 1023).all(0))
+    with rasterio.open(dsm) as file, rasterio.open(image) as source, RPCTransformer(source.rpcs) as camera:
+        ground = warp.transform(file.crs, "EPSG:4326", *file.xy(rows, columns))
+        exact = np.array(camera.rowcol(*ground, file.read(1)[rows, columns].astype(float), op=float)) - 0.5
+    distance = np.hypot(*(found[:, rows, columns] - exact)).max()
+    print(f"largest distance from GDAL's exact RPC, {len(rows):,} cells: {distance:.4f} px")
+    points = json.loads((QUICKBIRD / "gcps.geojson").read_text())["features"]
+    with rasterio.open(QUICKBIRD / "qb2_basic1b.tif") as source, RPCTransformer(source.rpcs) as camera:
+        surveyed = np.array(
+            camera.rowcol(*np.array([point["geometry"]["coordinates"] for point in points]).T, op=float)
+        )
+    bias = (surveyed.T - 0.5 - [point["properties"]["ji"][::-1] for point in points]).mean(0)
+    print(f"QuickBird's RPC at the surveyed heights: mean row and column error {bias.round(2)}")
+    for geoid in (DATA / "geoid/egm96_15.gtx", "none"):
+        found = source_positions(
+            QUICKBIRD / "qb2_basic1b.tif", 400, dsm=QUICKBIRD / "dem.tif", geoid=geoid, occlusion=False
+        )
+        with rasterio.open(OUT) as file:
+            x, y = warp.transform(
+                "EPSG:4326", file.crs, *np.array([point["geometry"]["coordinates"][:2] for point in points]).T
+            )
+            cells, res = np.array(~file.transform @ (np.array(x), np.array(y)))[::-1] - 0.5, file.res[0]
+        errors = np.array([ndimage.map_coordinates(plane, cells, order=1) for plane in found]).T
+        errors -= [point["properties"]["ji"][::-1] for point in points]
+        errors = errors[np.isfinite(errors).all(1)]
+        rms, rest = (np.sqrt(np.square(values).sum(1).mean()) for values in (errors, errors - bias))
+        print(f"QuickBird, geoid {Path(geoid).name}: {len(errors)} points, RMS {rms:.2f} px of {res} m; ", end="")
+        print(f"mean row and column error {errors.mean(0).round(2)}, RMS without the RPC's bias {rest:.2f} px")
+
+
+def alignment() -> None:
+    """A shift is made by rectifying onto a displaced grid, so that nothing is resampled twice."""
+    random, paths, dsm = np.random.default_rng(0), pleiades_orthos(), PLEIADES / "dsm.tif"
+    with rasterio.open(paths[0]) as file:
+        profile, bounds = file.profile, np.array(file.bounds)
+    for number, path in enumerate(paths, 1):
+        own = np.array(align(path, paths[0], OUT)["matrix"])[:2, 2] if number > 1 else 0
+        errors = []
+        for shift in random.uniform(-30, 30, (10, 2)):
+            displaced = tuple(bounds + np.tile(shift * (-0.5, 0.5), 2))
+            orthorectify(
+                PLEIADES / f"img_0{number}.tif", OUT, dsm=dsm, geoid="none", res=0.5, bounds=displaced, as_float=True
+            )
+            with rasterio.open(WORK / "shifted.tif", "w", **profile) as file:
+                file.write(read(OUT), 1)
+            errors.append(
+                np.hypot(*np.array(align(WORK / "shifted.tif", paths[0], OUT)["matrix"])[:2, 2] - own - shift)
+            )
+        print(f"view {number} on view 1, whose own offset is {np.round(own, 2)}: largest error {max(errors):.3f} px")
+    for base, other in pairwise(sorted(DATA.glob("drone/*.JPG"))):
+        figures = []
+        for motion in ("homography", "flow"):
+            fit = align(other, base, OUT, motion=motion)
+            grey = np.array([np.asarray(Image.open(base)).mean(2), read(OUT).mean(0)])
+            figures.append(f"{motion} {np.corrcoef(grey[:, grey[1] > 0])[0, 1]:.2f}")
+        show([base, OUT], WORK / f"{other.stem}.png", checker=True, size=1600)
+        print(
+            f"{other.stem} on {base.stem}: overlap {fit['overlap']:.0%}; grey levels correlate at", ", ".join(figures)
+        )
+
+
+def superpixel() -> None:
+    """Achievable accuracy: each segment takes its commonest class. Ours never gets more segments than scikit-image."""
+    colours = np.array(
+        [ImageColor.getrgb(entry.colour) for entry in read_legend(DATA / "dubai/legend.csv", "").values()]
+    )
+    sizes, results = (2000, 500, 125, 60), []
+    for path in sorted(DATA.glob("dubai/*/images/*00[2-9].jpg")):  # The defaults were chosen on each region's first.
+        image = np.asarray(Image.open(path).convert("RGB"))[:500, :500]
+        mask = np.asarray(Image.open(next(path.parents[1].glob(f"masks/{path.stem}.*"))).convert("RGB"))[:500, :500]
+        classes = np.abs(mask[:, :, None] - colours).sum(3).argmin(2)
+        for size in sizes:
+            theirs = segmentation.slic(image, classes.size // size)
+            area = classes.size / theirs.max()
+            while (ours := slic(image, area)).max() > theirs.max():
+                area *= max(ours.max() / theirs.max(), 1.02)
+            for ids in (ours, theirs):
+                table = np.bincount((ids * 6 + classes).ravel(), minlength=6 * (ids.max() + 1)).reshape(-1, 6)
+                results.append((ids.max(), 100 * table.max(1).sum() / ids.size))
+    means = np.reshape(results, (-1, len(sizes), 2, 2)).mean(0)
+    figure = Figure(figsize=(6, 3.6), dpi=110, layout="constrained")
+    axis = figure.subplots()
+    for name, curve in zip(("matcli", "scikit-image"), means.transpose(1, 2, 0), strict=True):
+        print(name, ", ".join(f"{count:.0f} segments {accuracy:.2f}%" for count, accuracy in curve.T))
+        axis.semilogx(*curve, marker="o", label=name)
+    axis.set(xlabel="superpixels in 500 x 500 pixels", ylabel="achievable segmentation accuracy (%)")
+    axis.legend()
+    figure.savefig(WORK / "achievable-accuracy.png")
+
+
+def delivery() -> None:
+    for image in sorted(Path(os.environ["DGSAMPLES"]).glob("**/*2AS-*.TIF")):
+        radiance_calib(image, OUT, table="2016v0")
+        values = read(OUT).reshape(-1, *read(OUT).shape[-2:])
+        medians = np.median(np.nan_to_num(values, nan=-1), (1, 2))  # As of the digital numbers, fill included.
+        print(image.name[:18], "median reflectance", medians.round(4))
+        if "-M2AS" in image.name:
+            luminance = values[:5].mean(0)[np.isfinite(values[0])]
+            print(
+                f"  {np.mean((luminance >= 0.03) & (luminance <= 0.27)):.1%} of the luminance is within the fine bins"
+            )
+
+
+if __name__ == "__main__":
+    WORK.mkdir(parents=True, exist_ok=True)
+    parts = {"geometry": geometry, "align": alignment, "superpixel": superpixel, "delivery": delivery}
+    for name in sys.argv[2:] or parts:
+        parts[name]()

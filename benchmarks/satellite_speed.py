@@ -1,0 +1,119 @@
+"""The raster stages against their peers, on simulated scenes, with equal threads and uncompressed tiled output.
+
+Usage: MATCLI_DATA=... python benchmarks/satellite_speed.py WORK_DIR PEER_VENV [PART...]
+The parts are ortho, calibration, superpixel and anghist.
+PEER_VENV holds orthority and fast-slic; gdalwarp and gdal_calc.py are on the PATH.
+"""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import timeit
+from pathlib import Path
+
+import city
+import numpy as np
+import rasterio
+from timing import PEERS, PYTHON, compare, cost, describe_machine, words
+
+from matcli.imaging.slic import slic
+from matcli.threads import thread_count
+
+WORK, PEER_BIN = Path(sys.argv[1]).resolve(), Path(sys.argv[2], "bin")
+SHAPE, RUNS, THREADS = (3420, 3460), 3, thread_count()
+CREATION = ["TILED=YES", "BLOCKXSIZE=512", "BLOCKYSIZE=512", "INTERLEAVE=BAND"]
+OURS, THEIRS = WORK / "ours.tif", WORK / "theirs.tif"
+
+
+def warm_cost(*command: object) -> object:
+    """The first run of a matcli stage compiles its kernels."""
+    cost(*command)
+    return cost(*command, runs=RUNS)
+
+
+def creation(flag: str) -> str:
+    return " ".join(f"{flag} {option}" for option in CREATION)
+
+
+def ortho() -> None:
+    for bands in (1, 8):
+        image = city.delivery(WORK / "image.tif", *SHAPE, bands)
+        dsm = city.surface(WORK / "dsm.tif", image)
+        ours = warm_cost("matcli orthorectify -q", image, "--geoid none --dsm", dsm, "-o", OURS)
+        with rasterio.open(OURS) as file:
+            crs, res, bounds = file.crs.to_string(), file.res[0], file.bounds
+        gdalwarp = cost(
+            f"gdalwarp -q -overwrite -rpc -r bilinear -multi -wm 1024 -wo NUM_THREADS={THREADS} -dstnodata 0",
+            *(
+                f"-t_srs {crs} -tr {res} {res} -te",
+                *bounds,
+                creation("-co"),
+                "-to",
+                Path(f"RPC_DEM={dsm}"),
+                image,
+                THEIRS,
+            ),
+            runs=RUNS,
+        )
+        orthority = cost(
+            PEER_BIN / "oty",
+            f"-q rpc --crs {crs} --res {res} --interp bilinear --dem-interp bilinear --no-build-ovw --no-write-mask",
+            *("--overwrite", creation("--creation-option"), "--dem", dsm, "--out-dir", WORK, image),
+            runs=RUNS,
+        )
+        compare(f"orthorectify, {bands} bands", ours, gdalwarp=gdalwarp, orthority=orthority)
+
+
+def calibration() -> None:
+    for shape in (SHAPE, (8000, 8000)):
+        image = city.delivery(WORK / "image.tif", *shape, 8)
+        ours = warm_cost("matcli radiance-calib -q", image, "--metadata", city.METADATA, "-o", OURS)
+        inputs = [
+            part for band, name in enumerate("ABCDEFGH", 1) for part in (f"-{name}", image, f"--{name}_band={band}")
+        ]
+        sums = [f"--calc={expression}" for expression in city.gdal_calc_sums()]
+        options = "gdal_calc.py --quiet --overwrite --type Float32 --hideNoData --NoDataValue nan " + creation("--co")
+        theirs = cost(options, *inputs, *sums, "--outfile", THEIRS, runs=RUNS)
+        with rasterio.open(OURS) as first, rasterio.open(THEIRS) as second:
+            np.testing.assert_allclose(first.read(8), second.read(8), atol=1e-6)
+        compare(f"radiance-calib, {shape[1]} x {shape[0]}, 8 bands", ours, gdal_calc=theirs)
+
+
+def superpixel() -> None:
+    # fast-slic numbers its segments in 16 bits, so it is timed on the smaller image alone.
+    for side, peer, python in ((4000, "scikit-image", PYTHON), (2000, "fast-slic", PEER_BIN / "python")):
+        picture, image = city.mosaic(side, side), WORK / "rgb.tif"
+        with rasterio.open(image, "w", width=side, height=side, count=3, dtype="uint8", **city.TILED) as file:
+            file.write(np.moveaxis(picture, 2, 0))
+        command = [python, PEERS / "superpixels.py", peer, image, THEIRS, THREADS]
+        ours = warm_cost("matcli superpixel -q", image, "-o", OURS)
+        compare(f"superpixel, {side} x {side}", ours, **{peer: cost(*command, runs=RUNS)})
+        theirs = statistics.median(float(subprocess.check_output(words(*command))) for _ in range(RUNS))
+        own = statistics.median(timeit.repeat(lambda picture=picture: slic(picture), number=1, repeat=RUNS + 1)[1:])
+        print(f"  in process: matcli {own:.3g} s; {peer} {theirs:.3g} s ({theirs / own:.2f}x)")
+
+
+def anghist() -> None:
+    image, segments = city.delivery(WORK / "image.tif", *SHAPE, 8), WORK / "segments.tif"
+    cost("matcli radiance-calib -q", image, "--metadata", city.METADATA, "-o", OURS)
+    cost("matcli superpixel -q", OURS, "-o", segments)
+    views = [shutil.copyfile(OURS, WORK / f"view{number}.tif") for number in range(14)]
+    ours = warm_cost("matcli anghist -q", *views, "--superpixels", segments, "-o", WORK / "ours.npz")
+    theirs = cost(PYTHON, PEERS / "bincount.py", segments, WORK / "theirs.npz", *views, runs=RUNS)
+    np.testing.assert_allclose(
+        *(np.load(WORK / name)["hist"].mean(0) for name in ("ours.npz", "theirs.npz")), atol=1e-4
+    )
+    compare("anghist, 14 views of 8 bands", ours, bincount=theirs)
+    for view in views:
+        view.unlink()
+
+
+if __name__ == "__main__":
+    os.environ |= {"TQDM_DISABLE": "1", "PYTHONWARNINGS": "ignore"}
+    describe_machine()
+    WORK.mkdir(parents=True, exist_ok=True)
+    parts = {part.__name__: part for part in (ortho, calibration, superpixel, anghist)}
+    for name in sys.argv[3:] or parts:
+        parts[name]()

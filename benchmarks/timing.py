@@ -1,0 +1,54 @@
+"""Timing whole processes, for the benchmarks beside this file."""
+
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from matcli.learn.hardware import cpu_has_bf16
+from matcli.threads import thread_count
+
+DATA = Path(os.environ["MATCLI_DATA"]).resolve()
+PEERS = Path(__file__).resolve().with_name("peers")
+PYTHON = Path(sys.executable)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s, {self.megabytes:.0f} MB"
+
+
+def describe_machine() -> None:
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{name[1] if name else 'CPU'}, {thread_count()} threads, {'with' if cpu_has_bf16() else 'no'} bf16")
+
+
+def words(*parts: object) -> list[str]:
+    """A command line. Text is split as a shell would; paths and numbers stay whole."""
+    return [word for part in parts for word in (shlex.split(part) if isinstance(part, str) else [str(part)])]
+
+
+def cost(*parts: object, runs: int = 1) -> Cost:
+    """The median time and the peak memory of a command. GNU time reports the memory, free of this process's own."""
+    times, peaks = [], []
+    for _ in range(runs):
+        with tempfile.NamedTemporaryFile("r") as report:
+            started = time.perf_counter()
+            subprocess.run(["time", "-f%M", "-o", report.name, *words(*parts)], check=True, stdout=subprocess.DEVNULL)
+            times.append(time.perf_counter() - started)
+            peaks.append(int(report.read()) / 1000)
+    return Cost(statistics.median(times), max(peaks))
+
+
+def compare(title: str, ours: Cost, **peers: Cost) -> None:
+    others = "; ".join(f"{name} {peer} ({peer.seconds / ours.seconds:.2f}x)" for name, peer in peers.items())
+    print(f"{title}: matcli {ours}; {others}", flush=True)
