@@ -8,7 +8,9 @@ from scipy import ndimage
 
 from matcli.errors import InputError
 from matcli.imaging import registration
-from matcli.imaging.registration import Grey, RegistrationError, moved, register
+from matcli.imaging.grey import Grey, moved
+from matcli.imaging.lucas_kanade import RegistrationError
+from matcli.imaging.registration import register
 from matcli.stages.align import align
 from matcli.stages.orthorectify import orthorectify
 from tests.scenes import ground, linear_rpc, read, texture, write

@@ -96,6 +96,8 @@ def test_other_backbones(arch, name, manifest, random_weights, tmp_path):
 def test_engines_agree(manifest, tiny, tmp_path):
     train(manifest, tmp_path / "m", arch="cnn", **(tiny | {"precision": "bf16", "epochs": 1}))
     exact = vectors(manifest, tmp_path / "m", tmp_path, precision="fp32")
+    first = manifest.parent / rows_of(manifest)[0]["path"]
+    np.testing.assert_allclose(vectors(first, tmp_path / "m", tmp_path)[0], exact[0], rtol=1e-3, atol=1e-5)
     for precision in ("bf16", "int8"):
         rounded = vectors(manifest, tmp_path / "m", tmp_path, precision=precision)
         assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)

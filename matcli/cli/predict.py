@@ -1,3 +1,4 @@
+import sys
 from typing import Any
 
 import click
@@ -31,4 +32,5 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
     elif len(inputs) > 1 or output not in (None, "-"):
         raise click.UsageError("--stream takes one input and writes to standard output")
     else:
-        predict_stream(inputs[0], output=click.get_text_stream("stdout", "utf-8"), **given)
+        with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as answers:
+            predict_stream(inputs[0], output=answers, **given)

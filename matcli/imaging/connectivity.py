@@ -93,7 +93,7 @@ def connect(
     seen = 0
     for i in range(first_cell, last_cell):
         for row in range(tops[i] - tops[first_cell], tops[i + 1] - tops[first_cell]):
-            start = 0
+            start = np.int64(0)
             for run in range(firsts[row], firsts[row + 1]):
                 piece = pieces[run]
                 sizes[piece] += ends[run] - start
@@ -165,10 +165,7 @@ def _adopt(
 
 @kernel
 def paint(
-    ends: np.ndarray,
-    firsts: np.ndarray,
-    pieces: np.ndarray,
-    targets: np.ndarray,
+    connected: tuple[np.ndarray, ...],
     top: int,
     above: np.ndarray,
     count: int,
@@ -176,6 +173,7 @@ def paint(
 ) -> int:
     """Fill `ids` from row `top` of the runs on. Segments keep the ids that they have in `above`, the row before, and
     new ones are numbered from `count` + 1. Returns the new count."""
+    ends, firsts, pieces, targets = connected
     numbers = np.where(targets < 0, 0, -1)
     if len(above):
         for run in range(firsts[top - 1], firsts[top]):

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from matcli.imaging.registration import Grey, detail, gradients, sampled, shrunk
+from matcli.imaging.grey import Grey, detail, gradients, sampled, shrunk
 from matcli.tiles import Window
 
 _STEPS = 3

@@ -128,6 +128,6 @@ def _connected(
     for cells, found in zip(stripes, ordered_map(pieces, stripes, ahead=thread_count()), strict=True):
         start, top, bottom = lattice.rows[[max(cells.start - HALO_CELLS, 0), cells.start, cells.stop]].tolist()
         ids = np.empty((bottom - top, width), np.uint32)
-        count = paint(*found, top - start, above, count, ids)
+        count = paint(found, top - start, above, count, ids)
         above = ids[-1].copy()
         yield Window(top, 0, bottom - top, width), ids

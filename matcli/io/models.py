@@ -15,26 +15,31 @@ from matcli.errors import InputError, first_line
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "matcli"
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1", "BOOL": "?"}
 
 
 @dataclass(frozen=True)
 class ModelFile:
-    """Tensors are read on request, so that a stage pays only for the part it uses."""
-
     name: str
     meta: dict[str, Any]
-    _reader: Any
+    content: np.ndarray  # The file's bytes, mapped.
 
     def tensors(self, part: str) -> dict[str, np.ndarray]:
-        prefix = part + "."
-        keys = [key for key in self._reader.keys() if key.startswith(prefix)]  # noqa: SIM118 - not a dict
-        return {key.removeprefix(prefix): self._reader.get_tensor(key) for key in keys}
+        """Views of the mapped file: the library's reader would copy hundreds of megabytes to classify one photo."""
+        start = 8 + int.from_bytes(self.content[:8].tobytes(), "little")
+        data, prefix = self.content[start:], part + "."
+        return {
+            key.removeprefix(prefix): data[slice(*entry["data_offsets"])]
+            .view(_TYPES[entry["dtype"]])
+            .reshape(entry["shape"])
+            for key, entry in json.loads(self.content[8:start].tobytes()).items()
+            if key.startswith(prefix)
+        }
 
 
 def read_model(path: Path, name: str) -> ModelFile:
     try:
-        reader = safe_open(path, framework="np")
-        header = reader.metadata() or {}
+        header = safe_open(path, framework="np").metadata() or {}  # Also checks that every tensor is there.
         meta = json.loads(header.get(_HEADER_KEY, "null"))
     except (SafetensorError, OSError, ValueError) as error:
         raise InputError(
@@ -44,7 +49,7 @@ def read_model(path: Path, name: str) -> ModelFile:
         raise InputError(f"{name}: holds weights but is not a matcli model; make one with `matcli train`")
     if meta["format"] != FORMAT_VERSION:
         raise InputError(f"{name}: has model format {meta['format']}, newer than this matcli; upgrade matcli")
-    return ModelFile(name, meta, reader)
+    return ModelFile(name, meta, np.asarray(np.memmap(path, np.uint8, "c")))
 
 
 def write_model(path: Path, parts: Mapping[str, Mapping[str, np.ndarray]], meta: Mapping[str, Any]) -> None:

@@ -30,25 +30,26 @@ def build(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | PhotoNet
 
 def restore(encoder: Encoder) -> nn.Module:
     net = build(encoder.spec, [None] * len(encoder.spec.backbones))
-    net.load_state_dict({name: torch.from_numpy(array) for name, array in encoder.weights().items()}, assign=True)
+    net.load_state_dict({name: torch.from_numpy(array) for name, array in encoder.weights.items()}, assign=True)
     return net
 
 
 @torch.no_grad()
 def package(spec: EncoderSpec, net: nn.Module, pictures: Sequence[np.ndarray] = ()) -> Encoder:
     """With some training `pictures` to set its ranges on, an 8-bit graph is made as well."""
-    from matcli.learn.graph import float_graph, int8_graph
+    from matcli.learn.graph import float_graphs, int8_graph
 
     net = net.eval().to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     weights = {name: tensor.contiguous().numpy() for name, tensor in net.state_dict().items()}
-    graph, graph_weights = float_graph(net, weights, spec.size) or (None, [])
-    graphs = {"float32": graph, "int8": int8_graph(net, pictures) if graph and pictures else None}
+    graphs, graph_weights = float_graphs(net, weights, spec.size)
+    if graphs and pictures and (rounded := int8_graph(net, pictures)):
+        graphs["int8"] = rounded
     return Encoder(
         spec,
         fingerprint(asdict(spec), *weights.values()),
         _emphasis(net, spec.size),
-        lambda: weights,
-        {precision: np.frombuffer(graph, np.uint8) for precision, graph in graphs.items() if graph},
+        weights,
+        {name: np.frombuffer(graph, np.uint8) for name, graph in graphs.items()},
         graph_weights,
     )
 

@@ -17,6 +17,7 @@ from matcli.learn.sessions import INPUT, Session
 from matcli.nets.tuning import fold_batch_norm
 
 _OPSET = 20
+_RUNTIME_DOMAIN = "com.microsoft"
 _LEAST_SHARED_SIZE = 64  # Smaller tensors may be shapes, which must be known while the graph is loaded.
 _MOST_TRACING_ERROR = 1e-3
 _MOST_INT8_ERROR = 0.25  # Relative to the distance between photos.
@@ -39,39 +40,55 @@ def _trace(encoder: nn.Module, picture: np.ndarray, with_weights: bool) -> onnx.
 
 
 @torch.no_grad()
-def float_graph(encoder: nn.Module, weights: dict[str, np.ndarray], size: int) -> tuple[bytes, list[str]] | None:
-    """A graph, and the names of the `weights` that it refers to rather than repeats.
+def float_graphs(encoder: nn.Module, weights: dict[str, np.ndarray], size: int) -> tuple[dict[str, bytes], list[str]]:
+    """The graphs `float32` and `quick`, and the names of the `weights` that they refer to rather than repeat.
 
-    None if the encoder cannot be traced faithfully; torch then runs it.
+    `quick` takes those weights as inputs, so it loads at once and runs a little slower. If the encoder cannot be
+    traced faithfully there are no graphs, and torch runs it.
     """
     picture = np.random.default_rng(0).random((size, size, 3), np.float32)
     try:
         model = _trace(encoder, picture, with_weights=False)
-        shared = _bind_weights(model.graph, weights)
-        graph = model.SerializeToString()
-        traced = Session(graph, {name: weights[name] for name in shared})(picture)
+        _fuse_transposes(model)
+        shared = _embed_small_weights(model.graph, weights)
+        quick = model.SerializeToString()
+        traced = Session(quick, {name: weights[name] for name in shared}, as_inputs=True)(picture)
     except Exception:  # The exporter and the runtime raise many unrelated types for an operator that they lack.
-        return None
+        return {}, []
     expected = encoder(torch.from_numpy(picture[None]))[0].numpy()
-    return (
-        (graph, shared) if np.linalg.norm(traced - expected) <= _MOST_TRACING_ERROR * np.linalg.norm(expected) else None
-    )
-
-
-def _bind_weights(graph: onnx.GraphProto, weights: dict[str, np.ndarray]) -> list[str]:
-    shared = []
-    for name in [entry.name for entry in graph.input[1:]]:
-        array = weights[name]
-        if array.size < _LEAST_SHARED_SIZE:
-            graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-            continue
-        data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        tensor = graph.initializer.add(name=name, data_type=data_type, dims=array.shape)
+    if not np.linalg.norm(traced - expected) <= _MOST_TRACING_ERROR * np.linalg.norm(expected):
+        return {}, []
+    for name in shared:
+        data_type = onnx.helper.np_dtype_to_tensor_dtype(weights[name].dtype)
+        tensor = model.graph.initializer.add(name=name, data_type=data_type, dims=weights[name].shape)
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value="weights")
-        shared.append(name)
-    del graph.input[1:]
-    return shared
+    del model.graph.input[1:]
+    return {"float32": model.SerializeToString(), "quick": quick}, shared
+
+
+def _fuse_transposes(model: onnx.ModelProto) -> None:
+    """Have each linear layer read its weights as they are stored, where the trace would copy them transposed."""
+    matrices = {entry.name for entry in model.graph.input if len(entry.type.tensor_type.shape.dim) == 2}
+    turned = {
+        node.output[0]: node for node in model.graph.node if node.op_type == "Transpose" and node.input[0] in matrices
+    }
+    for node in model.graph.node:
+        if node.op_type == "MatMul" and node.input[1] in turned:
+            node.op_type, node.domain, node.input[1] = "FusedMatMul", _RUNTIME_DOMAIN, turned[node.input[1]].input[0]
+            node.attribute.append(onnx.helper.make_attribute("transB", 1))
+    for name in turned.keys() - {name for node in model.graph.node for name in node.input}:
+        model.graph.node.remove(turned[name])
+    model.opset_import.add(domain=_RUNTIME_DOMAIN, version=1)
+
+
+def _embed_small_weights(graph: onnx.GraphProto, weights: dict[str, np.ndarray]) -> list[str]:
+    """Returns the names of those that remain inputs."""
+    for entry in graph.input[1:]:
+        if weights[entry.name].size < _LEAST_SHARED_SIZE:
+            graph.initializer.append(onnx.numpy_helper.from_array(weights[entry.name], entry.name))
+            graph.input.remove(entry)
+    return [entry.name for entry in graph.input[1:]]
 
 
 @torch.no_grad()

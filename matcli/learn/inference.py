@@ -16,6 +16,7 @@ Loader = Callable[[Item], np.ndarray | None]
 
 # Below this, loading torch takes longer than a GPU or bf16 would save.
 _FEW_PHOTOS = 64
+_QUICK_PHOTOS = 4  # And below this, so does rearranging the weights for speed.
 _BATCH = {"cpu": 8, "cuda": 64}
 
 
@@ -60,9 +61,9 @@ def _with_graph(
     if int8:
         session = Session(encoder.graphs["int8"].tobytes(), {}, threads)
     else:
-        weights = encoder.weights()
-        used = {name: weights[name] for name in encoder.graph_weights}
-        session = Session(encoder.graphs["float32"].tobytes(), used, threads)
+        is_quick = count is not None and count <= _QUICK_PHOTOS
+        used = {name: encoder.weights[name] for name in encoder.graph_weights}
+        session = Session(encoder.graphs["quick" if is_quick else "float32"].tobytes(), used, threads, is_quick)
 
     def answer(item: Item) -> tuple[Item, np.ndarray | None]:
         picture = load(item)

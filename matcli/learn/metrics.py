@@ -44,7 +44,7 @@ def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
 
 def mean_over_runs(runs: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[str, float]:
     """Each key's mean, and its sample standard deviation as `<key>_std`."""
-    figures = {}
+    figures: dict[str, float] = {}
     for key in keys:
         values = [run[key] for run in runs]
         figures |= {key: statistics.fmean(values), f"{key}_std": statistics.stdev(values)}

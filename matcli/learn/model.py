@@ -1,8 +1,6 @@
 """A photo model is an encoder and a classifier; either may be missing. This is how they lie in a model file."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +30,12 @@ class EncoderSpec:
 
 @dataclass(frozen=True)
 class Encoder:
-    """`graphs` are traced forms of the network by precision; the float32 one uses the weights in `graph_weights`."""
+    """`graphs` are traced forms of the network (see graph.py); they share the weights in `graph_weights`."""
 
     spec: EncoderSpec
     fingerprint: str
     emphasis: np.ndarray  # For each feature, as in `fit_linear`.
-    weights: Callable[[], dict[str, np.ndarray]]
+    weights: dict[str, np.ndarray]
     graphs: dict[str, np.ndarray]
     graph_weights: list[str]
 
@@ -65,7 +63,7 @@ def save_model(path: Path, model: Model, made_by: dict[str, Any]) -> None:
     meta: dict[str, Any] = {"kind": KIND, **made_by, "arch": encoder.spec.arch if encoder else "classifier"}
     meta |= {"classes": model.classes, "training": model.training, "fingerprint": model.fingerprint, "encoder": None}
     if encoder:
-        parts |= {"encoder": encoder.weights(), "graph": encoder.graphs, "features": {"emphasis": encoder.emphasis}}
+        parts |= {"encoder": encoder.weights, "graph": encoder.graphs, "features": {"emphasis": encoder.emphasis}}
         meta |= {
             "bands": ["red", "green", "blue"],
             "preprocessing": {"size": encoder.spec.size, "centre": encoder.spec.centre, "range": [0, 1]},
@@ -87,7 +85,7 @@ def load_model(file: ModelFile) -> Model:
             EncoderSpec(**meta["encoder"]),
             meta["fingerprint"],
             file.tensors("features")["emphasis"],
-            cache(lambda: file.tensors("encoder")),
+            file.tensors("encoder"),
             file.tensors("graph"),
             meta["graph_weights"],
         )

@@ -4,6 +4,7 @@ Randomly started layers keep their noise when the photos are few, and their firs
 """
 
 import warnings
+from typing import cast
 
 import numpy as np
 import torch
@@ -89,11 +90,12 @@ def _start_dep(head: DepHead, classifier: nn.Linear, examples: _Examples) -> Non
     averaged = torch.tensor(examples.vectors(head.reduce, nn.AdaptiveAvgPool2d(1), nn.Flatten()))
     width = head.texture.out_features
     rank = min(classifier.out_features, width - 1)
-    for layer in (head.texture, head.spatial[0], head.joint, classifier):
-        layer.weight *= _UNUSED_SCALE
+    spatial = cast(nn.Linear, head.spatial[0])
+    for layer in (head.texture, spatial, head.joint, classifier):
+        layer.weight.mul_(_UNUSED_SCALE)
         layer.bias.zero_()
     logits, carried = [], torch.arange(1, rank + 1)
-    branches = ((head.texture, encoded, carried * width), (head.spatial[0], averaged, carried))
+    branches = ((head.texture, encoded, carried * width), (spatial, averaged, carried))
     for number, (layer, vectors, products) in enumerate(branches):
         weight, bias = examples.classifier(vectors.numpy(), standardise=vectors is averaged)
         logits.append(vectors @ weight.T + bias)

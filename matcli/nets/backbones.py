@@ -75,6 +75,7 @@ def _load_weights(net: Any, name: str, path: Path) -> None:
 class Backbone(nn.Module):
     """A timm network without its classifier, for RGB on 0..1. Without `weights` it waits for a state dict."""
 
+    net: Any
     mean: Tensor
     std: Tensor
 
@@ -82,7 +83,7 @@ class Backbone(nn.Module):
         super().__init__()
         config = pretrained_config(name)
         options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
-        self.net: Any = timm.create_model(name, num_classes=0, **options)
+        self.net = timm.create_model(name, num_classes=0, **options)
         if weights:
             _load_weights(self.net, name, weights)
         self.register_buffer("mean", torch.tensor(config.mean).view(1, -1, 1, 1))
@@ -95,7 +96,7 @@ class Backbone(nn.Module):
             raise InputError(f"{name}: cannot take {size} px photos ({first_line(error)}); change --size") from error
         self.gives_tokens = features.ndim == 3
         self._channels_first = features.shape[1] == self.net.num_features
-        self.channels = self.as_map(features).shape[1]
+        self.channels: int = self.as_map(features).shape[1]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.as_map(self.net.forward_features(self.normalise(images)))

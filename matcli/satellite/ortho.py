@@ -48,7 +48,8 @@ class Projector:
         self.ground, self.geoid, self.occlusion = ground, geoid, occlusion
         self._middle, self._half = camera.ground_offset[2], max(abs(camera.ground_scale[2]), 100)
         self._centre = camera.locate(image[1] / 2, image[0] / 2, self._middle)
-        nearby = camera.project(*(self._centre[:, None] + 1e-5 * np.eye(2)), self._middle)
+        longitudes, latitudes = self._centre[:, None] + 1e-5 * np.eye(2)
+        nearby = camera.project(longitudes, latitudes, self._middle)
         self._pixels_per_degree = (nearby - np.array([[image[1] / 2], [image[0] / 2]])) / 1e-5
         metres = cell_metres(grid)
         resolution = camera.ground_resolution(image[1] / 2, image[0] / 2, self._middle)

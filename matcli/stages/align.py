@@ -8,8 +8,10 @@ from affine import Affine
 
 from matcli.errors import InputError, UsageError
 from matcli.imaging.flow import flow_in_tile
+from matcli.imaging.grey import Grey, moved
 from matcli.imaging.histograms import luminance_bands
-from matcli.imaging.registration import Grey, RegistrationError, moved, register
+from matcli.imaging.lucas_kanade import RegistrationError
+from matcli.imaging.registration import register
 from matcli.imaging.warping import Sampler, stretch
 from matcli.io import streams
 from matcli.io.geotiffs import Layout, fill_value, raster_output, write_raster

@@ -74,7 +74,12 @@ def orthorectify(
         projector = Projector(camera, shape, grid, ground, undulation, occlusion)
         if model and not projector.has_ground():
             raise InputError(f"{model.name}: has no heights under this scene; give a surface model that covers it")
-        settings = {"height": height, "resampling": resampling, "occlusion": occlusion, "fill_voids": fill_voids}
+        settings: dict[str, object] = {
+            "height": height,
+            "resampling": resampling,
+            "occlusion": occlusion,
+            "fill_voids": fill_voids,
+        }
         settings |= {"dsm": model and model.path.name, "geoid": geoid_file.path.name if geoid_file else geoid}
         bands, meta = carried_over(raster)
         # The RPCs no longer describe the pixels, so they are kept where GDAL will not apply them.

@@ -61,7 +61,7 @@ def radiance_calib(
             if raster.nodata != 0 and not np.isnan(raster.nodata):
                 missing |= numbers == raster.nodata
             np.copyto(values, np.float32("nan"), where=missing)
-            negatives.append(np.count_nonzero(values < 0))
+            negatives.append(int(np.count_nonzero(values < 0)))
             return values
 
         angles, used = vendor.angles(), fit.table or Path(str(table)).name

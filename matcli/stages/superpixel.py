@@ -82,7 +82,7 @@ class _RowStore:
         if self.array is not None:
             self.array[tile.top : tile.bottom, :, tile.left : tile.right] = rows
             return
-        data, start = memoryview(np.ascontiguousarray(rows)).cast("B"), self._offset(tile, tile.top)
+        data, start = np.ascontiguousarray(rows).data.cast("B"), self._offset(tile, tile.top)
         while data:  # A nearly full disk takes a part, and raises on the rest.
             written = os.pwrite(self.file.fileno(), data, start)
             data, start = data[written:], start + written
@@ -101,6 +101,6 @@ class _RowStore:
             if (shared := tile.overlap(wanted)).area:
                 rows, columns = shared.slices(wanted)
                 part = np.empty((shared.height, bands, shared.width), self.dtype)
-                os.preadv(self.file.fileno(), [part], self._offset(tile, shared.top))
+                os.preadv(self.file.fileno(), [part.data], self._offset(tile, shared.top))
                 result[rows, :, columns] = part
         return result
