@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +22,8 @@ _LIBRARY_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "OPENCV_FOR_THREADS_NUM",
 )
+
+_WORKER = "matcli-worker"
 
 _chosen: int | None = None
 
@@ -59,9 +62,12 @@ def ordered_map(
 ) -> Iterator[Result]:
     """`map` on threads. At most `ahead` results wait to be taken, so memory does not grow with the input."""
     workers = workers or thread_count()
+    if workers == 1 or threading.current_thread().name.startswith(_WORKER):  # No core is spare.
+        yield from map(function, items)
+        return
     ahead = ahead or 2 * workers
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, _WORKER)
     try:
         for item in items:
             pending.append(pool.submit(function, item))

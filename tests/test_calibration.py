@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import rasterio
 
-from matcli.errors import InputError
+from matcli.errors import InputError, UsageError
 from matcli.satellite.metadata import read_metadata
 from matcli.stages.info import info
 from matcli.stages.orthorectify import orthorectify
@@ -114,6 +114,13 @@ def test_output_describes_itself_and_spares_the_vendors_files(calibrated, tmp_pa
     assert "calibrated already" in refusal("radiance-calib", tmp_path / "out.tif", "-o", tmp_path / "again.tif")
     assert "also an input" in refusal("radiance-calib", tmp_path / "a.tif", "-o", tmp_path / "a.IMD")
     assert not {"torch", "numba"} & modules_loaded_by("radiance-calib", tmp_path / "a.tif", "-o", tmp_path / "b.tif")
+
+
+def test_unknown_creation_option_is_refused(calibrated):
+    for option in ({"COMPRES": "ZSTD"}, {"compress": "fast"}):
+        with pytest.raises(UsageError, match="COMPRES"):
+            calibrated(co=option)
+    assert calibrated(co={"tiled": "no", "compress": "zstd"}).shape == (4, 4)
 
 
 def test_before_or_after_orthorectification(tmp_path):

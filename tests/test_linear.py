@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeClassifier
 
 from matcli.learn import linear
 from matcli.learn.linear import fit_linear
@@ -44,3 +44,12 @@ def test_constant_features_and_single_photos_are_sound():
     fitted, validation = fit_linear(vectors, np.array([0, 1]), np.array([-1, -1]))
     assert validation.accuracy is None
     assert fitted.probabilities(vectors).argmax(1).tolist() == [0, 1]
+
+
+def test_rare_classes_are_not_drowned():
+    vectors, labels = gaussian_classes(400, 600, 1, spread=8)
+    kept = (labels < 2) | (np.arange(400) < 24)
+    fitted, _ = fit_linear(vectors[kept], labels[kept], np.arange(kept.sum()) // 4 % 5)
+    plain = RidgeClassifier(600).fit(vectors[kept], labels[kept])
+    vectors, labels = gaussian_classes(400, 600, 2, spread=8)
+    assert np.mean(fitted.probabilities(vectors).argmax(1) == labels) > plain.score(vectors, labels) + 0.05

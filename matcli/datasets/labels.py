@@ -10,7 +10,7 @@ MOST_CLASSES = 2000
 
 
 def class_key(label: str) -> str:
-    return unicodedata.normalize("NFC", label).strip().casefold()
+    return unicodedata.normalize("NFKC", label).strip().casefold()
 
 
 def class_names(labels: Iterable[str], source: str) -> list[str]:

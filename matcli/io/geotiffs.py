@@ -1,11 +1,13 @@
 """Writing tiled GeoTIFFs that describe themselves."""
 
 import json
+import logging
 import math
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -75,29 +77,20 @@ def write_raster(
     options = {"TILED": "YES", "BLOCKXSIZE": block, "BLOCKYSIZE": block, "INTERLEAVE": "BAND", "BIGTIFF": "IF_SAFER"}
     options |= {"PHOTOMETRIC": "RGB" if list(layout.bands) == ["red", "green", "blue"] else "MINISBLACK"}
     options |= {"NUM_THREADS": thread_count(), **{name.upper(): value for name, value in (creation or {}).items()}}
+    if options["TILED"] in ("NO", "no"):
+        del options["BLOCKXSIZE"]
     size = grid.shape[0] * grid.shape[1] * len(layout.bands) * layout.dtype.itemsize
     is_full_size = "COMPRESS" not in options and "SPARSE_OK" not in options
     if is_full_size and size > (free := shutil.disk_usage(path.parent).free):
         raise InputError(
             f"the output needs {size / 1e9:.3g} GB and {free / 1e9:.3g} GB are free; make room, or --co COMPRESS=ZSTD"
         )
-    place = {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
-    height, width = grid.shape
+    profile = {"height": grid.shape[0], "width": grid.shape[1], "count": len(layout.bands), "dtype": layout.dtype}
+    profile |= {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
     try:
         with (
             rasterio.Env(GDAL_PAM_ENABLED=False),
-            rasterio.open(
-                path,
-                "w",
-                "GTiff",
-                width,
-                height,
-                len(layout.bands),
-                dtype=layout.dtype,
-                nodata=layout.nodata,
-                **place,
-                **options,
-            ) as dataset,
+            _created(path, nodata=layout.nodata, **profile, **options) as dataset,
         ):
             _describe(dataset, layout)
             for tile, pixels in tiles:
@@ -107,6 +100,21 @@ def write_raster(
     except RasterioError as error:
         cause = first_line(error.__cause__ or error).replace(path.name, "the output")
         raise InputError(f"the GeoTIFF cannot be written ({cause}); check the free space and --co") from error
+
+
+def _created(path: Path, **profile: Any) -> Any:
+    """GDAL only logs a creation option that it does not know, and rasterio's log is silent."""
+    logger, records = logging.getLogger("rasterio"), BufferingHandler(capacity=10_000)
+    logger.addHandler(records)
+    try:
+        dataset = rasterio.open(path, "w", "GTiff", **profile)
+    finally:
+        logger.removeHandler(records)
+    for record in records.buffer:
+        if record.levelno >= logging.WARNING and "creation option" in record.getMessage():
+            dataset.close()
+            raise UsageError(f"--co: {record.getMessage().partition(' in ')[2]}")
+    return dataset
 
 
 def _describe(dataset: Any, layout: Layout) -> None:

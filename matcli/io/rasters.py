@@ -19,13 +19,14 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from matcli.errors import InputError, first_line, listing
 from matcli.io.streams import Location, display_name, is_plain_file, seekable
-from matcli.tiles import Shape, Window
+from matcli.tiles import TILE, Shape, Window
 
 DESCRIPTION_TAG = "MATCLI"
 MOST_PIXELS = 10**10  # A panchromatic strip of 60 km.
 
 # GDAL's default cache is a twentieth of the machine's memory, which a job on a shared node does not have.
 _GDAL_SETTINGS = {"GDAL_CACHEMAX": 256 << 20}
+_MOST_READERS = 8
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -60,13 +61,16 @@ class Raster:
     def __init__(self, path: Path, source: Location) -> None:
         self.name, self.path, self.is_piped = display_name(source), path, not is_plain_file(source)
         self.source = source
-        self._local = threading.local()
         self._handles: list[Any] = []
-        dataset = self.dataset
+        self._idle: list[Any] = []
+        self.dataset = dataset = self._opened()  # For metadata; pixels come through `_reader`.
         if not dataset.count or dataset.transform.is_degenerate or dataset.dtypes[0].startswith("complex"):
             raise InputError(f"{self.name}: has no real-valued bands on a usable grid; convert it with gdal_translate")
         if dataset.width * dataset.height > 100 * MOST_PIXELS:
             raise InputError(f"{self.name}: {dataset.width} x {dataset.height} pixels is past the limit; crop it")
+        self.is_striped = dataset.block_shapes[0][1] == dataset.width > TILE
+        # Each handle keeps its own blocks, so several would each decode the same full-width strips.
+        self._turns = threading.Semaphore(1 if self.is_striped else _MOST_READERS)
         has_alpha = MaskFlags.alpha in dataset.mask_flag_enums[0]
         self._indexes = [index for index in dataset.indexes if not (has_alpha and index == dataset.count)]
         self._has_mask = MaskFlags.per_dataset in dataset.mask_flag_enums[0]
@@ -84,17 +88,26 @@ class Raster:
         if self._photo is not None:
             self.grid, self.bands = Grid(self._photo.shape[1:], Affine.identity(), None), ["red", "green", "blue"]
 
-    @property
-    def dataset(self) -> Any:
-        """This thread's own handle; GDAL's cannot be shared."""
-        if not hasattr(self._local, "dataset"):
+    def _opened(self) -> Any:
+        try:
+            self._handles.append(handle := rasterio.open(self.path.absolute()))
+        except RasterioError as error:
+            cause = first_line(error).replace(f"'{self.path.absolute()}' ", "")
+            raise InputError(f"{self.name}: is not a raster that GDAL reads ({cause}); give a GeoTIFF") from error
+        return handle
+
+    @contextmanager
+    def _reader(self) -> Iterator[Any]:
+        """A handle that no other thread is using; GDAL's cannot be shared."""
+        with self._turns:
             try:
-                self._local.dataset = rasterio.open(self.path.absolute())
-            except RasterioError as error:
-                cause = first_line(error).replace(str(self.path.absolute()), "it")
-                raise InputError(f"{self.name}: is not a raster that GDAL reads ({cause}); give a GeoTIFF") from error
-            self._handles.append(self._local.dataset)
-        return self._local.dataset
+                handle = self._idle.pop()
+            except IndexError:
+                handle = self._opened()
+            try:
+                yield handle
+            finally:
+                self._idle.append(handle)
 
     @property
     def _read_type(self) -> np.dtype:
@@ -137,9 +150,10 @@ class Raster:
             return np.ascontiguousarray(self._photo[(slice(None), *window.slices())][list(bands)])
         bounds = ((window.top, window.bottom), (window.left, window.right))
         try:
-            pixels = self.dataset.read([self._indexes[band] for band in bands], window=bounds)
-            if self._has_mask:
-                return np.where(self.dataset.read_masks(1, window=bounds) > 0, pixels, np.float32("nan"))
+            with self._reader() as handle:
+                pixels = handle.read([self._indexes[band] for band in bands], window=bounds)
+                if self._has_mask:
+                    return np.where(handle.read_masks(1, window=bounds) > 0, pixels, np.float32("nan"))
         except RasterioError as error:
             cause = first_line(error.__cause__ or error)[:120]
             raise InputError(f"{self.name}: is cut off or damaged ({cause}); copy it again") from error
@@ -187,6 +201,13 @@ def open_views(stack: ExitStack, sources: Sequence[Location]) -> list[Raster]:
                 f"{view.name}: has {_content(view)}, but {first.name} has {_content(first)}; give like views"
             )
     return views
+
+
+def reading_size(views: Sequence[Raster]) -> Shape:
+    """The tiles to read whole rasters by. Square ones would decode a file of strips once for every column of tiles."""
+    width = views[0].grid.shape[1]
+    in_strips = sum(view.is_striped for view in views)
+    return (max(TILE * TILE // width, 1), width) if 2 * in_strips >= len(views) else (TILE, TILE)
 
 
 def _content(raster: Raster) -> str:

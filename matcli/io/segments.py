@@ -1,7 +1,5 @@
 """Rasters of segment ids, and the histogram files that belong to them."""
 
-import hashlib
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,13 +28,20 @@ def read_ids(raster: Raster, window: Window) -> np.ndarray:
     return ids.astype(np.uint32, copy=False)
 
 
-def tile_checksum(ids: np.ndarray) -> int:
-    return zlib.crc32(ids.data)
+def tile_checksum(ids: np.ndarray, window: Window) -> int:
+    """The ids, each times an arbitrary number for its row and one for its column."""
+
+    def weights(start: int, stop: int, salt: int) -> np.ndarray:
+        mixed = np.arange(start + 1, stop + 1, dtype=np.uint64) * np.uint64(salt)
+        return (mixed ^ mixed >> 29) * np.uint64(salt) | 1
+
+    by_row = np.einsum("rc,c->r", ids, weights(window.left, window.right, 0x9E3779B97F4A7C15))
+    return int((by_row * weights(window.top, window.bottom, 0xBF58476D1CE4E5B9)).sum())
 
 
 def ids_fingerprint(checksums: Iterable[int]) -> str:
-    """From the checksums of the default tiles, in reading order; so it depends on the ids alone."""
-    return hashlib.sha256(np.fromiter(checksums, "<u4").data).hexdigest()[:16]
+    """It depends on the ids alone, and not on how they were stored or tiled."""
+    return f"{sum(checksums) % 2**64:016x}"
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class _FrozenPart:
         self, stages: nn.Module, photos: Photos, recipe: Recipe, size: int, placement: Placement, seed: int
     ) -> None:
         self.photos, self.recipe, self.size, self.placement, self.seed = photos, recipe, size, placement, seed
-        probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+        probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(placement.device)
         self.stages = fold_batch_norm(stages, probe)
         self.cache: np.ndarray | None = None
         with torch.no_grad():
@@ -93,10 +93,11 @@ def fine_tune(
     """Train `net` in place. Returns the classifier on top of it, and the loss of each epoch."""
     head = net.head
     assert isinstance(head, Head)
+    placement.module(net.backbone)
     stages = cut_into_stages(net.backbone, size)
     cut = max(len(stages) - recipe.stages, 0)
     frozen = _FrozenPart(nn.Sequential(*stages[:cut]), photos, recipe, size, placement, seed)
-    free = placement.module(nn.Sequential(*stages[cut:]))
+    free = nn.Sequential(*stages[cut:])
     classifier = nn.Linear(head.width, int(photos.labels.max()) + 1)
     if recipe.warm_start:
         chosen = _balanced_choice(photos.labels, _WARM_START_PHOTOS, seed)

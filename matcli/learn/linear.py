@@ -11,6 +11,8 @@ import numpy as np
 # In units of the rows' mean squared length, which standardising makes 1.
 _PENALTIES = np.geomspace(1e-3, 100, 16)
 _SHARPNESSES = np.geomspace(0.1, 3000, 160)
+# Least squares under-scores rare classes, so their scores are raised by a power of their rarity.
+_BOOST_POWERS = (0, 0.25, 0.5, 0.75)
 _BLOCK = 2048
 
 
@@ -48,18 +50,22 @@ def fit_linear(
     solver = _DualRidge(rows, targets) if len(vectors) <= vectors.shape[1] else _PrimalRidge(rows, targets)
     held = [np.flatnonzero(folds == fold) for fold in np.unique(folds[folds >= 0])]
     held = [indices for indices in held if len(indices) < len(labels)]
+    counts = np.bincount(labels)
+    boosts = np.unique([(counts.max() / counts) ** power for power in _BOOST_POWERS], axis=0)
     if held:
         scores = np.concatenate([solver.held_out_scores(indices) for indices in held], axis=1)
         truth = labels[np.concatenate(held)]
-        fits = [_calibrate(candidate, truth) for candidate in scores]
-        best = int(np.argmin([loss for loss, _ in fits]))
-        sharpness = fits[best][1]
-        validation = Validation(float(_PENALTIES[best]), float(np.mean(scores[best].argmax(1) == truth)))
+        fits = {(p, b): _calibrate(scores[p] * boosts[b], truth) for p, b in np.ndindex(len(scores), len(boosts))}
+        best = min(fits, key=fits.__getitem__)
+        sharpness = fits[best][1] * boosts[best[1]]
+        accuracy = np.mean((scores[best[0]] * sharpness).argmax(1) == truth)
+        validation = Validation(float(_PENALTIES[best[0]]), float(accuracy))
     else:  # One photo a class leaves nothing to validate on.
-        sharpness, validation = 4.0, Validation(1.0, None)
+        sharpness, validation = np.full(len(counts), 4.0), Validation(1.0, None)
     weight, bias = solver.solve(validation.penalty)
     weight = weight.T * rows.scale
-    return Linear(np.float32(sharpness * weight), np.float32(sharpness * (bias - weight @ rows.mean))), validation  # type: ignore[arg-type]
+    weight, bias = sharpness[:, None] * weight, sharpness * (bias - weight @ rows.mean)
+    return Linear(weight.astype(np.float32), bias.astype(np.float32)), validation
 
 
 def _calibrate(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:

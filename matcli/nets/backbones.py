@@ -131,7 +131,7 @@ def cut_into_stages(backbone: Backbone, size: int) -> list[nn.Module]:
     not a plain chain of its children stays in one piece.
     """
     net = backbone.net
-    probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(backbone.mean.device)
     try:
         groups = _transformer_groups(net) if hasattr(net, "_pos_embed") else _resolution_groups(net, probe)
         chained = nn.Sequential(*(layer for group in groups for layer in group))(probe)

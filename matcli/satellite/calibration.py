@@ -47,7 +47,7 @@ def read_constants(path: Path, name: str) -> list[Constants]:
 
     def number(text: str) -> float:
         try:
-            if math.isfinite(value := float(text.replace(",", "."))):
+            if math.isfinite(value := float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))):
                 return value
         except ValueError:
             pass

@@ -7,7 +7,7 @@ from matcli.errors import InputError, UsageError
 from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
 from matcli.io import streams
 from matcli.io.kinds import kind_of
-from matcli.io.rasters import Raster, files_of, open_raster, open_views, require_same_grid
+from matcli.io.rasters import Raster, files_of, open_raster, open_views, reading_size, require_same_grid
 from matcli.io.segments import (
     HISTOGRAMS,
     HistogramFile,
@@ -52,10 +52,12 @@ def anghist(
             counts = np.zeros((len(present), edges.count), np.uint32)
             for view in rasters:
                 add_view(view.read(tile, bands), view.nodata, rows, edges.coarse, edges.fine, counts)
-            return present, counts, tile_checksum(ids)
+            return present, counts, tile_checksum(ids, tile)
 
         totals, checksums, highest = np.zeros((1, edges.count), np.uint32), [], 0
-        for _, (present, counts, checksum) in map_tiles(count_tile, first.grid.shape, "counting"):
+        for _, (present, counts, checksum) in map_tiles(
+            count_tile, first.grid.shape, "counting", reading_size(rasters)
+        ):
             highest = max(highest, int(present[-1]))
             if highest >= len(totals):
                 totals.resize((highest * 5 // 4 + 1, edges.count), refcheck=False)
@@ -68,7 +70,7 @@ def anghist(
         meta |= {"bands": [first.bands[band] for band in bands], "superpixels": ids_fingerprint(checksums)}
         write_histograms(scratch, HistogramFile(hist, count, edges.coarse, edges.fine, meta))
     in_fine = totals[:, len(edges.coarse) - 1 :].sum(dtype=np.int64) / count.sum()
-    log.info(f"{highest:,} segments in {len(rasters)} views; {in_fine:.0%} of the observations lie in the fine range")
+    log.info(f"{highest:,} segments; {in_fine:.0%} of the observations lie in the fine range")
 
 
 def _compacted(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -147,7 +147,7 @@ def _majority_classes(file: HistogramFile, segments: Raster, classes: Raster) ->
     def votes(tile: Window) -> tuple[np.ndarray, np.ndarray, int]:
         ids, labels = read_ids(segments, tile), read_ids(classes, tile)
         pairs = (ids.astype(np.int64) << 32 | labels)[labels > 0]
-        return *np.unique(pairs, return_counts=True), tile_checksum(ids)
+        return *np.unique(pairs, return_counts=True), tile_checksum(ids, tile)
 
     pairs, counts, checksums = zip(
         *(result for _, result in map_tiles(votes, segments.grid.shape, "labelling")), strict=True

@@ -10,7 +10,7 @@ from matcli.errors import InputError, UsageError
 from matcli.imaging.composite import mean_of_valid
 from matcli.imaging.slic import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.rasters import Raster, files_of, open_views
+from matcli.io.rasters import Raster, files_of, open_views, reading_size
 from matcli.io.segments import MOST_SEGMENTS
 from matcli.io.streams import Location, as_list, provenance
 from matcli.progress import log
@@ -39,14 +39,15 @@ def superpixel(
         if math.prod(shape) / (size or DEFAULT_SIZE) > MOST_SEGMENTS or (segments or 0) > MOST_SEGMENTS:
             raise InputError(f"{first.name}: would have more than {MOST_SEGMENTS:,} segments; crop it, or raise --size")
         is_plain = len(views) == 1 and first.is_complete and first.dtype == np.uint8
-        store = _RowStore(stack, shape, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
+        tile_size = reading_size(views)
+        store = _RowStore(stack, shape, tile_size, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
 
         def prepare(tile: Window) -> tuple[np.ndarray, int]:
             rows = (first.read(tile) if is_plain else _composite(views, tile)).transpose(1, 0, 2)
             store.put(tile, rows)
             return value_sample(rows, tile, shape), tile.area if is_plain else int(np.isfinite(rows).all(1).sum())
 
-        samples, valid = zip(*(result for _, result in map_tiles(prepare, shape, "reading")), strict=True)
+        samples, valid = zip(*(result for _, result in map_tiles(prepare, shape, "reading", tile_size)), strict=True)
         if not sum(valid):
             raise InputError(f"{first.name}: has no valid pixel; check the stage that made it")
         area = max(sum(valid) / segments, 1) if segments else size or DEFAULT_SIZE
@@ -72,8 +73,8 @@ def _composite(views: Sequence[Raster], tile: Window) -> np.ndarray:
 class _RowStore:
     """An image as rows x bands x width, for SLIC's several passes: in memory if small, else in a temporary file."""
 
-    def __init__(self, stack: ExitStack, shape: Shape, bands: int, dtype: np.dtype) -> None:
-        self.shape, self.dtype = (shape[0], bands, shape[1]), dtype
+    def __init__(self, stack: ExitStack, shape: Shape, tile_size: Shape, bands: int, dtype: np.dtype) -> None:
+        self.shape, self.tile_size, self.dtype = (shape[0], bands, shape[1]), tile_size, dtype
         is_small = math.prod(self.shape) * dtype.itemsize <= _MOST_BYTES_IN_MEMORY
         self.array = np.empty(self.shape, dtype) if is_small else None
         self.file = stack.enter_context(tempfile.TemporaryFile(prefix="matcli-"))  # noqa: SIM115
@@ -97,7 +98,7 @@ class _RowStore:
             return self.array[top:bottom]
         height, bands, width = self.shape
         wanted, result = Window(top, 0, bottom - top, width), np.empty((bottom - top, bands, width), self.dtype)
-        for tile in tiles((height, width)):
+        for tile in tiles((height, width), self.tile_size):
             if (shared := tile.overlap(wanted)).area:
                 rows, columns = shared.slices(wanted)
                 part = np.empty((shared.height, bands, shared.width), self.dtype)
