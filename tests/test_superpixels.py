@@ -9,6 +9,7 @@ from skimage import data, measure, segmentation
 
 from matcli.errors import InputError
 from matcli.imaging import slic as slic_module
+from matcli.imaging.histograms import Bins, angular_histograms
 from matcli.imaging.slic import slic
 from matcli.io.rasters import DESCRIPTION_TAG
 from matcli.stages import superpixel as stage
@@ -121,6 +122,8 @@ def scene(tmp_path):
 def test_histograms_equal_a_brute_force_count(scene):
     views, ids, _, count = scene
     result = count(range=(0, 1), fine_range=(0.03, 0.27), fine_bins=12)
+    in_memory, _ = angular_histograms(views[:, [0, 2]], ids, Bins(result["coarse_edges"], result["fine_edges"]))
+    np.testing.assert_array_equal(in_memory, result["hist"])
     luminance = views[:, [0, 2]].mean(1, dtype=float)
     assert result["hist"].shape == (ids.max() + 1, 28) and not result["hist"][0].any()
     for segment in range(1, ids.max() + 1):

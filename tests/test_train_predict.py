@@ -115,7 +115,9 @@ def test_training_in_three_steps_equals_one(manifest, model, tiny, tmp_path):
     train(manifest, tmp_path / "encoder", classifier="none", **tiny)
     features(manifest, tmp_path / "encoder", tmp_path / "f.npz")
     train(tmp_path / "f.npz", tmp_path / "model", model=tmp_path / "encoder")
-    np.testing.assert_array_equal(*(load_file(path)["classifier.weight"] for path in (model, tmp_path / "model")))
+    train(tmp_path / "f.npz", tmp_path / "classifier")
+    for name in ("model", "classifier"):
+        np.testing.assert_array_equal(*(load_file(path)["classifier.weight"] for path in (model, tmp_path / name)))
     assert "no classifier" in refusal("predict", "-m", tmp_path / "encoder", manifest)
 
 

@@ -1,6 +1,6 @@
 """Feature files: one vector per photo, with the manifest's columns beside them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,21 +13,24 @@ from matcli.io.manifests import Manifest, absolute, base_folder, split_name
 from matcli.io.streams import Location, display_name
 from matcli.io.tables import Row
 
-_RESERVED = ("features", "meta")
+_RESERVED = ("features", "emphasis", "meta")
 
 
 @dataclass(frozen=True)
 class FeatureFile:
+    """`emphasis` is how much the encoder wants each feature to count in a classifier."""
+
     vectors: np.ndarray
+    emphasis: np.ndarray | None
     manifest: Manifest
     meta: dict[str, Any]
 
 
-def write_features(
-    path: Path, vectors: np.ndarray, columns: Sequence[str], rows: Sequence[Row], meta: Mapping[str, Any]
-) -> None:
-    texts = {column: np.array([row.get(column, "") for row in rows]) for column in columns if column not in _RESERVED}
-    write_arrays(path, {"features": vectors, **texts}, meta)
+def write_features(path: Path, file: FeatureFile) -> None:
+    columns, rows = [column for column in file.manifest.columns if column not in _RESERVED], list(file.manifest)
+    texts = {column: np.array([row.get(column, "") for row in rows]) for column in columns}
+    emphasis = {} if file.emphasis is None else {"emphasis": file.emphasis}
+    write_arrays(path, {"features": file.vectors, **emphasis, **texts}, file.meta)
 
 
 def read_features(path: Path, source: Location) -> FeatureFile:
@@ -38,6 +41,11 @@ def read_features(path: Path, source: Location) -> FeatureFile:
         raise InputError(f"{name}: has no n x d array named 'features'; make it with `matcli features`")
     if not all(np.isfinite(vectors[start : start + 1024]).all() for start in range(0, len(vectors), 1024)):
         raise InputError(f"{name}: its features hold NaN or infinity; make it again")
+    emphasis = arrays.pop("emphasis", None)
+    if emphasis is not None and (emphasis.shape != vectors.shape[1:] or emphasis.dtype.kind != "f"):
+        raise InputError(
+            f"{name}: 'emphasis' does not have a number for each feature; remove it, or make the file again"
+        )
     for column in ("path", "label", "sample", "split"):
         if column in arrays and arrays[column].shape != (len(vectors),):
             raise InputError(f"{name}: '{column}' does not have one entry for each of {len(vectors)} rows; correct it")
@@ -55,4 +63,4 @@ def read_features(path: Path, source: Location) -> FeatureFile:
                 row["split"] = split_name(row["split"])
             yield row
 
-    return FeatureFile(vectors, Manifest(name, list(texts), rows), meta)
+    return FeatureFile(vectors, emphasis, Manifest(name, list(texts), rows), meta)

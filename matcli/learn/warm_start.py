@@ -46,7 +46,7 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
     head.eval()
     examples = _Examples(maps, labels, folds)
     local = examples.descriptors
-    for layer in [module for module in head.modules() if not list(module.children())]:
+    for layer in [module for module in head.modules() if module is not head and not list(module.children())]:
         if isinstance(layer, nn.Conv2d):
             _principal_components(layer, local)
         elif isinstance(layer, nn.BatchNorm2d):
@@ -55,7 +55,7 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
         elif isinstance(layer, Encoding):
             layer.codewords.copy_(_kmeans(local.flatten(1), len(layer.codewords)))
             break
-        local = layer(local) if layer is not head and not isinstance(layer, nn.Identity) else local
+        local = layer(local)
     if isinstance(head, DepHead):
         _start_dep(head, classifier, examples)
     else:

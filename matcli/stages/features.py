@@ -1,12 +1,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
 from matcli.datasets.splits import refuse_leaks
 from matcli.io import streams
 from matcli.io.arrays import stack_on_disk
-from matcli.io.features import write_features
+from matcli.io.features import FeatureFile, write_features
 from matcli.io.streams import Location, as_list, display_name, provenance
 from matcli.io.tables import Row
 from matcli.learn.hardware import Compute
@@ -45,4 +46,5 @@ def features(
 
         meta = {"kind": "features", **provenance("features", split=split, device=device, precision=precision)}
         meta |= {"arch": encoder.spec.arch, "fingerprint": encoder.fingerprint}
-        write_features(scratch, stack_on_disk(vectors()), manifest.columns, rows, meta)
+        encoded = replace(manifest, rows=lambda: iter(rows))
+        write_features(scratch, FeatureFile(stack_on_disk(vectors()), encoder.emphasis, encoded, meta))

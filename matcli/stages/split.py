@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from matcli.datasets.labels import class_key
@@ -56,9 +57,10 @@ def split(
         for row, sample in zip(rows, samples, strict=True):
             row["split"] = "test" if sample in held_out else "train"
         columns = list(dict.fromkeys([*manifest.columns, "split"]))
-        refuse_leaks(Manifest(manifest.name, columns, lambda: iter(rows)))  # A photo listed under two samples.
+        result = Manifest(manifest.name, columns, lambda: iter(rows))
+        refuse_leaks(result)  # A photo listed under two samples.
         if stored:
-            write_features(scratch, stored.vectors, columns, rows, stored.meta)
+            write_features(scratch, replace(stored, manifest=result))
         else:
             write_manifest(scratch, output, columns, rows)
 

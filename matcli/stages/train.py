@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from matcli.datasets.splits import refuse_leaks
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.arrays import stack_on_disk
+from matcli.io.features import FeatureFile
 from matcli.io.streams import Location, as_list, display_name, provenance
+from matcli.io.tables import Row
 from matcli.learn.architectures import FINE_TUNED, encoder_spec
 from matcli.learn.hardware import Compute
 from matcli.learn.linear import fit_linear
-from matcli.learn.model import Encoder, Model, save_model
+from matcli.learn.model import Encoder, EncoderSpec, Model, save_model
 from matcli.progress import log
 from matcli.stages.encoding import encode_rows, open_features, photo_encoder, readable_rows, stored_rows
 from matcli.stages.inputs import files_read, join_manifests, open_model, open_sources, photo_manifest
@@ -60,40 +63,22 @@ def train(
         sources = open_sources(stack, data)
         stored = open_features(sources, base)
         if (base or stored) and (shape or classifier == "none"):
-            raise UsageError(
-                f"{_option(shape or {'classifier': 0})} describes a new encoder; -m or a feature file has one"
-            )
+            option = _option(shape) if shape else "--classifier none"
+            raise UsageError(f"{option} describes a new encoder; -m or a feature file has one")
         manifest = join_manifests([file.manifest for file in stored]) if stored else photo_manifest(sources)
         inputs = files_read([*data, *weights, model], manifest)
         scratch = stack.enter_context(streams.output(output, inputs, binary=True))
         refuse_leaks(manifest)
         rows = training_rows(manifest, labelled=classifier != "none")
         if stored:
-            vectors = stack_on_disk(vector for row, vector in stored_rows(stored) if is_for_training(row))
-            encoder = base.encoder if base else None
-            result = _with_classifier(encoder, vectors, TrainingSet(rows, manifest.name, seed))
-            result = replace(result, fingerprint=base.fingerprint if base else stored[0].meta.get("fingerprint"))
+            result = _from_features(stored, base, TrainingSet(rows, manifest.name, seed))
         else:
-            spec = None if base else encoder_spec(arch or "probe", backbones, size, recipe == "paper", len(weights))
+            kept = photo_encoder(base, display_name(model)) if base and model else None
+            start = kept or encoder_spec(arch or "probe", backbones, size, recipe == "paper", len(weights))
+            files = [stack.enter_context(streams.seekable(file)) for file in weights]
             rows = list(readable_rows(rows, len(rows), skip_unreadable))
             examples = TrainingSet(rows, manifest.name, seed) if classifier != "none" else None
-            files = [stack.enter_context(streams.seekable(file)) for file in weights]
-            if spec and examples and spec.arch in FINE_TUNED:
-                from matcli.stages.networks import fine_tuned_model
-
-                result = fine_tuned_model(spec, files, examples, tuning, compute, seed)
-            else:
-                if spec:
-                    from matcli.stages.networks import frozen_encoder
-
-                    encoder = frozen_encoder(spec, files, rows, compute, seed)
-                else:
-                    assert base and model
-                    encoder = photo_encoder(base, display_name(model))
-                result = Model(encoder, fingerprint=encoder.fingerprint)
-                if examples:
-                    vectors = stack_on_disk(vector for _, vector in encode_rows(encoder, rows, len(rows), compute))
-                    result = _with_classifier(encoder, vectors, examples)
+            result = _from_photos(start, files, rows, examples, tuning, compute, seed)
         settings = {"classifier": classifier, "recipe": recipe or "tuned", "seed": seed, **asdict(compute), **tuning}
         save_model(scratch, result, provenance("train", **settings))
 
@@ -106,8 +91,37 @@ def _option(options: dict[str, Any]) -> str:
     return "--" + next(iter(options)).replace("_", "-")
 
 
-def _with_classifier(encoder: Encoder | None, vectors: np.ndarray, examples: TrainingSet) -> Model:
-    linear, validation = fit_linear(vectors, examples.labels, examples.folds, encoder.emphasis if encoder else None)
+def _from_features(stored: Sequence[FeatureFile], base: Model | None, examples: TrainingSet) -> Model:
+    vectors = stack_on_disk(vector for row, vector in stored_rows(stored) if is_for_training(row))
+    base = base or Model(None, fingerprint=stored[0].meta.get("fingerprint"))
+    return _with_classifier(base, vectors, base.encoder.emphasis if base.encoder else stored[0].emphasis, examples)
+
+
+def _from_photos(
+    start: Encoder | EncoderSpec,
+    weights: Sequence[Path],
+    rows: Sequence[Row],
+    examples: TrainingSet | None,
+    tuning: dict[str, Any],
+    compute: Compute,
+    seed: int,
+) -> Model:
+    """`start` is an encoder to keep, or describes one to make. Without `examples` the model gets no classifier."""
+    if isinstance(start, EncoderSpec):
+        from matcli.stages.networks import fine_tuned_model, frozen_encoder
+
+        if examples and start.arch in FINE_TUNED:
+            return fine_tuned_model(start, weights, examples, tuning, compute, seed)
+        start = frozen_encoder(start, weights, rows, compute, seed)
+    model = Model(start, fingerprint=start.fingerprint)
+    if not examples:
+        return model
+    vectors = stack_on_disk(vector for _, vector in encode_rows(start, rows, len(rows), compute))
+    return _with_classifier(model, vectors, start.emphasis, examples)
+
+
+def _with_classifier(model: Model, vectors: np.ndarray, emphasis: np.ndarray | None, examples: TrainingSet) -> Model:
+    linear, validation = fit_linear(vectors, examples.labels, examples.folds, emphasis)
     summary = f"{len(vectors)} photos of {len(examples.classes)} classes"
     if validation.accuracy is None:
         log.warning(f"{summary}: too few to cross-validate, so prob is not calibrated")
@@ -116,4 +130,4 @@ def _with_classifier(encoder: Encoder | None, vectors: np.ndarray, examples: Tra
     else:
         log.info(f"{summary}; cross-validated accuracy {validation.accuracy:.1%}")
     training = examples.summary() | {"penalty": validation.penalty, "validation_accuracy": validation.accuracy}
-    return Model(encoder, linear, examples.classes, training, encoder.fingerprint if encoder else None)
+    return replace(model, classifier=linear, classes=examples.classes, training=training)
