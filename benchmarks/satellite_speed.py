@@ -30,7 +30,7 @@ OURS, THEIRS = WORK / "ours.tif", WORK / "theirs.tif"
 def warm_cost(*command: object) -> object:
     """The first run of a matcli stage compiles its kernels."""
     cost(*command)
-    return cost(*command, runs=RUNS)
+    return cost(*command, runs=RUNS, outputs=[Path(command[-1])])
 
 
 def creation(flag: str) -> str:
@@ -56,12 +56,14 @@ def ortho() -> None:
                 THEIRS,
             ),
             runs=RUNS,
+            outputs=[THEIRS],
         )
         orthority = cost(
             PEER_BIN / "oty",
             f"-q rpc --crs {crs} --res {res} --interp bilinear --dem-interp bilinear --no-build-ovw --no-write-mask",
             *("--overwrite", creation("--creation-option"), "--dem", dsm, "--out-dir", WORK, image),
             runs=RUNS,
+            outputs=[WORK / "image_ORTHO.tif"],
         )
         compare(f"orthorectify, {bands} bands", ours, gdalwarp=gdalwarp, orthority=orthority)
 
@@ -69,13 +71,14 @@ def ortho() -> None:
 def calibration() -> None:
     for shape in (SHAPE, (8000, 8000)):
         image = city.delivery(WORK / "image.tif", *shape, 8)
+        os.sync()
         ours = warm_cost("matcli radiance-calib -q", image, "--metadata", city.METADATA, "-o", OURS)
         inputs = [
             part for band, name in enumerate("ABCDEFGH", 1) for part in (f"-{name}", image, f"--{name}_band={band}")
         ]
         sums = [f"--calc={expression}" for expression in city.gdal_calc_sums()]
         options = "gdal_calc.py --quiet --overwrite --type Float32 --hideNoData --NoDataValue nan " + creation("--co")
-        theirs = cost(options, *inputs, *sums, "--outfile", THEIRS, runs=RUNS)
+        theirs = cost(options, *inputs, *sums, "--outfile", THEIRS, runs=RUNS, outputs=[THEIRS])
         with rasterio.open(OURS) as first, rasterio.open(THEIRS) as second:
             np.testing.assert_allclose(first.read(8), second.read(8), atol=1e-6)
         compare(f"radiance-calib, {shape[1]} x {shape[0]}, 8 bands", ours, gdal_calc=theirs)
@@ -89,7 +92,7 @@ def superpixel() -> None:
             file.write(np.moveaxis(picture, 2, 0))
         command = [python, PEERS / "superpixels.py", peer, image, THEIRS, THREADS]
         ours = warm_cost("matcli superpixel -q", image, "-o", OURS)
-        compare(f"superpixel, {side} x {side}", ours, **{peer: cost(*command, runs=RUNS)})
+        compare(f"superpixel, {side} x {side}", ours, **{peer: cost(*command, runs=RUNS, outputs=[THEIRS])})
         theirs = statistics.median(float(subprocess.check_output(words(*command))) for _ in range(RUNS))
         own = statistics.median(timeit.repeat(lambda picture=picture: slic(picture), number=1, repeat=RUNS + 1)[1:])
         print(f"  in process: matcli {own:.3g} s; {peer} {theirs:.3g} s ({theirs / own:.2f}x)")
@@ -100,6 +103,7 @@ def anghist() -> None:
     cost("matcli radiance-calib -q", image, "--metadata", city.METADATA, "-o", OURS)
     cost("matcli superpixel -q", OURS, "-o", segments)
     views = [shutil.copyfile(OURS, WORK / f"view{number}.tif") for number in range(14)]
+    os.sync()
     ours = warm_cost("matcli anghist -q", *views, "--superpixels", segments, "-o", WORK / "ours.npz")
     theirs = cost(PYTHON, PEERS / "bincount.py", segments, WORK / "theirs.npz", *views, runs=RUNS)
     np.testing.assert_allclose(

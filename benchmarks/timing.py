@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,10 +38,12 @@ def words(*parts: object) -> list[str]:
     return [word for part in parts for word in (shlex.split(part) if isinstance(part, str) else [str(part)])]
 
 
-def cost(*parts: object, runs: int = 1) -> Cost:
+def cost(*parts: object, runs: int = 1, outputs: Iterable[Path] = ()) -> Cost:
     """The median time and the peak memory of a command. GNU time reports the memory, free of this process's own."""
     times, peaks = [], []
     for _ in range(runs):
+        for path in outputs:  # So that no run pays for removing or writing out the one before.
+            path.unlink(missing_ok=True)
         with tempfile.NamedTemporaryFile("r") as report:
             started = time.perf_counter()
             subprocess.run(["time", "-f%M", "-o", report.name, *words(*parts)], check=True, stdout=subprocess.DEVNULL)

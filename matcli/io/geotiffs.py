@@ -3,9 +3,10 @@
 import json
 import logging
 import math
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -88,15 +89,21 @@ def write_raster(
     profile = {"height": grid.shape[0], "width": grid.shape[1], "count": len(layout.bands), "dtype": layout.dtype}
     profile |= {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
     try:
-        with (
-            rasterio.Env(GDAL_PAM_ENABLED=False),
-            _created(path, nodata=layout.nodata, **profile, **options) as dataset,
-        ):
+        with rasterio.Env(GDAL_PAM_ENABLED=False), ExitStack() as stack:
+            dataset = stack.enter_context(_created(path, **profile, **options))
             _describe(dataset, layout)
+            if is_full_size and hasattr(os, "posix_fallocate"):
+                # Closed while it has no nodata, the file is laid out at once and left as a hole. With the hole
+                # allocated, GDAL writes whole blocks in place, several times faster than it appends them.
+                dataset.close()
+                with path.open("r+b") as file:
+                    os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+                dataset = stack.enter_context(rasterio.open(path, "r+"))
+            dataset.nodata = layout.nodata
             for tile, pixels in tiles:
                 dataset.write(pixels, window=((tile.top, tile.bottom), (tile.left, tile.right)))
         if "SPARSE_OK" not in options:
-            _check_whole(path)
+            _check_whole(path, layout)
     except RasterioError as error:
         cause = first_line(error.__cause__ or error).replace(path.name, "the output")
         raise InputError(f"the GeoTIFF cannot be written ({cause}); check the free space and --co") from error
@@ -132,9 +139,11 @@ def _describe(dataset: Any, layout: Layout) -> None:
             dataset.gcps = source.gcps
 
 
-def _check_whole(path: Path) -> None:
+def _check_whole(path: Path, layout: Layout) -> None:
     """GDAL writes its last blocks on closing, where a full disk raises no error."""
     with rasterio.open(path) as dataset:
+        if (dataset.nodata is None) != (layout.nodata is None):
+            raise RasterioError("its header came out cut off")
         size, (rows, columns) = path.stat().st_size, dataset.block_shapes[0]
         for band in dataset.indexes:
             for row in range(math.ceil(dataset.height / rows)):

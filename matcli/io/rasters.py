@@ -210,6 +210,12 @@ def reading_size(views: Sequence[Raster]) -> Shape:
     return (max(TILE * TILE // width, 1), width) if 2 * in_strips >= len(views) else (TILE, TILE)
 
 
+def single_pass(views: Sequence[Raster]) -> rasterio.Env:
+    """For reading each default tile once. If no block spans two tiles, a large cache only costs the time to fill it."""
+    is_aligned = all(TILE % side == 0 for view in views for side in view.dataset.block_shapes[0])
+    return rasterio.Env(**{"GDAL_CACHEMAX": 4 << 20} if is_aligned else {})
+
+
 def _content(raster: Raster) -> str:
     names = f" ({listing(raster.bands)})" if any(raster.bands) else ""
     return f"{len(raster.bands)} bands{names} in {raster.units or 'unknown units'}"

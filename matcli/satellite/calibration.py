@@ -40,6 +40,19 @@ class Calibration:
     offset: np.ndarray
     table: str
 
+    def apply(self, numbers: np.ndarray, nodata: float) -> tuple[np.ndarray, int]:
+        """Bands x height x width as float32, with NaN for 0 and `nodata`; and how many values are below zero."""
+        values, below_zero = np.empty(numbers.shape, np.float32), 0
+        for band, result, scale, offset in zip(numbers, values, self.scale, self.offset, strict=True):
+            np.multiply(band, np.float32(scale), out=result, casting="unsafe")
+            result += np.float32(offset)
+            lowest = band.min()  # Most tiles have no fill and no dark pixel, and skip the passes below.
+            if not lowest > 0 or nodata >= lowest:
+                np.copyto(result, np.float32("nan"), where=(band == 0) | (band == nodata) if nodata else band == 0)
+            if not (lowest - 1.0) * scale + offset > 0:
+                below_zero += int(np.count_nonzero(result < 0))
+        return values, below_zero
+
 
 def read_constants(path: Path, name: str) -> list[Constants]:
     with open_text(path) as stream:

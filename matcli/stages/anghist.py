@@ -7,7 +7,7 @@ from matcli.errors import InputError, UsageError
 from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
 from matcli.io import streams
 from matcli.io.kinds import kind_of
-from matcli.io.rasters import Raster, files_of, open_raster, open_views, reading_size, require_same_grid
+from matcli.io.rasters import Raster, files_of, open_raster, open_views, reading_size, require_same_grid, single_pass
 from matcli.io.segments import (
     HISTOGRAMS,
     HistogramFile,
@@ -45,6 +45,7 @@ def anghist(
         scratch = stack.enter_context(streams.output(output, [*files_of(*rasters, segments), like], binary=True))
         edges = _copied_bins(stack, like, first) if like else _new_bins(first, bins, range, fine_bins, fine_range)
         bands = luminance_bands(first.bands)
+        stack.enter_context(single_pass(rasters))
 
         def count_tile(tile: Window) -> tuple[np.ndarray, np.ndarray, int]:
             ids = read_ids(segments, tile)

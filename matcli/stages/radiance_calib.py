@@ -7,7 +7,7 @@ import numpy as np
 
 from matcli.errors import InputError, listing
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.rasters import Raster, files_of, open_raster
+from matcli.io.rasters import Raster, files_of, open_raster, single_pass
 from matcli.io.streams import Location, display_name, provenance, seekable
 from matcli.progress import log
 from matcli.satellite.calibration import BUILT_IN, UNITS, calibration, read_constants, refuse_altered_product
@@ -50,18 +50,11 @@ def radiance_calib(
         fit = calibration(vendor, bands, to, constants, release)
         if release and fit.table != release:
             log.info(f"{release} brought no new constants for these bands; using {fit.table}")
-        scale, offset = (values.astype(np.float32)[:, None, None] for values in (fit.scale, fit.offset))
         negatives: list[int] = []
 
         def calibrated(tile: Window) -> np.ndarray:
-            numbers = raster.read(tile)
-            values = np.multiply(numbers, scale, dtype=np.float32)
-            values += offset
-            missing = numbers == 0
-            if raster.nodata != 0 and not np.isnan(raster.nodata):
-                missing |= numbers == raster.nodata
-            np.copyto(values, np.float32("nan"), where=missing)
-            negatives.append(int(np.count_nonzero(values < 0)))
+            values, below_zero = fit.apply(raster.read(tile), raster.nodata)
+            negatives.append(below_zero)
             return values
 
         angles, used = vendor.angles(), fit.table or Path(str(table)).name
@@ -69,7 +62,8 @@ def radiance_calib(
         meta |= {"calibration": {"table": used, "scale": fit.scale.tolist(), "offset": fit.offset.tolist()}}
         meta |= {"angles": angles, "vendor": vendor.fields}
         layout = Layout(raster.grid, np.dtype(np.float32), bands, np.nan, meta, like=raster, carries=raster)
-        write_raster(scratch, layout, map_tiles(calibrated, raster.grid.shape, "calibrating"), co)
+        with single_pass([raster]):
+            write_raster(scratch, layout, map_tiles(calibrated, raster.grid.shape, "calibrating"), co)
     if sum(negatives):
         log.info(f"{sum(negatives):,} values are below zero, as the darkest pixels can be; they are kept")
 

@@ -10,7 +10,7 @@ from matcli.errors import InputError, UsageError
 from matcli.imaging.composite import mean_of_valid
 from matcli.imaging.slic import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.rasters import Raster, files_of, open_views, reading_size
+from matcli.io.rasters import Raster, files_of, open_views, reading_size, single_pass
 from matcli.io.segments import MOST_SEGMENTS
 from matcli.io.streams import Location, as_list, provenance
 from matcli.progress import log
@@ -47,7 +47,10 @@ def superpixel(
             store.put(tile, rows)
             return value_sample(rows, tile, shape), tile.area if is_plain else int(np.isfinite(rows).all(1).sum())
 
-        samples, valid = zip(*(result for _, result in map_tiles(prepare, shape, "reading", tile_size)), strict=True)
+        with single_pass(views):
+            samples, valid = zip(
+                *(result for _, result in map_tiles(prepare, shape, "reading", tile_size)), strict=True
+            )
         if not sum(valid):
             raise InputError(f"{first.name}: has no valid pixel; check the stage that made it")
         area = max(sum(valid) / segments, 1) if segments else size or DEFAULT_SIZE
