@@ -6,6 +6,7 @@ from sklearn.mixture import GaussianMixture
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from matcli.learn.loop import Schedule
+from matcli.learn.warm_start import warm_start
 from matcli.nets.backbones import Backbone, cut_into_stages
 from matcli.nets.encoding import Encoding, FisherVector
 from matcli.nets.heads import HEADS
@@ -98,6 +99,15 @@ def test_folding_leaves_a_shared_convolution_alone():
 
     net = Shared()
     assert fold_batch_norm(net, torch.rand(1, 3, 4, 4)) is net
+
+
+@torch.no_grad()
+def test_warm_start_of_the_resnet_50_form_generalises():
+    labels = np.arange(80) % 4
+    maps = 0.3 * torch.randn(4, 2048, 1, 1)[labels] + torch.randn(80, 2048, 2, 2)
+    head, classifier = HEADS["dep"](2048, False), torch.nn.Linear(128, 4)
+    warm_start(head, classifier, maps[:40], labels[:40], np.arange(40) // 8)
+    assert classifier(head(maps[40:])).softmax(1)[np.arange(40), labels[40:]].min() > 0.5
 
 
 def test_published_rate_drops_tenfold_every_ten_epochs():

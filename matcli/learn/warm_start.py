@@ -48,7 +48,7 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
     local = examples.descriptors
     for layer in [module for module in head.modules() if module is not head and not list(module.children())]:
         if isinstance(layer, nn.Conv2d):
-            _principal_components(layer, local)
+            _principal_components(layer, local, mixed=isinstance(head, DepHead))
         elif isinstance(layer, nn.BatchNorm2d):
             layer.running_var, layer.running_mean = torch.var_mean(local, dim=(0, 2, 3))
             layer.bias.fill_(2.0 if isinstance(head, DeepTenHead) else 0)  # Keeps its ReLU from halving each component.
@@ -64,10 +64,12 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
         classifier.bias.copy_(bias)
 
 
-def _principal_components(convolution: nn.Conv2d, local: Tensor) -> None:
+def _principal_components(convolution: nn.Conv2d, local: Tensor, mixed: bool) -> None:
+    """If `mixed`, turned at random within their span: DEP standardises each channel, which would whiten the noise."""
     rows = local.flatten(1)
     count = min(convolution.out_channels, convolution.in_channels)
     axes = torch.linalg.eigh(torch.cov(rows.T).double()).eigenvectors[:, -count:].T.float()
+    axes = nn.init.orthogonal_(torch.empty(count, count)) @ axes if mixed else axes
     assert convolution.bias is not None
     convolution.weight[:count] = axes[..., None, None]
     convolution.bias[:count] = -axes @ rows.mean(0)
