@@ -85,3 +85,7 @@ def test_report_is_self_contained_and_names_stay_text(photos, tmp_path):
     images = [attributes for tag, attributes in tags if tag == "img"]
     assert [image["alt"] for image in images] == ["01.jpg", "00.jpg"]
     assert all(image["src"].startswith("data:image/jpeg") for image in images)
+
+
+def test_report_and_metrics_need_their_own_outputs():
+    assert b"same output" in run("evaluate", "-", "--report", "-", stdin=b"label,pred\na,a\n", code=2).stderr

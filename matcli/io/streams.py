@@ -53,7 +53,13 @@ def write_json(path: Path, content: Any) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def same_target(first: Location | None, second: Location | None) -> bool:
+def keep_apart(report: Location | None, target: Location | None) -> None:
+    """Refuse a `--report` that would go where the stage's own output goes."""
+    if report is not None and _same_target(report, target):
+        raise UsageError("--report and -o name the same output; give two")
+
+
+def _same_target(first: Location | None, second: Location | None) -> bool:
     if first is None or second is None or is_standard(first) or is_standard(second):
         return is_standard(first) and is_standard(second)
     return is_plain_file(first) and Path(first).resolve() == Path(second).resolve()

@@ -1,12 +1,11 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from affine import Affine
 
-from matcli.errors import InputError, UsageError
+from matcli.errors import InputError
 from matcli.imaging.flow import flow_in_tile
 from matcli.imaging.grey import Grey, moved
 from matcli.imaging.histograms import luminance_bands
@@ -39,8 +38,7 @@ def align(
 
     `motion` is by default a translation between maps, and a homography between photos.
     """
-    if report is not None and streams.same_target(report, output):
-        raise UsageError("--report and -o name the same output; give two")
+    streams.keep_apart(report, output)
     with ExitStack() as stack:
         raster, reference = (stack.enter_context(open_raster(source)) for source in (image, ref))
         inputs = files_of(raster, reference)
@@ -129,8 +127,6 @@ def _positions(
 
 def _warped(image: Grey, matrix: np.ndarray, base: Grey) -> Grey:
     """`image` as it looks on the base's grid."""
-    sampler = Sampler(
-        lambda window: image.read(window)[None], image.shape, 1, np.nan, np.dtype(np.float32), np.nan, "bilinear"
-    )
-    sampler = replace(sampler, reduction=_reduction(matrix, base))
+    dtype, reduction = np.dtype(np.float32), _reduction(matrix, base)
+    sampler = Sampler(lambda part: image.read(part)[None], image.shape, 1, np.nan, dtype, np.nan, "bilinear", reduction)
     return Grey(base.shape, lambda window: sampler.sample(*_positions(matrix, window))[0][0])

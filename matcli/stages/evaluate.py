@@ -8,7 +8,7 @@ import numpy as np
 
 from matcli.datasets.labels import class_names, class_numbers
 from matcli.datasets.splits import refuse_leaks
-from matcli.errors import InputError, UsageError
+from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.manifests import Manifest, read_manifest
 from matcli.io.streams import Location, as_list, display_name, provenance, write_json
@@ -28,8 +28,7 @@ def evaluate(
     Several files are several runs: the headline figures are their mean, and the rest is pooled.
     """
     inputs = as_list(predictions)
-    if report is not None and streams.same_target(report, output):
-        raise UsageError("--report and -o name the same output; give two")
+    streams.keep_apart(report, output)
     with ExitStack() as stack:
         tables = []
         for location, path, kind in open_sources(stack, inputs):
