@@ -14,6 +14,8 @@ model = click.option("-m", "--model", type=PATH, metavar="FILE", required=True, 
 seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="[default: 0]")
 split = click.option("--split", metavar="NAME", help="Only the rows of this split, such as test.")
 skip_unreadable = click.option("--skip-unreadable", is_flag=True, help="Leave out unreadable photos, and count them.")
+bands = click.option("--bands", metavar="LIST", default="", help="Only these, by name or number: red,green,blue.")
+legend = click.option("--legend", type=PATH, metavar="CSV", help="The classes' id, name and color.")
 device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 precision = click.option(
     "--precision",

@@ -13,7 +13,7 @@ from matcli.cli.running import stage
     "--superpixels", type=options.PATH, metavar="FILE", help="Outline these segments; or, the histograms' own."
 )
 @click.option("--labels", type=options.PATH, metavar="FILE", help="Class ids, to draw histograms by class.")
-@click.option("--legend", type=options.PATH, metavar="CSV", help="The classes' id, name and color.")
+@options.legend
 @click.option("--checker", is_flag=True, help="Interleave images on one grid in squares, to judge their alignment.")
 @click.option("--window", type=int, nargs=4, metavar="LEFT TOP WIDTH HEIGHT", help="Only these pixels.")
 @click.option(

@@ -11,8 +11,9 @@ from matcli.cli.running import stage
 @options.output
 @click.option(
     "--arch",
-    type=click.Choice(["probe", "fv-cnn", "cnn", "bilinear", "deepten", "dep"]),
-    help="probe (the default) and fv-cnn keep the backbone frozen; the others fine-tune it.",
+    metavar="NAME",
+    help="Frozen, for photos: probe (the default), fv-cnn. Fine-tuned: cnn, bilinear, deepten, dep. "
+    "For scenes: anglnet, fcn, pspnet, encnet, mvcnet, pixelnet.",
 )
 @click.option("--backbone", multiple=True, metavar="NAME", help="Any timm name. probe takes several.")
 @click.option("--weights", multiple=True, type=options.PATH, metavar="FILE", help="Local weights, one per backbone.")
@@ -28,6 +29,14 @@ from matcli.cli.running import stage
 @click.option("--lr", type=options.POSITIVE, metavar="RATE", help="New layers get ten times this.")
 @click.option("--batch-size", type=click.IntRange(min=2), metavar="N")
 @click.option("--multi-scale/--single-scale", default=None, help="Train on photos magnified 1, 1.5 and 2 times.")
+@options.bands
+@options.legend
+@click.option("--steps", type=options.COUNT, metavar="N", help="Scenes: batches.  [default: by the labelled area]")
+@click.option("--dilation/--no-dilation", default=None, help="Scenes: keep a stride of 8 through the backbone.")
+@click.option("--histograms/--no-histograms", default=None, help="anglnet: use the angular histograms.")
+@click.option("--stacks", type=click.IntRange(1, 3), help="anglnet: coarse-to-fine stacks.  [default: 2]")
+@click.option("--residual/--no-residual", default=None, help="anglnet: a stack adds to the prediction before it.")
+@click.option("--coarse-weight", type=click.FloatRange(0, 100), help="Scenes: of the extra losses.  [default: 0.2]")
 @options.skip_unreadable
 @options.seed
 @options.device
@@ -41,6 +50,7 @@ def command(**given: Any) -> None:
     Examples:
       matcli train photos/ -o model.safetensors
       matcli train split.csv --arch dep --multi-scale -o dep.safetensors
+      matcli train scenes.csv --arch anglnet -o anglnet.safetensors
     """
     from matcli.stages.train import train
 

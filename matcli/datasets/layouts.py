@@ -37,6 +37,8 @@ def detect_layout(root: Path) -> str:
     folders = _subfolders(root)
     if "images" in folders and "labels" in folders and _list_file(root, "train", 1):
         return "minc" if _list_file(root, "validate", 1) else "dtd"
+    if _masked_folders(root):
+        return "masks"
     if "image" in folders and set(folders) <= {"image", "mask"} and _subfolders(folders["image"]):
         return "fmd"
     sides = {split_name(name) for name in folders}
@@ -166,8 +168,33 @@ def _official_lists(sides: dict[str, str]) -> Callable[[Path, int | None], Listi
     return listing
 
 
+def _masked_folders(root: Path) -> list[Path]:
+    """The folder itself, or those of its subfolders, that hold images/ beside masks/."""
+
+    def is_masked(folder: Path) -> bool:
+        inner = _subfolders(folder)
+        return {"images", "masks"} <= set(inner) and bool(_contents(inner["images"])[0])
+
+    return [root] if is_masked(root) else list(filter(is_masked, _subfolders(root).values()))
+
+
+def _masks(root: Path, fold: int | None) -> Listing:
+    regions, rows = _masked_folders(root), []
+    if fold or not regions:
+        raise _WrongLayout("this layout has images/ beside masks/, and no folds; check --layout and --fold")
+    for region in regions:
+        images, masks = (_subfolders(region)[name].resolve() for name in ("images", "masks"))
+        by_stem = {Path(name).stem.lower(): str(masks / name) for name in _contents(masks)[0]}
+        for name in _contents(images)[0]:
+            sample, mask = name if region == root else region.name, by_stem.get(Path(name).stem.lower(), "")
+            # Without a mask of its own, an image would pass for another view of the region's other such images.
+            rows.append({"path": str(images / name), "sample": sample if mask else f"{sample}/{name}", "mask": mask})
+    return ["path", "sample", "mask"], lambda: (dict(row) for row in rows)
+
+
 _LAYOUTS: dict[str, Callable[[Path, int | None], Listing]] = {
     "folders": _class_folders,
+    "masks": _masks,
     "fmd": _fmd,
     "kth-tips": _kth_tips,
     "gtos-mobile": _split_folders,

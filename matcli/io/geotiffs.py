@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
@@ -38,6 +38,7 @@ class Layout:
     meta: Mapping[str, Any]
     like: Raster | None = None
     carries: Raster | None = None
+    palette: Mapping[int, tuple[int, ...]] | None = None
 
 
 def fill_value(dtype: np.dtype, nodata: float) -> float:
@@ -72,11 +73,21 @@ def write_raster(
     path: Path, layout: Layout, tiles: Iterable[tuple[Window, np.ndarray]], creation: Mapping[str, str] | None = None
 ) -> None:
     """`tiles` hold bands x height x width. `creation` overrides GDAL's creation options."""
+    with raster_writer(path, layout, creation) as write:
+        for tile, pixels in tiles:
+            write(tile, pixels)
+
+
+@contextmanager
+def raster_writer(
+    path: Path, layout: Layout, creation: Mapping[str, str] | None
+) -> Iterator[Callable[[Window, np.ndarray], None]]:
     grid = layout.grid
     check_size(grid, "the output")
     block = min(TILE, 16 * math.ceil(max(grid.shape) / 16))
     options = {"TILED": "YES", "BLOCKXSIZE": block, "BLOCKYSIZE": block, "INTERLEAVE": "BAND", "BIGTIFF": "IF_SAFER"}
     options |= {"PHOTOMETRIC": "RGB" if list(layout.bands) == ["red", "green", "blue"] else "MINISBLACK"}
+    options |= {"PHOTOMETRIC": "PALETTE"} if layout.palette else {}
     options |= {"NUM_THREADS": thread_count(), **{name.upper(): value for name, value in (creation or {}).items()}}
     if options["TILED"] in ("NO", "no"):
         del options["BLOCKXSIZE"]
@@ -100,8 +111,7 @@ def write_raster(
                     os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
                 dataset = stack.enter_context(rasterio.open(path, "r+"))
             dataset.nodata = layout.nodata
-            for tile, pixels in tiles:
-                dataset.write(pixels, window=((tile.top, tile.bottom), (tile.left, tile.right)))
+            yield lambda tile, pixels: dataset.write(pixels, window=((tile.top, tile.bottom), (tile.left, tile.right)))
         if "SPARSE_OK" not in options:
             _check_whole(path, layout)
     except RasterioError as error:
@@ -130,6 +140,8 @@ def _describe(dataset: Any, layout: Layout) -> None:
     tags |= {angle.upper(): value for angle, value in layout.meta.get("angles", {}).items()}
     dataset.update_tags(**tags | {DESCRIPTION_TAG: json.dumps(layout.meta)})
     dataset.descriptions = layout.bands
+    if layout.palette:
+        dataset.write_colormap(1, layout.palette)
     dataset.units = [layout.meta.get("units") or ""] * len(layout.bands)
     if layout.like:
         source = layout.like.dataset

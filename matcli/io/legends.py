@@ -1,21 +1,43 @@
-"""Legends: a CSV of `id,name,color` for the classes of a label raster."""
+"""Legends: the id, name and colour of each class of a label raster or a map."""
 
+import colorsys
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matcli.errors import InputError
 from matcli.io.manifests import decoded_lines, open_text
+from matcli.io.streams import Location, display_name, seekable
 from matcli.io.tables import read_table
+
+MOST_ID = 255
+
+_MATERIAL_COLOURS = {
+    **{"asphalt": "#4d4d4d", "concrete": "#c8c3b4", "glass": "#7fdbe8", "tree": "#1b6e2e", "grass": "#8fd05a"},
+    **{"metal": "#9467bd", "ceramic": "#d9542b", "solar panel": "#f2c80f", "water": "#1f5fd0", "polymer": "#f28ec2"},
+    "soil": "#8c613c",
+}
 
 
 class LegendEntry(NamedTuple):
-    name: str
+    name: str  # Empty for a class that is known by its id alone.
     colour: str | None  # As #rrggbb.
 
 
-def read_legend(path: Path, name: str) -> dict[int, LegendEntry]:
-    legend: dict[int, LegendEntry] = {}
+Legend = dict[int, LegendEntry]
+
+
+def read_legend(source: Location | None) -> Legend:
+    """A CSV of `id,name,color`; no file is an empty legend."""
+    if source is None:
+        return {}
+    with seekable(source) as path:
+        return _parsed(path, display_name(source))
+
+
+def _parsed(path: Path, name: str) -> Legend:
+    legend: Legend = {}
     with open_text(path) as stream:
         for row in read_table(decoded_lines(stream, name), name, ("id", "name"), ("id", "name", "color", "colour"))[1]:
             number, colour = re.fullmatch(r"(\d{1,9})([.,]0*)?", row["id"]), row.get("color") or row.get("colour")
@@ -27,3 +49,26 @@ def read_legend(path: Path, name: str) -> dict[int, LegendEntry]:
             if legend.setdefault(int(number[1]), entry) != entry:
                 raise InputError(f"{name}: has the id {number[1]} twice; keep one")
     return legend
+
+
+def title(number: int, entry: LegendEntry) -> str:
+    return entry.name or f"class {number}"
+
+
+def colour_of(number: int, entry: LegendEntry) -> str:
+    """Its own, that of a well-known material, or one that differs from those of nearby ids."""
+    hue, value = number * 0.618034 % 1, (0.9, 0.65, 0.8)[number % 3]
+    spaced = "#" + bytes(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, value)).hex()
+    return entry.colour or _MATERIAL_COLOURS.get(entry.name.lower().replace("_", " "), spaced)
+
+
+def rgb(colour: str) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(colour[1:]))
+
+
+def legend_to_json(legend: Legend) -> list[dict[str, Any]]:
+    return [{"id": number, "name": entry.name, "color": colour_of(number, entry)} for number, entry in legend.items()]
+
+
+def legend_from_json(entries: Iterable[Mapping[str, Any]]) -> Legend:
+    return {int(entry["id"]): LegendEntry(str(entry["name"]), f"#{int(entry['color'][1:], 16):06x}") for entry in entries}

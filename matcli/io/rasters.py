@@ -25,7 +25,7 @@ DESCRIPTION_TAG = "MATCLI"
 MOST_PIXELS = 10**10  # A panchromatic strip of 60 km.
 
 # GDAL's default cache is a twentieth of the machine's memory, which a job on a shared node does not have.
-_GDAL_SETTINGS = {"GDAL_CACHEMAX": 256 << 20}
+_GDAL_CACHE_BYTES = 256 << 20
 _MOST_READERS = 8
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 
@@ -122,6 +122,11 @@ class Raster:
         """Whether it has no way to mark a value as missing."""
         return self.dtype.kind != "f" and math.isnan(self.nodata) and not self._has_mask
 
+    @property
+    def decoded_bytes(self) -> int:
+        """The memory that a photo takes, since it cannot be read by window."""
+        return 0 if self._photo is None else self._photo.nbytes
+
     def _band_name(self, index: int) -> str:
         colour = self.dataset.colorinterp[index - 1]
         is_rgb = tuple(self.dataset.colorinterp[:3]) == _COLOURS and len(self._indexes) == 3
@@ -180,10 +185,14 @@ class Raster:
             handle.close()
 
 
+def gdal_settings() -> rasterio.Env:
+    return rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES)
+
+
 @contextmanager
 def open_raster(source: Location, spooled: Path | None = None) -> Iterator[Raster]:
     """`spooled` is where the caller has already put the contents of a pipe."""
-    with rasterio.Env(**_GDAL_SETTINGS), seekable(spooled or source) as path:
+    with gdal_settings(), seekable(spooled or source) as path:
         raster = Raster(path, source)
         try:
             yield raster

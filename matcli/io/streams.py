@@ -53,10 +53,10 @@ def write_json(path: Path, content: Any) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def keep_apart(report: Location | None, target: Location | None) -> None:
-    """Refuse a `--report` that would go where the stage's own output goes."""
+def keep_apart(report: Location | None, target: Location | None, option: str = "--report") -> None:
+    """Refuse a second output that would go where the stage's own output goes."""
     if report is not None and _same_target(report, target):
-        raise UsageError("--report and -o name the same output; give two")
+        raise UsageError(f"{option} and -o name the same output; give two")
 
 
 def _same_target(first: Location | None, second: Location | None) -> bool:

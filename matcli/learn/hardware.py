@@ -1,9 +1,12 @@
 """What the machine offers, found out without loading torch."""
 
+import ctypes
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,11 @@ def cpu_has_bf16() -> bool:
 
 def may_have_cuda() -> bool:
     return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands each large block back to the kernel, and zeroing it again takes a fifth of a network's time."""
+    with suppress(AttributeError):  # Another C library.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

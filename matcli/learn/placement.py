@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from matcli.errors import InputError
-from matcli.learn.hardware import Compute, cpu_has_bf16
+from matcli.learn.hardware import Compute, cpu_has_bf16, reuse_freed_memory
 from matcli.threads import thread_count
 
 
@@ -29,6 +29,7 @@ class Placement:
 
 def place(compute: Compute) -> Placement:
     torch.set_num_threads(thread_count())
+    reuse_freed_memory()
     if compute.device == "cpu" or not torch.cuda.is_available():
         if compute.device == "cuda":
             raise InputError("--device cuda: torch finds no GPU here; use --device cpu")

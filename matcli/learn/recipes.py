@@ -1,7 +1,7 @@
-"""The settings of fine-tuning: the tuned defaults, and the thesis's own (3.4.2)."""
+"""The settings of fine-tuning: the tuned defaults, and the thesis's own (3.4.2, 4.4.1)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matcli.datasets.loading import Augmentation
 
@@ -67,3 +67,30 @@ def tuned_recipe(multi_scale: bool) -> Recipe:
         passes=1,
         uses_per_view=5,
     )
+
+
+@dataclass(frozen=True)
+class SceneRecipe:
+    """`coarse_weight` weighs every loss but the final one. A class's loss counts as its rarity to the power `balance`."""
+
+    steps: int
+    lr: float
+    optimiser: str
+    batch_size: int
+    zooms: tuple[float, float] = (0.5, 2.0)
+    coarse_weight: float = 0.2
+    balance: float = 0.0
+
+    def lasting(self, epochs: int | None, examples: float) -> "SceneRecipe":
+        """For `epochs` over so many examples; by default the thesis's 50."""
+        return replace(self, steps=math.ceil((epochs or 50) * max(examples / self.batch_size, 1)))
+
+
+def scene_recipe(arch: str, published: bool, labelled_pixels: int) -> SceneRecipe:
+    """By default the length grows with the root of the labelled area, up to what two cores do in minutes."""
+    if arch == "pixelnet":
+        return SceneRecipe(steps=1000, lr=1e-2, optimiser="adamw", batch_size=512)
+    if published:
+        return SceneRecipe(steps=1, lr=0.01, optimiser="sgd", batch_size=16)
+    steps = min(max(round(math.sqrt(labelled_pixels) / 50) * 10, 200), 1000)
+    return SceneRecipe(steps, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)

@@ -52,7 +52,7 @@ def fetch_weights(name: str) -> Path:
         ) from error
 
 
-def _load_weights(net: Any, name: str, path: Path) -> None:
+def load_weights(net: Any, name: str, path: Path) -> None:
     """timm's own loading would leave the layers that a file lacks at random, without an error."""
     adapt = getattr(sys.modules[type(net).__module__], "checkpoint_filter_fn", lambda state, _: state)
     try:
@@ -85,7 +85,7 @@ class Backbone(nn.Module):
         options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
         self.net = timm.create_model(name, num_classes=0, **options)
         if weights:
-            _load_weights(self.net, name, weights)
+            load_weights(self.net, name, weights)
         self.register_buffer("mean", torch.tensor(config.mean).view(1, -1, 1, 1))
         self.register_buffer("std", torch.tensor(config.std).view(1, -1, 1, 1))
         self.eval()

@@ -1,6 +1,7 @@
 """Rewrites that make a frozen network faster without changing what it computes."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 @torch.no_grad()
-def fold_batch_norm(net: nn.Module, probe: Tensor) -> nn.Module:
+def fold_batch_norm(net: nn.Module, *probe: Any) -> nn.Module:
     """A copy of `net` in which each batch norm that follows a convolution is part of that convolution."""
     net.eval()
     if not any(isinstance(module, nn.BatchNorm2d) for module in net.modules()):
@@ -24,7 +25,7 @@ def fold_batch_norm(net: nn.Module, probe: Tensor) -> nn.Module:
             pairs.append((last[0][0], module))
 
     hooks = [module.register_forward_hook(watch) for module in folded.modules()]
-    expected = folded(probe)
+    expected = _first(folded(*probe))
     for hook in hooks:
         hook.remove()
     stand_ins: dict[nn.Module, nn.Module] = {}
@@ -36,4 +37,8 @@ def fold_batch_norm(net: nn.Module, probe: Tensor) -> nn.Module:
         for name, child in parent.named_children():
             setattr(parent, name, stand_ins.get(child, child))
     # Folding is wrong where something else also reads the convolution's result, which hooks cannot see.
-    return folded if (folded(probe) - expected).norm() <= 1e-2 * expected.norm() else net
+    return folded if (_first(folded(*probe)) - expected).norm() <= 1e-2 * expected.norm() else net
+
+
+def _first(result: Tensor | tuple[Tensor, ...]) -> Tensor:
+    return result if isinstance(result, Tensor) else result[0]

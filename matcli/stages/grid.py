@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from matcli.errors import InputError, UsageError, listing
-from matcli.io.geojson import read_outline
+from matcli.io.geojson import read_outlines
 from matcli.io.geotiffs import Layout, raster_output, write_raster
 from matcli.io.rasters import Raster, files_of, open_raster
 from matcli.io.streams import Location, as_list, display_name, provenance, seekable
@@ -65,8 +65,8 @@ def _footprint(view: Raster, height: float | None) -> Footprint:
 
 
 def _area_of_interest(stack: ExitStack, aoi: Location) -> Footprint:
-    rings, crs = read_outline(stack.enter_context(seekable(aoi)), display_name(aoi))
-    points = reproject(np.concatenate(rings).T, crs, WGS84)
+    file = read_outlines(stack.enter_context(seekable(aoi)), display_name(aoi))
+    points = reproject(np.concatenate([outline.points for outline in file.outlines]).T, file.crs, WGS84)
     if not np.isfinite(points).all():
         raise InputError(f"{display_name(aoi)}: its points lie outside its own CRS; export it again in WGS 84")
     return Footprint(points, resolution=0)

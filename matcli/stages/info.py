@@ -9,12 +9,10 @@ from matcli.datasets.layouts import detect_layout
 from matcli.datasets.splits import sample_of
 from matcli.errors import InputError
 from matcli.io import streams
-from matcli.io.kinds import may_be_raster
+from matcli.io.kinds import is_raster, may_be_raster
 from matcli.io.manifests import Manifest
 from matcli.io.streams import Location, display_name, write_json
 from matcli.stages.inputs import Source, open_sources, photo_manifest
-
-_OTHER_RASTERS = (".vrt", ".til", ".img", ".gtx", ".hgt")
 
 
 def info(file: Location, output: Location | None = None) -> dict[str, Any]:
@@ -35,7 +33,7 @@ def _describe(source: Source) -> dict[str, Any]:
         return {key: value for key, value in read_model(path, name).meta.items() if key != "graph_weights"}
     if kind == "arrays":
         return _describe_arrays(location, path)
-    if kind == "photo" or path.suffix.lower() in _OTHER_RASTERS:
+    if is_raster(path, kind):
         return _describe_image(location, path)
     if kind == "json":
         return _read_json(path, name)
@@ -61,7 +59,7 @@ def _describe_arrays(location: Location, path: Path) -> dict[str, Any]:
 
 
 def _describe_image(location: Location, path: Path) -> dict[str, Any]:
-    if not may_be_raster(path) and path.suffix.lower() not in _OTHER_RASTERS:
+    if not may_be_raster(path):
         from matcli.io.photos import describe_photo
 
         return {"kind": "photo", **describe_photo(path)}
@@ -72,7 +70,7 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
         (bands, meta), grid = carried_over(raster), raster.grid
         return {
             "kind": "raster",
-            **{key: value for key, value in meta.items() if key not in ("vendor", "source_rpc")},
+            **{key: value for key, value in meta.items() if key not in ("vendor", "source_rpc", "trained_pixels")},
             "width": grid.shape[1],
             "height": grid.shape[0],
             "dtype": raster.dtype.name,

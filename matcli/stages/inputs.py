@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from matcli.datasets.layouts import index_folder
 from matcli.errors import InputError, UsageError, listing
 from matcli.io.kinds import Kind, kind_of
-from matcli.io.manifests import Manifest, absolute, read_manifest, split_name
+from matcli.io.manifests import PATH_COLUMNS, Manifest, absolute, read_manifest, split_name
 from matcli.io.streams import Location, display_name, is_plain_file, is_standard, seekable
 from matcli.io.tables import Row
 
 if TYPE_CHECKING:
+    from matcli.io.models import ModelFile
     from matcli.learn.model import Model
 
 # Where a piped photo's pixels are kept; no table can have a column of this name.
@@ -58,7 +59,7 @@ def photo_file(row: Row) -> str:
 
 def files_read(locations: Iterable[Location | None], manifest: Manifest) -> Iterator[Location | None]:
     """Everything that an output must not replace."""
-    return chain(locations, (row.get("path") for row in manifest))
+    return chain(locations, (row.get(column) for row in manifest for column in PATH_COLUMNS))
 
 
 def in_split(manifest: Manifest, split: str | None) -> Callable[[Row], bool]:
@@ -86,8 +87,27 @@ def no_rows(name: str, split: str | None) -> InputError:
     return InputError(f"{name}: has no rows whose split is '{split}'; check its split column")
 
 
-def open_model(stack: ExitStack, location: Location) -> "Model":
+def open_model_file(stack: ExitStack, location: Location) -> "ModelFile":
     from matcli.io.models import read_model
+
+    return read_model(stack.enter_context(seekable(location)), display_name(location))
+
+
+def open_model(stack: ExitStack, location: Location) -> "Model":
     from matcli.learn.model import load_model
 
-    return load_model(read_model(stack.enter_context(seekable(location)), display_name(location)))
+    return load_model(open_model_file(stack, location))
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user set."""
+    return {name: value for name, value in options.items() if value is not None and value not in ((), [], {})}
+
+
+def band_list(bands: str | Sequence[str]) -> list[str]:
+    """From `red,green,blue`, or a sequence of names."""
+    return [name.strip() for name in (bands.split(",") if isinstance(bands, str) else bands) if name.strip()]
+
+
+def first_option(options: Iterable[str]) -> str:
+    return "--" + next(iter(options)).replace("_", "-")

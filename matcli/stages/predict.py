@@ -1,6 +1,6 @@
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TextIO
@@ -9,20 +9,24 @@ import numpy as np
 
 from matcli.datasets.labels import class_key
 from matcli.datasets.splits import refuse_leaks
-from matcli.errors import InputError, listing
+from matcli.errors import InputError, UsageError, listing
 from matcli.io import streams
 from matcli.io.manifests import Manifest, base_folder, open_text, parse_manifest, write_manifest
 from matcli.io.streams import Location, as_list, display_name
 from matcli.io.tables import Row, write_table
+from matcli.learn.architectures import SCENE_KIND
 from matcli.learn.hardware import Compute
-from matcli.learn.model import Model
+from matcli.learn.model import Model, load_model
 from matcli.stages.encoding import check_long_job, encode_rows, open_features, photo_encoder, stored_rows
 from matcli.stages.inputs import (
     files_read,
+    first_option,
+    given,
     in_split,
     join_manifests,
     no_rows,
     open_model,
+    open_model_file,
     open_sources,
     photo_manifest,
     select_split,
@@ -40,15 +44,39 @@ def predict(
     top_k: int = 1,
     ignore_labels: bool = False,
     skip_unreadable: bool = False,
+    multiview: str | None = None,
+    superpixels: Location | None = None,
+    anghist: Location | None = None,
+    out_dir: Location | None = None,
+    confidence: Location | None = None,
+    crf: bool | None = None,
+    tile: int | None = None,
+    co: Mapping[str, str] | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> None:
-    """Write the input rows with `pred` and `prob`, and the runners-up as `pred_2`, `prob_2` and so on."""
+    """With a photo model, write the input rows with `pred` and `prob`. With a scene model, write maps.
+
+    The arguments are `matcli predict`'s.
+    """
     inputs = as_list(inputs)
+    for_scenes = given(superpixels=superpixels, anghist=anghist, out_dir=out_dir, confidence=confidence)
+    for_scenes |= given(crf=crf or None, tile=tile, co=co, multiview=multiview)
     with ExitStack() as stack:
-        loaded = open_model(stack, model)
-        answers = _Answers(loaded, display_name(model), top_k, ignore_labels)
+        file = open_model_file(stack, model)
         sources = open_sources(stack, inputs)
+        if file.meta.get("kind") == SCENE_KIND:
+            from matcli.learn.scene_model import load_scene_model
+            from matcli.stages.predict_scenes import predict_scenes
+
+            if top_k > 1 or ignore_labels or skip_unreadable:
+                raise UsageError("--top-k, --ignore-labels and --skip-unreadable are for photo models")
+            compute = Compute(device, precision)
+            return predict_scenes(sources, load_scene_model(file), model, output, compute, split=split, **for_scenes)
+        if for_scenes:
+            raise UsageError(f"{first_option(for_scenes)} is for scene models, and {file.name} is not one")
+        loaded = load_model(file)
+        answers = _Answers(loaded, display_name(model), top_k, ignore_labels)
         stored = open_features(sources, loaded)
         manifest = join_manifests([file.manifest for file in stored]) if stored else photo_manifest(sources)
         scratch = stack.enter_context(streams.output(output, files_read([*inputs, model], manifest)))

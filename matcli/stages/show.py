@@ -46,7 +46,7 @@ def show(
         segments = next((raster for raster in rasters if raster not in images), None)
         segments = stack.enter_context(open_raster(superpixels)) if superpixels else segments
         classes = stack.enter_context(open_raster(labels)) if labels else None
-        names = read_legend(stack.enter_context(seekable(legend)), display_name(legend)) if legend else {}
+        names = read_legend(legend)
         opened = [raster for raster in (*rasters, segments, classes) if raster]
         scratch = stack.enter_context(
             streams.output(output, [*files_of(*opened), *as_list(files), legend], binary=True)

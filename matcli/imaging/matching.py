@@ -1,0 +1,59 @@
+"""Giving one set of images the band statistics of another (thesis 4.4.3)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from matcli.errors import InputError
+from matcli.io.rasters import Raster
+from matcli.tiles import TILE, tiles
+
+LEVELS = np.linspace(0, 1, 1001)
+_MOST_SAMPLED_TILES = 36
+
+
+def band_sample(raster: Raster, bands: Sequence[int], count: int) -> np.ndarray:
+    """Bands x about `count` valid pixels, spread evenly over the raster."""
+    parts, random = list(tiles(raster.grid.shape)), np.random.default_rng(0)
+    chosen = np.sort(random.permutation(len(parts))[:_MOST_SAMPLED_TILES])
+    share = max(count, TILE) / sum(parts[index].area for index in chosen)
+    samples = []
+    for index in chosen:
+        values = raster.read_float(parts[index], bands).reshape(len(bands), -1)
+        if share < 1:
+            values = values[:, random.integers(values.shape[1], size=math.ceil(share * values.shape[1]))]
+        samples.append(values[:, np.isfinite(values).all(0)])
+    return np.concatenate(samples, axis=1)
+
+
+@dataclass(frozen=True)
+class BandStatistics:
+    mean: np.ndarray
+    std: np.ndarray
+    quantiles: np.ndarray  # bands x LEVELS
+
+    @classmethod
+    def of(cls, sample: np.ndarray, name: str) -> "BandStatistics":
+        if not sample.size:
+            raise InputError(f"{name}: has no valid pixel; check the stage that made it")
+        mean, std = sample.mean(1, dtype=np.float64), sample.std(1, dtype=np.float64)
+        std = np.where(std > 1e-6 * np.abs(mean), std, 1)  # A constant band stays constant.
+        ranks = np.rint(LEVELS * (sample.shape[1] - 1)).astype(int)
+        return cls(mean.astype(np.float32), std.astype(np.float32), np.sort(sample, axis=1)[:, ranks])
+
+
+def match_moments(pixels: np.ndarray, own: BandStatistics, wanted: BandStatistics) -> np.ndarray:
+    """Equation 4.5, on bands x height x width."""
+    gain = wanted.std / own.std
+    return pixels * gain[:, None, None] + (wanted.mean - gain * own.mean)[:, None, None]
+
+
+def match_histograms(pixels: np.ndarray, own: BandStatistics, wanted: BandStatistics) -> np.ndarray:
+    """Each value goes to the wanted one of the same rank; equal values share the middle of their ranks."""
+    result = np.empty_like(pixels)
+    for band, (source, target) in enumerate(zip(own.quantiles, wanted.quantiles, strict=True)):
+        values, first, count = np.unique(source, return_index=True, return_counts=True)
+        result[band] = np.interp(pixels[band], values, np.interp(first + (count - 1) / 2, range(len(target)), target))
+    return np.where(np.isnan(pixels), pixels, result)

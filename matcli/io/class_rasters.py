@@ -1,0 +1,45 @@
+"""Writing label rasters and maps: class ids with a colour table and names."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from matcli.io import streams
+from matcli.io.geotiffs import Layout, raster_output, write_raster
+from matcli.io.legends import Legend, colour_of, legend_to_json, rgb, title
+from matcli.io.rasters import Raster
+from matcli.io.streams import Location
+from matcli.tiles import Window
+
+
+@contextmanager
+def class_output(target: Location | None, inputs: Iterable[Location | None], legend: Legend) -> Iterator[Path]:
+    """As `raster_output`. A GIS takes class names only from a sidecar, so a file gets one."""
+    with raster_output(target, inputs) as scratch:
+        yield scratch
+    if streams.is_plain_file(target) and legend:
+        root = ElementTree.Element("PAMDataset")
+        names = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+        for number in range(max(legend) + 1):
+            ElementTree.SubElement(names, "Category").text = title(number, legend[number]) if number in legend else ""
+        with streams.output(f"{target}.aux.xml") as sidecar:
+            ElementTree.ElementTree(root).write(sidecar, "utf-8")
+
+
+def write_classes(
+    path: Path,
+    like: Raster,
+    legend: Legend,
+    meta: Mapping[str, Any],
+    tiles: Iterable[tuple[Window, np.ndarray]],
+    creation: Mapping[str, str] | None,
+    bands: tuple[str, ...] = ("class",),
+) -> None:
+    palette = {0: (0, 0, 0, 0)} | {number: (*rgb(colour_of(number, entry)), 255) for number, entry in legend.items()}
+    meta = {**meta, "classes": legend_to_json(legend)}
+    layout = Layout(like.grid, np.dtype(np.uint8), bands, 0, meta, like=like, palette=palette)
+    write_raster(path, layout, tiles, {"COMPRESS": "DEFLATE", "ZLEVEL": "1", **(creation or {})})

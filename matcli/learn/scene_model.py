@@ -1,0 +1,78 @@
+"""A scene model: a segmentation network, what imagery it takes, and its classes. This is how it lies in a file."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.datasets.scenes import Imagery
+from matcli.errors import InputError, first_line
+from matcli.io.legends import Legend, legend_from_json, legend_to_json, title
+from matcli.io.models import ModelFile, write_model
+from matcli.learn.architectures import SCENE_KIND
+
+
+@dataclass(frozen=True)
+class SegmenterSpec:
+    """All that it takes to build the network again. `crop` is the side of a training crop."""
+
+    arch: str
+    backbone: str | None
+    dilated: bool
+    crop: int
+    stacks: int = 0
+    residual: bool = True
+
+    @property
+    def histogram_strides(self) -> list[int]:
+        return [8 >> level for level in range(self.stacks)]
+
+
+@dataclass(frozen=True)
+class SceneModel:
+    """`histograms` describes the bins, if it takes any. `quantiles` (bands x levels), `mean` and `std` are those of
+    the training imagery. `trained_pixels` are some (row, column) that it learned from, by the key of their scene."""
+
+    spec: SegmenterSpec
+    imagery: Imagery
+    legend: Legend
+    histograms: dict[str, Any] | None
+    mean: np.ndarray
+    std: np.ndarray
+    quantiles: np.ndarray
+    trained_pixels: dict[str, np.ndarray]
+    weights: dict[str, np.ndarray]
+    training: dict[str, Any]
+
+    @property
+    def bins(self) -> int:
+        return sum(len(self.histograms[key]) - 1 for key in ("coarse_edges", "fine_edges")) if self.histograms else 0
+
+
+def save_scene_model(path: Path, model: SceneModel, made_by: dict[str, Any]) -> None:
+    meta = {"kind": SCENE_KIND, **made_by, "arch": model.spec.arch}
+    meta |= {"classes": [title(*item) for item in model.legend.items()], "legend": legend_to_json(model.legend)}
+    meta |= {"bands": model.imagery.taken, "units": model.imagery.units, "imagery": asdict(model.imagery)}
+    meta |= {"histograms": model.histograms, "network": asdict(model.spec), "training": model.training}
+    statistics = {"mean": model.mean, "std": model.std, "quantiles": model.quantiles}
+    write_model(path, {"network": model.weights, "bands": statistics, "trained": model.trained_pixels}, meta)
+
+
+def load_scene_model(file: ModelFile) -> SceneModel:
+    meta = file.meta
+    if meta.get("kind") != SCENE_KIND:
+        raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {SCENE_KIND}; give one trained on scenes")
+    try:
+        return SceneModel(
+            SegmenterSpec(**meta["network"]),
+            Imagery(**meta["imagery"]),
+            legend_from_json(meta["legend"]),
+            meta["histograms"],
+            **file.tensors("bands"),
+            trained_pixels=file.tensors("trained"),
+            weights=file.tensors("network"),
+            training=meta["training"],
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{file.name}: is incomplete ({first_line(error)}); train it again") from error

@@ -1,0 +1,172 @@
+"""The part of `predict` that makes maps."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from matcli.datasets.masks import MAP
+from matcli.datasets.scenes import Scene, scenes_of
+from matcli.datasets.splits import refuse_leaks
+from matcli.errors import InputError, UsageError
+from matcli.io import streams
+from matcli.io.class_rasters import class_output, write_classes
+from matcli.io.geotiffs import Layout, raster_output, raster_writer
+from matcli.io.kinds import is_raster
+from matcli.io.manifests import absolute, write_manifest
+from matcli.io.rasters import files_of, open_raster, require_same_grid
+from matcli.io.segments import read_ids
+from matcli.io.streams import Location, provenance
+from matcli.learn.hardware import Compute
+from matcli.learn.scene_model import SceneModel
+from matcli.stages.inputs import Source, no_rows, photo_manifest, select_split
+from matcli.stages.scene_inputs import open_histograms, require_same_bins, scene_key
+from matcli.tiles import Window
+
+if TYPE_CHECKING:
+    from matcli.learn.mapping import Mapper
+
+_TABLE_COLUMNS = ("path", "sample", "view", "mask", "split")
+
+
+def predict_scenes(
+    sources: Sequence[Source],
+    model: SceneModel,
+    model_file: Location,
+    output: Location | None,
+    compute: Compute,
+    *,
+    split: str | None = None,
+    superpixels: Location | None = None,
+    anghist: Location | None = None,
+    out_dir: Location | None = None,
+    multiview: str = "voting",
+    confidence: Location | None = None,
+    crf: bool = False,
+    tile: int | None = None,
+    co: Mapping[str, str] | None = None,
+) -> None:
+    """The views of one scene give a map. A manifest gives maps in `out_dir`, and a table of them."""
+    if compute.precision == "int8" or multiview not in ("voting", "average", "none"):
+        raise UsageError("a scene model takes --precision auto, fp32 or bf16, and --multiview voting, average or none")
+    if multiview == "none" and (out_dir is None or not model.spec.backbone):
+        raise UsageError("--multiview none makes a map of each view; it needs --out-dir, and a model other than pixelnet")
+    maker = _MapMaker(model, compute, {"multiview": multiview, "crf": crf, "tile": tile}, co)
+    inputs = [model_file, *(location for location, _, _ in sources)]
+    if all(is_raster(path, kind) for _, path, kind in sources):
+        maker.spooled = {location: path for location, path, _ in sources}
+        scenes = [Scene([location for location, _, _ in sources], None, superpixels, anghist)]
+    else:
+        if superpixels or anghist:
+            raise UsageError("a manifest names the superpixels and anghist of each scene; leave out those options")
+        manifest = photo_manifest(sources)
+        refuse_leaks(manifest)
+        scenes = scenes_of(select_split(manifest, split))
+        inputs += [file for scene in scenes_of(manifest) for file in scene.files]
+        if not scenes:
+            raise no_rows(manifest.name, split)
+    if out_dir is None:
+        if len(scenes) > 1:
+            raise UsageError(f"these are {len(scenes)} scenes; give --out-dir for their maps")
+        streams.keep_apart(confidence, output, "--confidence")
+        maker.write(scenes[0], output, confidence, inputs)
+        return
+    if multiview == "none":
+        scenes = [
+            replace(scene, views=[view], rows=scene.rows[index : index + 1])
+            for scene in scenes
+            for index, view in enumerate(scene.views)
+        ]
+    names = _file_names(scenes)
+    if confidence is not None and Path(confidence).resolve() == Path(out_dir).resolve():
+        raise UsageError("with --out-dir, --confidence names another folder; give two")
+    with streams.output(output, inputs) as scratch:
+        for scene, name in zip(scenes, names, strict=True):
+            maker.write(scene, Path(out_dir, name), confidence and Path(confidence, name), inputs)
+        columns = [c for c in _TABLE_COLUMNS if c == "path" or any(c in row for s in scenes for row in s.rows[:1])]
+        rows = [
+            (scene.rows[0] if scene.rows else {}) | {"path": absolute(name, out_dir)}
+            for scene, name in zip(scenes, names, strict=True)
+        ]
+        write_manifest(scratch, output, [c for c in columns if c != "view" or multiview == "none"], rows)
+
+
+def _file_names(scenes: Sequence[Scene]) -> list[str]:
+    """By scene; with the first view's name, and then a number, where that would not tell them apart."""
+
+    def safe(text: str) -> str:
+        return re.sub(r"[^\w.+-]+", "_", text).lstrip(".-")[:100]
+
+    samples = [safe(scene.rows[0].get("sample", "")) if scene.rows else "" for scene in scenes]
+    uses, taken, names = Counter(map(str.lower, samples)), set(), []
+    for scene, sample in zip(scenes, samples, strict=True):
+        parts = [sample] if sample and uses[sample.lower()] == 1 else [sample, safe(Path(scene.views[0]).stem)]
+        name = "-".join(filter(None, parts)) or "map"
+        while name.lower() in taken:
+            name += f"-{len(names) + 1}"
+        taken.add(name.lower())
+        names.append(name + ".tif")
+    return names
+
+
+class _MapMaker:
+    def __init__(
+        self, model: SceneModel, compute: Compute, settings: dict[str, Any], co: Mapping[str, str] | None
+    ) -> None:
+        self.model, self.compute, self.settings, self.co = model, compute, settings, co
+        self.spooled: dict[Location, Path] = {}
+
+    @cached_property
+    def mapper(self) -> "Mapper":
+        """Made on first use, so that bad input is refused before torch loads."""
+        from matcli.learn.mapping import Mapper
+        from matcli.learn.placement import place
+
+        multiview, use_crf, tile = self.settings.values()
+        return Mapper(self.model, place(self.compute), multiview == "voting", use_crf, tile)
+
+    def write(
+        self, scene: Scene, target: Location | None, confidence: Location | None, inputs: Sequence[Location | None]
+    ) -> None:
+        model = self.model
+        with ExitStack() as stack:
+            rasters = [stack.enter_context(open_raster(view, self.spooled.get(view))) for view in scene.views]
+            first, readers = rasters[0], []
+            for raster in rasters:
+                require_same_grid(raster, first)
+                readers.append(partial(raster.read_float, bands=model.imagery.bands_in(raster, "the model")))
+            lookup: dict[str, Any] = {}
+            if model.histograms:
+                histograms = open_histograms(stack, scene, first)
+                require_same_bins(histograms, model.histograms, "the model")
+                lookup = {"read_segments": partial(read_ids, histograms.segments), "histograms": histograms.table}
+            inputs = [*inputs, *scene.files, *files_of(*rasters)]
+            scratch = stack.enter_context(class_output(target, inputs, model.legend))
+            made_by = provenance("predict", arch=model.spec.arch, views=len(rasters), **self.settings)
+            write_confidence = None
+            if confidence is not None:
+                layout = Layout(first.grid, np.dtype(np.float32), ["confidence"], np.nan, {"kind": "confidence"} | made_by)
+                path = stack.enter_context(raster_output(confidence, inputs))
+                write_confidence = stack.enter_context(raster_writer(path, layout, self.co))
+            mapper, mapped = self.mapper, []
+            from matcli.learn.mapping import Views
+
+            def tiles() -> Iterator[tuple[Window, np.ndarray]]:
+                for tile, ids, certainty in mapper.map(Views(first.grid.shape, readers, **lookup)):
+                    mapped.append(np.count_nonzero(ids))
+                    if write_confidence:
+                        write_confidence(tile, certainty[None])
+                    yield tile, ids[None]
+
+            keys = set(map(scene_key, rasters)) & set(model.trained_pixels)
+            trained = model.trained_pixels[min(keys)].tolist() if keys else []
+            meta = {"kind": MAP, **made_by, "trained_pixels": trained}
+            write_classes(scratch, first, model.legend, meta, tiles(), self.co)
+            if not sum(mapped) and self.settings["multiview"] != "none":
+                raise InputError(f"{scene.name}: no view has a valid pixel; check the stages that made them")

@@ -1,0 +1,106 @@
+"""The part of `train` that makes a scene model."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.datasets.scenes import scenes_of
+from matcli.errors import InputError, UsageError, listing
+from matcli.io.legends import read_legend
+from matcli.io.manifests import Manifest
+from matcli.io.rasters import gdal_settings
+from matcli.io.streams import Location
+from matcli.learn.hardware import Compute
+from matcli.learn.recipes import scene_recipe
+from matcli.learn.scene_model import SceneModel, SegmenterSpec
+from matcli.progress import log
+from matcli.stages.scene_set import SceneSet
+from matcli.stages.training_set import training_rows
+
+_BACKBONE = "resnet18.tv_in1k"
+_CROP, _PAPER_CROP = 192, 480
+_CROP_MULTIPLE = 32
+
+
+def train_scenes(
+    manifest: Manifest,
+    arch: str,
+    compute: Compute,
+    seed: int,
+    *,
+    backbone: Sequence[str] = (),
+    weights: Sequence[Path] = (),
+    size: int | None = None,
+    recipe: str | None = None,
+    bands: Sequence[str] = (),
+    legend: Location | None = None,
+    dilation: bool | None = None,
+    histograms: bool = True,
+    stacks: int = 2,
+    residual: bool = True,
+    epochs: int | None = None,
+    **tuning: Any,
+) -> SceneModel:
+    """`tuning` overrides the recipe."""
+    if len(backbone) > 1 or len(weights) > 1 or (size or 0) % _CROP_MULTIPLE or (size or _CROP) < 64:
+        raise UsageError(f"--arch {arch} takes one --backbone, and a --size of 64, 96, 128 and so on")
+    if epochs == 0 or (epochs and "steps" in tuning):
+        raise UsageError("give --epochs or --steps, of at least 1")
+    if "mask" not in manifest.columns:
+        raise InputError(f"{manifest.name}: has no mask column; list each view with its labels, or use a photo --arch")
+    scenes, published = scenes_of(training_rows(manifest, labelled=False)), recipe == "paper"
+    with gdal_settings():
+        examples = SceneSet(scenes, bands, read_legend(legend), arch == "anglnet" and histograms, seed)
+        if arch == "mvcnet" and all(scene.view_count == 1 for scene in examples.scenes):
+            raise InputError(f"{manifest.name}: mvcnet needs scenes of several views; use --arch fcn")
+        if examples.bins and (extra := set(examples.bins["bands"]) - set(examples.imagery.taken)):
+            log.warning(f"the histograms count {listing(sorted(extra))} too, so prediction will need those bands")
+        longest = max(max(scene.labels.shape) for scene in examples.scenes)
+        crop = size or (_PAPER_CROP if published else int(np.clip(longest // 64 * _CROP_MULTIPLE, 64, _CROP)))
+        name = None if arch == "pixelnet" else backbone[0] if backbone else _BACKBONE
+        dilated = bool(name and name.startswith("resnet")) if dilation is None else dilation
+        spec = SegmenterSpec(arch, name, dilated, crop, stacks if arch == "anglnet" else 0, residual)
+        pixels = sum(int(scene.areas.sum()) * scene.view_count for scene in examples.scenes)
+        chosen = replace(scene_recipe(arch, published, pixels), **tuning)
+        if epochs or (published and name and "steps" not in tuning):
+            ground = sum(scene.labels.size * scene.view_count for scene in examples.scenes)
+            chosen = chosen.lasting(epochs, ground / crop**2 if name else pixels)
+        training = {"scenes": len(examples.scenes), "labelled_pixels": pixels, "recipe": asdict(chosen)}
+        statistics = asdict(examples.statistics)
+        model = SceneModel(
+            spec,
+            examples.imagery,
+            examples.legend,
+            examples.bins,
+            **statistics,
+            trained_pixels=examples.trained_pixels,
+            weights={},
+            training=training,
+        )
+        return _trained(model, examples, chosen, weights, compute, seed)
+
+
+def _trained(
+    model: SceneModel, examples: SceneSet, recipe: Any, weights: Sequence[Path], compute: Compute, seed: int
+) -> SceneModel:
+    import torch
+
+    from matcli.learn.placement import place
+    from matcli.learn.scene_training import train_pixel_net, train_segmenter
+    from matcli.learn.segmenters import build_segmenter
+
+    placement, pretrained = place(compute), None
+    if model.spec.backbone:
+        from matcli.nets.backbones import fetch_weights
+
+        pretrained = weights[0] if weights else fetch_weights(model.spec.backbone)
+    torch.manual_seed(seed)
+    net = build_segmenter(model, pretrained)
+    run = train_segmenter if pretrained else train_pixel_net
+    losses = run(net, model, examples.scenes, recipe, placement, seed)
+    log.info(f"{len(examples.scenes)} scenes, {len(model.legend)} classes; final loss {losses[-1]:.3f}")
+    state = {name: tensor.cpu().contiguous().numpy() for name, tensor in net.state_dict().items()}
+    return replace(model, weights=state, training=model.training | {"losses": [round(loss, 4) for loss in losses]})
