@@ -1,7 +1,8 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
-.PHONY: demo install test lint
+WORKFLOWS := satellite
+.PHONY: demo install test lint $(WORKFLOWS)
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -12,6 +13,14 @@ demo: $(DEMO)/metrics.json
 	@$(BIN)/python -c 'import json, sys; m = json.load(sys.stdin); \
 		print("accuracy {accuracy:.1%} on {n} held-out photos".format(**m))' < $<
 	@echo "report: $(DEMO)/report.html"
+
+# Without DATA, a workflow runs on its simulated example.
+$(WORKFLOWS): $(INSTALLED)
+ifdef DATA
+	@$(MAKE) --no-print-directory -f pipelines/$@.mk MATCLI=$(BIN)/matcli
+else
+	@$(if $(wildcard out/example-$@/Makefile),,$(BIN)/matcli example $@ out/example-$@ && )$(MAKE) -C out/example-$@
+endif
 
 install: $(INSTALLED)
 

@@ -14,6 +14,7 @@ from matcli.cli.running import stage
 @click.option("--range", type=float, nargs=2, metavar="LO HI", help="Of the coarse bins.  [default: by the units]")
 @click.option("--fine-bins", type=click.IntRange(1, 1024), metavar="N", help="[default: 16]")
 @click.option("--fine-range", type=float, nargs=2, metavar="LO HI", help="[default: by the units]")
+@options.bands
 @click.option("--like", type=options.PATH, metavar="FILE", help="Copy the bins of other histograms, or of a model.")
 def command(**given: Any) -> None:
     """Count each superpixel's luminance over the aligned VIEWS, in coarse and fine bins.

@@ -9,14 +9,17 @@ from matcli.cli.running import stage
 @stage
 @click.argument("predictions", nargs=-1, required=True, type=options.PATH)
 @options.output
+@click.option("--truth", multiple=True, type=options.PATH, metavar="FILE", help="For maps: once, or once for each.")
+@options.legend
 @click.option("--report", type=options.PATH, metavar="OUT.html", help="Also draw a self-contained page.")
 def command(**given: Any) -> None:
-    """Score PREDICTIONS against their labels, as JSON.
+    """Score PREDICTIONS against their labels, or maps against --truth, as JSON.
 
     Where there is a split column, only test rows count. Several files give the mean and deviation over runs.
 
     \b
-    Example:
+    Examples:
+      matcli evaluate map.tif --truth labels.tif --report report.html
       matcli predict -m model.safetensors split.csv --split test | matcli evaluate - --report report.html
     """
     from matcli.stages.evaluate import evaluate

@@ -10,6 +10,7 @@ from matcli.cli.running import stage
 @click.argument("images", nargs=-1, required=True, type=options.PATH)
 @options.output
 @click.option("--aoi", type=options.PATH, metavar="GEOJSON", help="Cover these polygons.")
+@click.option("--dsm", type=options.PATH, metavar="FILE", help="Without --aoi, end where this surface model does.")
 @options.res
 @options.crs
 @click.option("--height", type=float, metavar="METRES", help="Of the ground, roughly; it tightens the footprints.")

@@ -11,7 +11,9 @@ from matcli.cli.running import stage
 @options.output
 @click.option(
     "--layout",
-    type=click.Choice(["auto", "folders", "fmd", "kth-tips", "dtd", "minc", "gtos-mobile", "masks", "scenes"], case_sensitive=False),
+    type=click.Choice(
+        ["auto", "folders", "fmd", "kth-tips", "dtd", "minc", "gtos-mobile", "masks", "scenes"], case_sensitive=False
+    ),
     default="auto",
 )
 @click.option("--fold", type=options.COUNT, metavar="K", help="Split by the data set's official lists, from 1.")

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from matcli.errors import InputError
+from matcli.io.folders import contents, subfolders, walk
 from matcli.io.kinds import has_photo_suffix
 from matcli.io.manifests import Manifest, open_text, split_name
 from matcli.io.streams import Location
 from matcli.io.tables import Row
 
-_JUNK_FOLDERS = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"})
 _KTH_SAMPLE = re.compile(r"sample_([a-d])", re.IGNORECASE)
 
 Rows = Callable[[], Iterator[Row]]
@@ -34,17 +34,19 @@ def index_folder(folder: Location, layout: str = "auto", fold: int | None = None
 
 
 def detect_layout(root: Path) -> str:
-    folders = _subfolders(root)
+    folders = subfolders(root)
     if "images" in folders and "labels" in folders and _list_file(root, "train", 1):
         return "minc" if _list_file(root, "validate", 1) else "dtd"
+    if any(_is_scene(folder) for folder in (root, *folders.values())):
+        return "scenes"
     if _masked_folders(root):
         return "masks"
-    if "image" in folders and set(folders) <= {"image", "mask"} and _subfolders(folders["image"]):
+    if "image" in folders and set(folders) <= {"image", "mask"} and subfolders(folders["image"]):
         return "fmd"
     sides = {split_name(name) for name in folders}
     if "train" in sides and sides & {"test", "val"}:
         return "gtos-mobile"
-    if folders and all(any(map(_KTH_SAMPLE.fullmatch, _subfolders(folder))) for folder in folders.values()):
+    if folders and all(any(map(_KTH_SAMPLE.fullmatch, subfolders(folder))) for folder in folders.values()):
         return "kth-tips"
     return "folders"
 
@@ -53,44 +55,14 @@ class _WrongLayout(Exception):
     pass
 
 
-def _contents(folder: Location) -> tuple[list[str], list[str]]:
-    """The names of the photos and of the folders directly in `folder`, sorted and without junk."""
-    photos, folders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name.lower() in _JUNK_FOLDERS:
-                continue
-            if entry.is_dir():
-                folders.append(entry.name)
-            elif has_photo_suffix(entry.name):
-                photos.append(entry.name)
-    return sorted(photos), sorted(folders)
-
-
-def _subfolders(folder: Path) -> dict[str, Path]:
-    return {name.lower(): folder / name for name in _contents(folder)[1]}
-
-
-def _walk(folder: Path, parts: tuple[str, ...] = (), above: tuple[Path, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """Each photo as (absolute path, *folders below the start, file name)."""
-    real = folder.resolve()
-    if real in above:  # A link back up.
-        return
-    photos, folders = _contents(real)
-    for name in photos:
-        yield f"{real}{os.sep}{name}", *parts, name
-    for name in folders:
-        yield from _walk(real / name, (*parts, name), (*above, real))
-
-
 def _class_rows(root: Path) -> Iterator[Row]:
-    for path, *parts in _walk(root):
+    for path, *parts in walk(root):
         yield {"path": path, "label": parts[0] if len(parts) > 1 else "", "sample": "/".join(parts[:2])}
 
 
 def _class_columns(*roots: Path) -> list[str]:
-    classes = [root / name for root in roots for name in _contents(root)[1]]
-    has_samples = any(_contents(folder)[1] for folder in classes)
+    classes = [root / name for root in roots for name in contents(root)[1]]
+    has_samples = any(contents(folder)[1] for folder in classes)
     return ["path", *["label"] * bool(classes), *["sample"] * has_samples]
 
 
@@ -105,7 +77,7 @@ def _class_folders(root: Path, fold: int | None) -> Listing:
 
 
 def _fmd(root: Path, fold: int | None) -> Listing:
-    return _class_folders(_subfolders(root).get("image", root), fold)
+    return _class_folders(subfolders(root).get("image", root), fold)
 
 
 def _kth_tips(root: Path, fold: int | None) -> Listing:
@@ -124,7 +96,7 @@ def _kth_tips(root: Path, fold: int | None) -> Listing:
 
 
 def _split_folders(root: Path, fold: int | None) -> Listing:
-    sides = {split_name(name): folder for name, folder in _subfolders(root).items()}
+    sides = {split_name(name): folder for name, folder in subfolders(root).items()}
     sides = {side: sides[side] for side in ("train", "val", "test") if side in sides}
     if not sides or fold not in (None, 1):
         raise _WrongLayout("this layout has one fold, in the folders train/ and test/; check --layout and --fold")
@@ -141,7 +113,7 @@ def _split_folders(root: Path, fold: int | None) -> Listing:
 
 
 def _list_file(root: Path, stem: str, fold: int) -> Path | None:
-    path = _subfolders(root).get("labels", root / "labels") / f"{stem}{fold}.txt"
+    path = subfolders(root).get("labels", root / "labels") / f"{stem}{fold}.txt"
     return path if path.is_file() else None
 
 
@@ -149,7 +121,7 @@ def _official_lists(sides: dict[str, str]) -> Callable[[Path, int | None], Listi
     """A layout of images/<class>/ with labels/<stem><fold>.txt; `sides` maps each stem to its split."""
 
     def listing(root: Path, fold: int | None) -> Listing:
-        images = _subfolders(root).get("images")
+        images = subfolders(root).get("images")
         if images is None:
             raise _WrongLayout("has no images/ folder; check --layout")
         if not fold:
@@ -172,10 +144,10 @@ def _masked_folders(root: Path) -> list[Path]:
     """The folder itself, or those of its subfolders, that hold images/ beside masks/."""
 
     def is_masked(folder: Path) -> bool:
-        inner = _subfolders(folder)
-        return {"images", "masks"} <= set(inner) and bool(_contents(inner["images"])[0])
+        inner = subfolders(folder)
+        return {"images", "masks"} <= set(inner) and bool(contents(inner["images"])[0])
 
-    return [root] if is_masked(root) else list(filter(is_masked, _subfolders(root).values()))
+    return [root] if is_masked(root) else list(filter(is_masked, subfolders(root).values()))
 
 
 def _masks(root: Path, fold: int | None) -> Listing:
@@ -183,18 +155,38 @@ def _masks(root: Path, fold: int | None) -> Listing:
     if fold or not regions:
         raise _WrongLayout("this layout has images/ beside masks/, and no folds; check --layout and --fold")
     for region in regions:
-        images, masks = (_subfolders(region)[name].resolve() for name in ("images", "masks"))
-        by_stem = {Path(name).stem.lower(): str(masks / name) for name in _contents(masks)[0]}
-        for name in _contents(images)[0]:
+        images, masks = (subfolders(region)[name].resolve() for name in ("images", "masks"))
+        by_stem = {Path(name).stem.lower(): str(masks / name) for name in contents(masks)[0]}
+        for name in contents(images)[0]:
             sample, mask = name if region == root else region.name, by_stem.get(Path(name).stem.lower(), "")
             # Without a mask of its own, an image would pass for another view of the region's other such images.
             rows.append({"path": str(images / name), "sample": sample if mask else f"{sample}/{name}", "mask": mask})
     return ["path", "sample", "mask"], lambda: (dict(row) for row in rows)
 
 
+def _is_scene(folder: Path) -> bool:
+    return "views" in subfolders(folder) and bool(contents(folder, lambda name: name.lower().startswith("dsm."))[0])
+
+
+def _scenes(root: Path, fold: int | None) -> Listing:
+    from matcli.datasets.deliveries import delivered_scenes
+
+    if fold:
+        raise _WrongLayout("has no official folds; leave out --fold and use `matcli split`")
+    columns = ["path", "sample", "view", "mask", "cloud_cover", "off_nadir"]
+    rows = [
+        (view.path, scene.name, view.name, scene.labels, view.cloud_cover, view.off_nadir)
+        for scene in delivered_scenes(root)
+        for view in scene.views
+    ]
+    cells = [["" if value is None else str(value) for value in row] for row in rows]
+    return columns, lambda: (dict(zip(columns, row, strict=True)) for row in cells)
+
+
 _LAYOUTS: dict[str, Callable[[Path, int | None], Listing]] = {
     "folders": _class_folders,
     "masks": _masks,
+    "scenes": _scenes,
     "fmd": _fmd,
     "kth-tips": _kth_tips,
     "gtos-mobile": _split_folders,

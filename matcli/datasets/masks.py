@@ -133,7 +133,7 @@ def _from_polygons(file: Outlines, like: Raster, legend: Legend, options: Polygo
     field = _class_field(file.name, rows, options.field)
     texts = [_text(row.get(field)) for row in rows]
     legend, numbers = _numbered(file.name, texts, legend)
-    use = np.array([MODEL_MADE if _is_unchecked(row, text) else TRAIN for row, text in zip(rows, texts, strict=True)])
+    use = np.array([TRAIN if is_checked(row, field) else MODEL_MADE for row in rows])
     if options.test:
         own = np.intersect1d(placed.inside, np.flatnonzero((use == TRAIN) & (numbers > 0)))
         if len(own):
@@ -155,10 +155,10 @@ def _text(value: Any) -> str:
     return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value).strip()
 
 
-def _is_unchecked(row: dict[str, Any], text: str) -> bool:
-    """Whether an outline still has the class that `labels --from` gave it, and nobody has confirmed that."""
-    is_checked = _text(row.get("checked")).lower() in ("true", "1", "yes")
-    return class_key(_text(row.get("predicted"))) == class_key(text) and not is_checked
+def is_checked(row: dict[str, Any], field: str = "class") -> bool:
+    """False while an outline has the class that `labels --from` gave it, and nobody has confirmed that."""
+    is_confirmed = _text(row.get("checked")).lower() in ("true", "1", "yes")
+    return is_confirmed or class_key(_text(row.get("predicted"))) != class_key(_text(row.get(field)))
 
 
 def _class_field(name: str, rows: Sequence[dict[str, Any]], given: str | None) -> str:

@@ -71,4 +71,6 @@ def legend_to_json(legend: Legend) -> list[dict[str, Any]]:
 
 
 def legend_from_json(entries: Iterable[Mapping[str, Any]]) -> Legend:
-    return {int(entry["id"]): LegendEntry(str(entry["name"]), f"#{int(entry['color'][1:], 16):06x}") for entry in entries}
+    return {
+        int(entry["id"]): LegendEntry(str(entry["name"]), f"#{int(entry['color'][1:], 16):06x}") for entry in entries
+    }

@@ -126,6 +126,17 @@ def output(target: Location | None, inputs: Iterable[Location | None] = (), bina
 
 
 @contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    """A hidden folder from which files can be renamed to `beside`. It is removed with whatever is left in it."""
+    scratch = beside.with_name(f".{beside.name[:50]}.{os.urandom(4).hex()}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
 def _piped(target: Location | None, binary: bool) -> Iterator[Path]:
     if binary and is_standard(target) and sys.stdout.isatty():
         raise UsageError("the output is binary and would garble the terminal; give -o FILE, or a pipe")

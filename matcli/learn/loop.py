@@ -45,7 +45,9 @@ class Schedule:
         progress = (step + 0.5) / self.steps
         if self.decay == "cosine":
             return min(progress / _WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
-        return min(max(1 - step / self.steps, 0) ** _POLY_POWER, progress / _WARM_UP if self.optimiser == "adamw" else 1)
+        return min(
+            max(1 - step / self.steps, 0) ** _POLY_POWER, progress / _WARM_UP if self.optimiser == "adamw" else 1
+        )
 
 
 def fit(

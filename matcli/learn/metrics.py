@@ -36,6 +36,24 @@ def summarise(confusion: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def summarise_map(counts: np.ndarray, classes: Sequence[str], areas: np.ndarray) -> dict[str, Any]:
+    """`counts` is a confusion matrix with a first row for unlabelled pixels and a first column for unmapped ones.
+
+    The mean IoU is over the classes that the truth or the map has among the scored pixels.
+    """
+    confusion = counts[1:, 1:]
+    figures, unions = summarise(confusion, classes), confusion.sum(0) + confusion.sum(1) - np.diag(confusion)
+    for index, name in enumerate(classes):
+        figures["per_class"][name] |= {
+            "iou": float(confusion[index, index] / unions[index]) if unions[index] else None,
+            "mapped_pixels": int(counts[:, index + 1].sum()),
+            "area": float(areas[index]) if np.isfinite(areas).all() else None,
+        }
+    miou = float(np.mean(np.diag(confusion)[unions > 0] / unions[unions > 0]))
+    unmapped = float(counts[1:, 0].sum() / counts[1:].sum())
+    return {"pixel_accuracy": figures["accuracy"], "miou": miou, "unmapped": unmapped, **figures}
+
+
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
     """The gap between claimed and actual accuracy, averaged over ten equal bins of confidence."""
     bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(int), _CONFIDENCE_BINS - 1)

@@ -71,7 +71,7 @@ def tuned_recipe(multi_scale: bool) -> Recipe:
 
 @dataclass(frozen=True)
 class SceneRecipe:
-    """`coarse_weight` weighs every loss but the final one. A class's loss counts as its rarity to the power `balance`."""
+    """`coarse_weight` weighs each loss but the final one. A class counts as its rarity to the power `balance`."""
 
     steps: int
     lr: float
@@ -86,11 +86,11 @@ class SceneRecipe:
         return replace(self, steps=math.ceil((epochs or 50) * max(examples / self.batch_size, 1)))
 
 
-def scene_recipe(arch: str, published: bool, labelled_pixels: int) -> SceneRecipe:
+def scene_recipe(arch: str, published: bool, dilated: bool, labelled_pixels: int) -> SceneRecipe:
     """By default the length grows with the root of the labelled area, up to what two cores do in minutes."""
     if arch == "pixelnet":
         return SceneRecipe(steps=1000, lr=1e-2, optimiser="adamw", batch_size=512)
     if published:
         return SceneRecipe(steps=1, lr=0.01, optimiser="sgd", batch_size=16)
-    steps = min(max(round(math.sqrt(labelled_pixels) / 50) * 10, 200), 1000)
-    return SceneRecipe(steps, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)
+    steps = min(max(math.sqrt(labelled_pixels) / 4, 600), 2000) * (0.4 if dilated else 1)
+    return SceneRecipe(round(steps / 10) * 10, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)

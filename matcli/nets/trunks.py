@@ -43,7 +43,9 @@ class Trunk(nn.Module):
         _adapt_first_layer(self.net.get_submodule(config.first_conv), bands)
         widths = [stage.shape[1] for stage in maps]
         self.shallow_widths = dict(zip(self.strides[: self.deep_from + 1], widths, strict=False))
-        self.laterals = nn.ModuleList([] if dilated else [conv_block(w, _MERGED_WIDTH) for w in widths[self.deep_from :]])
+        self.laterals = nn.ModuleList(
+            [] if dilated else [conv_block(w, _MERGED_WIDTH) for w in widths[self.deep_from :]]
+        )
         self.width = widths[-1] if dilated else _MERGED_WIDTH
         self.middle_width = widths[-2]
 
@@ -65,7 +67,7 @@ class Trunk(nn.Module):
 
 @torch.no_grad()
 def _adapt_first_layer(convolution: nn.Conv2d, bands: Sequence[str]) -> None:
-    """Each colour's filter is shared among the bands nearest to it, so a grey scene gives the response it always did."""
+    """Each colour's filter is shared among the bands nearest to it, so a grey scene keeps its response."""
     shares = torch.full((3, len(bands)), 1 / 3)
     for index, name in enumerate(bands):
         colour = index if len(bands) == 3 and not any(bands) else _NEAREST_COLOUR.get(name)

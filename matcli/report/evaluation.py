@@ -10,7 +10,7 @@ import numpy as np
 from matcli.datasets.loading import load_view
 from matcli.io.photos import UnreadablePhoto
 from matcli.learn.metrics import similar_classes_order
-from matcli.report.page import inline_image, page, percent
+from matcli.report.page import inline_image, page, percent, table
 from matcli.threads import ordered_map
 
 _MISTAKES_SHOWN = 24
@@ -28,41 +28,43 @@ class Mistake(NamedTuple):
 def evaluation_page(metrics: dict[str, Any], mistakes: Iterable[Mistake]) -> str:
     """`mistakes` come worst first."""
     confusion = np.array(metrics["confusion"])
+    figures = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean class accuracy"}
     sections = [
-        _headline(metrics),
-        _runs(metrics.get("runs", [])),
+        headline(metrics, figures | {"calibration_error": "Calibration error"}, "Photos scored"),
+        runs_section(metrics, "Photos", {"accuracy": "Accuracy"}),
         _per_class(metrics, confusion),
-        _matrix(metrics["classes"], confusion),
+        confusion_section(metrics["classes"], confusion),
         _gallery(mistakes),
     ]
     return page("Material recognition report", "\n".join(sections))
 
 
-def _headline(metrics: dict[str, Any]) -> str:
-    def with_deviation(key: str) -> str:
-        return percent(metrics[key]) + (f" &plusmn; {metrics[f'{key}_std'] * 100:.1f}" if "runs" in metrics else "")
+def headline(metrics: dict[str, Any], fractions: dict[str, str], counted: str) -> str:
+    """`fractions` has a caption for each key to show."""
 
-    figures = {
-        "Accuracy": with_deviation("accuracy"),
-        "Mean class accuracy": with_deviation("mean_class_accuracy"),
-        "Calibration error": percent(metrics["calibration_error"]),
-        "Photos scored": f"{metrics['n']:,}",
-    }
+    def with_deviation(key: str) -> str:
+        deviation = metrics.get(f"{key}_std")
+        return percent(metrics[key]) + ("" if deviation is None else f" &plusmn; {deviation * 100:.1f}")
+
+    figures = {caption: with_deviation(key) for key, caption in fractions.items()} | {counted: f"{metrics['n']:,}"}
     return "<dl>" + "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in figures.items()) + "</dl>"
 
 
-def _table(style: str, header: str, rows: Iterable[str]) -> str:
-    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-    table = f'<table class="{style}"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>'
-    return f'<div class="scroll">{table}</div>'
-
-
-def _runs(runs: Sequence[dict[str, Any]]) -> str:
-    if not runs:
+def runs_section(metrics: dict[str, Any], counted: str, fractions: dict[str, str]) -> str:
+    if "runs" not in metrics:
         return ""
-    rows = (f"<th>{escape(run['file'])}</th><td>{run['n']}</td><td>{percent(run['accuracy'])}</td>" for run in runs)
-    table = _table("figures", "<th>Run</th><th>Photos</th><th>Accuracy</th>", rows)
-    return f"<h2>Runs</h2><p>The accuracy above is their mean; the sections below pool them.</p>{table}"
+    rows = (
+        f"<th>{escape(run['file'])}</th><td>{run['n']:,}</td>"
+        + "".join(f"<td>{percent(run[k])}</td>" for k in fractions)
+        for run in metrics["runs"]
+    )
+    header = "".join(f"<th>{caption}</th>" for caption in ("Run", counted, *fractions.values()))
+    note = "<p>The figures above are their mean; the sections below pool them.</p>"
+    return "<h2>Runs</h2>" + note + table("figures", header, rows)
+
+
+def bar(fraction: float | None) -> str:
+    return f'<span class="bar"><span style="width:{fraction or 0:.1%}"></span></span>'
 
 
 def _per_class(metrics: dict[str, Any], confusion: np.ndarray) -> str:
@@ -70,18 +72,17 @@ def _per_class(metrics: dict[str, Any], confusion: np.ndarray) -> str:
     rows = []
     for name, wrong in zip(metrics["classes"], errors, strict=True):
         figures = metrics["per_class"][name]
-        bar = f'<span class="bar"><span style="width:{figures["accuracy"] or 0:.1%}"></span></span>'
         taken_for = f"{escape(metrics['classes'][wrong.argmax()])} ({wrong.max()})" if wrong.any() else ""
         rows.append(
-            f"<th>{escape(name)}</th><td>{figures['n']}</td><td>{percent(figures['accuracy'])}{bar}</td>"
+            f"<th>{escape(name)}</th><td>{figures['n']}</td><td>{percent(figures['accuracy'])}{bar(figures['accuracy'])}</td>"
             f"<td>{percent(figures['precision'])}</td><td>{percent(figures['f1'])}</td>"
             f'<td class="text">{taken_for}</td>'
         )
     header = '<th>Class</th><th>Photos</th><th class="text">Accuracy</th><th>Precision</th><th>F1</th>'
-    return "<h2>Classes</h2>" + _table("figures", header + '<th class="text">Most often taken for</th>', rows)
+    return "<h2>Classes</h2>" + table("figures", header + '<th class="text">Most often taken for</th>', rows)
 
 
-def _matrix(classes: Sequence[str], confusion: np.ndarray) -> str:
+def confusion_section(classes: Sequence[str], confusion: np.ndarray) -> str:
     order, names = similar_classes_order(confusion), [escape(name) for name in classes]
     totals = confusion.sum(1)
 
@@ -97,7 +98,7 @@ def _matrix(classes: Sequence[str], confusion: np.ndarray) -> str:
     header = "<th></th>" + "".join(f"<th><span>{names[index]}</span></th>" for index in order)
     rows = (f"<th>{names[truth]}</th>" + "".join(cell(truth, predicted) for predicted in order) for truth in order)
     legend = "<p>Rows are true classes, columns predicted ones. Classes taken for each other stand together.</p>"
-    return "<h2>Confusion matrix</h2>" + legend + _table("matrix", header, rows)
+    return "<h2>Confusion matrix</h2>" + legend + table("matrix", header, rows)
 
 
 def _gallery(mistakes: Iterable[Mistake]) -> str:

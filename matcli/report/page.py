@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 
@@ -29,12 +30,18 @@ def page(title: str, body: str) -> str:
 
 
 def inline_image(picture: np.ndarray, description: str) -> str:
-    """An <img> that carries an RGB picture on 0..1."""
-    buffer = io.BytesIO()
-    Image.fromarray(np.rint(picture * 255).astype(np.uint8)).save(buffer, "JPEG", quality=85)
-    return (
-        f'<img alt="{escape(description)}" src="data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    """An <img> that carries an RGB picture: a photo on 0..1, or flat colours as uint8."""
+    buffer, kind = io.BytesIO(), "png" if picture.dtype == np.uint8 else "jpeg"
+    Image.fromarray(picture if kind == "png" else np.rint(picture * 255).astype(np.uint8)).save(
+        buffer, kind, quality=85
     )
+    content = base64.b64encode(buffer.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{content}">'
+
+
+def table(style: str, header: str, rows: Iterable[str]) -> str:
+    body = "<tbody>" + "\n".join(f"<tr>{row}</tr>" for row in rows) + "</tbody>"
+    return f'<div class="scroll"><table class="{style}"><thead><tr>{header}</tr></thead>{body}</table></div>'
 
 
 def percent(fraction: float | None) -> str:

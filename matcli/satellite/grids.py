@@ -53,12 +53,20 @@ def outline(window: Window) -> np.ndarray:
     return np.array([window.left - 0.5 + across * window.width, window.top - 0.5 + down * window.height])
 
 
-def cell_metres(grid: Grid) -> float:
-    """The longer side of the middle cell."""
+def _cell_sides(grid: Grid) -> tuple[float, float]:
+    """Those of the middle cell, in metres."""
     assert grid.crs
     row, column = grid.shape[0] // 2, grid.shape[1] // 2
     here, east, south = reproject(to_map(grid, [column, column + 1, column], [row, row, row + 1]), grid.crs, WGS84).T
-    return max(metres_between(here, east), metres_between(here, south))
+    return metres_between(here, east), metres_between(here, south)
+
+
+def cell_metres(grid: Grid) -> float:
+    return max(_cell_sides(grid))
+
+
+def cell_area(grid: Grid) -> float:
+    return math.prod(_cell_sides(grid))
 
 
 @dataclass(frozen=True)

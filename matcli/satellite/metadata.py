@@ -25,7 +25,7 @@ ANGLES = {
 }
 MOST_BYTES = 64 << 20  # A long strip's XML, with its ephemeris, has a few megabytes.
 
-_TILE_IN_NAME = re.compile(r"[_-]R\d+C\d+", re.IGNORECASE)
+TILE_IN_NAME = re.compile(r"[_-]R\d+C\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def metadata_of(image: Raster) -> Metadata | None:
         return None
     for path in dict.fromkeys([image.path, image.path.resolve()]):
         beside = {entry.name.lower(): entry for entry in path.parent.iterdir()}
-        for stem in (path.stem, _TILE_IN_NAME.sub("", path.stem)):
+        for stem in (path.stem, TILE_IN_NAME.sub("", path.stem)):
             for suffix in (".imd", ".xml"):
                 sidecar = beside.get(stem.lower() + suffix)
                 if sidecar and (metadata := read_metadata(sidecar, str(sidecar))).fields:

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from matcli.datasets.scenes import pick_bands
 from matcli.errors import InputError, UsageError
 from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
 from matcli.io import streams
@@ -19,6 +20,7 @@ from matcli.io.segments import (
 )
 from matcli.io.streams import Location, as_list, display_name, provenance, seekable
 from matcli.progress import log
+from matcli.stages.inputs import band_list
 from matcli.tiles import Window, map_tiles
 
 Range = tuple[float, float]
@@ -33,6 +35,7 @@ def anghist(
     range: Range | None = None,
     fine_bins: int | None = None,
     fine_range: Range | None = None,
+    bands: str | Sequence[str] = (),
     like: Location | None = None,
 ) -> None:
     """Write the two-scale luminance histogram of each superpixel, over all the aligned views."""
@@ -43,8 +46,10 @@ def anghist(
         first, segments = rasters[0], stack.enter_context(open_raster(superpixels))
         require_same_grid(segments, first)
         scratch = stack.enter_context(streams.output(output, [*files_of(*rasters, segments), like], binary=True))
-        edges = _copied_bins(stack, like, first) if like else _new_bins(first, bins, range, fine_bins, fine_range)
-        bands = luminance_bands(first.bands)
+        edges, copied = _copied_bins(stack, like, first) if like else (None, [])
+        edges = edges or _new_bins(first, bins, range, fine_bins, fine_range)
+        taken = pick_bands(first, band_list(bands) or copied) or [number for number, _ in enumerate(first.bands)]
+        counted = sorted(taken[index] for index in luminance_bands([first.bands[band] for band in taken]))
         stack.enter_context(single_pass(rasters))
 
         def count_tile(tile: Window) -> tuple[np.ndarray, np.ndarray, int]:
@@ -52,7 +57,7 @@ def anghist(
             present, rows = _compacted(ids)
             counts = np.zeros((len(present), edges.count), np.uint32)
             for view in rasters:
-                add_view(view.read(tile, bands), view.nodata, rows, edges.coarse, edges.fine, counts)
+                add_view(view.read(tile, counted), view.nodata, rows, edges.coarse, edges.fine, counts)
             return present, counts, tile_checksum(ids, tile)
 
         totals, checksums, highest = np.zeros((1, edges.count), np.uint32), [], 0
@@ -68,7 +73,7 @@ def anghist(
         if not count.any():
             raise InputError(f"{segments.name}: no segment has a valid pixel in any view; check the views")
         meta = {"kind": HISTOGRAMS, **provenance("anghist", views=len(rasters)), "units": first.units}
-        meta |= {"bands": [first.bands[band] for band in bands], "superpixels": ids_fingerprint(checksums)}
+        meta |= {"bands": [first.bands[band] for band in counted], "superpixels": ids_fingerprint(checksums)}
         write_histograms(scratch, HistogramFile(hist, count, edges.coarse, edges.fine, meta))
     in_fine = totals[:, len(edges.coarse) - 1 :].sum(dtype=np.int64) / count.sum()
     log.info(f"{highest:,} segments; {in_fine:.0%} of the observations lie in the fine range")
@@ -97,7 +102,8 @@ def _new_bins(view: Raster, bins: int | None, whole: Range | None, fine_bins: in
     return Bins(np.linspace(*whole, (bins or DEFAULT_BINS) + 1), np.linspace(*fine, (fine_bins or DEFAULT_BINS) + 1))
 
 
-def _copied_bins(stack: ExitStack, like: Location, view: Raster) -> Bins:
+def _copied_bins(stack: ExitStack, like: Location, view: Raster) -> tuple[Bins, list[str]]:
+    """With the bands that they count, if the view has them."""
     path, name = stack.enter_context(seekable(like)), display_name(like)
     if kind_of(path) == "model":
         from matcli.io.models import read_model
@@ -107,7 +113,7 @@ def _copied_bins(stack: ExitStack, like: Location, view: Raster) -> Bins:
             raise InputError(f"{name}: is a model that uses no histograms; give one that does, or an .npz of them")
     else:
         file = read_histograms(path, name)
-        stored = {"coarse_edges": file.coarse_edges, "fine_edges": file.fine_edges, "units": file.meta.get("units")}
+        stored = {"coarse_edges": file.coarse_edges, "fine_edges": file.fine_edges} | file.meta
     if stored.get("units") and view.units and stored["units"] != view.units:
         raise InputError(
             f"{name}: has bins in {stored['units']}, but {view.name} is in {view.units}; calibrate both alike"
@@ -115,4 +121,5 @@ def _copied_bins(stack: ExitStack, like: Location, view: Raster) -> Bins:
     coarse, fine = (np.array(stored[key], float).ravel() for key in ("coarse_edges", "fine_edges"))
     if not all(len(edges) > 1 and np.isfinite(edges).all() and (np.diff(edges) > 0).all() for edges in (coarse, fine)):
         raise InputError(f"{name}: its bin edges do not rise; make it again")
-    return Bins(coarse, fine)
+    bands = [name.lower() for name in stored.get("bands", [])]
+    return Bins(coarse, fine), bands if all(bands) and set(bands) <= set(map(str.lower, view.bands)) else []

@@ -1,6 +1,7 @@
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -8,60 +9,112 @@ import numpy as np
 
 from matcli.datasets.labels import class_names, class_numbers
 from matcli.datasets.splits import refuse_leaks
-from matcli.errors import InputError
+from matcli.errors import InputError, UsageError
 from matcli.io import streams
+from matcli.io.kinds import Kind
 from matcli.io.manifests import Manifest, read_manifest
 from matcli.io.streams import Location, as_list, display_name, provenance, write_json
 from matcli.io.tables import Row
 from matcli.learn.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
 from matcli.progress import log
-from matcli.stages.inputs import files_read, join_manifests, no_rows, open_sources, select_split
+from matcli.stages.inputs import Source, files_read, join_manifests, no_rows, open_sources, select_split
 
 _HEADLINES = ("accuracy", "mean_class_accuracy")
 
 
 def evaluate(
-    predictions: Location | Sequence[Location], output: Location | None = None, *, report: Location | None = None
+    predictions: Location | Sequence[Location],
+    output: Location | None = None,
+    *,
+    truth: Location | Sequence[Location] = (),
+    legend: Location | None = None,
+    report: Location | None = None,
 ) -> dict[str, Any]:
-    """Score predictions against their labels, write the metrics as JSON, and return them.
+    """Score predictions against their labels, or maps against `truth`. Write the metrics as JSON, and return them.
 
     Several files are several runs: the headline figures are their mean, and the rest is pooled.
     """
-    inputs = as_list(predictions)
+    inputs, truths = as_list(predictions), as_list(truth)
     streams.keep_apart(report, output)
     with ExitStack() as stack:
-        tables = []
-        for location, path, kind in open_sources(stack, inputs):
-            if kind != "table":
-                raise InputError(f"{display_name(location)}: is not a table; give the output of `matcli predict`")
-            tables.append(read_manifest(path, location, required=("label", "pred")))
-        everything = join_manifests(tables)
-        scratch = stack.enter_context(streams.output(output, files_read(inputs, everything)))
-        runs = [_scored_rows(table) for table in tables]
-        rows = [row for run in runs for row in run]
-        classes = class_names((row[column] for row in rows for column in ("label", "pred")), everything.name)
-        metrics = {"kind": "metrics", **provenance("evaluate"), **_score(rows, classes)}
-        if len(runs) > 1:
-            scores = [_score(run, classes) for run in runs]
-            metrics |= mean_over_runs(scores, _HEADLINES)
-            metrics["runs"] = [
-                {"file": table.name, **{key: score[key] for key in ("n", *_HEADLINES)}}
-                for table, score in zip(tables, scores, strict=True)
-            ]
-        if report is not None:
-            _write_report(stack.enter_context(streams.output(report, files_read(inputs, everything))), metrics, rows)
+        sources = open_sources(stack, [*inputs, *truths])
+        tables = [] if truths else [_table(*source) for source in sources]
+        protected = list(files_read([*inputs, *truths, legend], join_manifests(tables)))
+        scratch = stack.enter_context(streams.output(output, protected))
+        page = stack.enter_context(streams.output(report, protected)) if report is not None else None
+        metrics = {"kind": "metrics", **provenance("evaluate")}
+        if all("pred" not in table.columns for table in tables):
+            from matcli.io.legends import read_legend
+            from matcli.stages.evaluate_maps import score_maps
+
+            runs = _map_runs(sources, len(inputs)) if truths else [(table.name, _map_pairs(table)) for table in tables]
+            metrics |= score_maps(runs, read_legend(legend), page)
+        else:
+            metrics |= _score_tables(tables, page)
         write_json(scratch, metrics)
+    return metrics
+
+
+def _table(location: Location, path: Path, kind: Kind) -> Manifest:
+    if kind != "table":
+        raise InputError(
+            f"{display_name(location)}: is not a table; give the output of `matcli predict`, or for a map --truth"
+        )
+    with suppress(InputError):
+        if "pred" not in (maps := read_manifest(path, location, required=("path", "mask"))).columns:
+            return maps
+    return read_manifest(path, location, required=("label", "pred"))
+
+
+def _map_runs(sources: Sequence[Source], count: int) -> list[tuple[str, list[tuple[Location, Location]]]]:
+    """The first `count` sources are maps, and the rest their truth."""
+    files = [location if streams.is_plain_file(location) else path for location, path, _ in sources]
+    maps, truths = files[:count], files[count:]
+    if len(truths) not in (1, count):
+        raise UsageError(f"give --truth once, or once for each of the {count} maps")
+    pairs = zip(maps, cycle(truths), strict=False)
+    return [(display_name(source[0]), [pair]) for source, pair in zip(sources, pairs, strict=False)]
+
+
+def _test_rows(table: Manifest) -> list[Row]:
+    refuse_leaks(table)
+    split = "test" if any(row.get("split") for row in table) else None
+    rows = list(select_split(table, split))
+    if not rows:
+        raise no_rows(table.name, split)
+    return rows
+
+
+def _map_pairs(table: Manifest) -> list[tuple[Location, Location]]:
+    pairs: list[tuple[Location, Location]] = [(row["path"], row["mask"]) for row in _test_rows(table) if row["mask"]]
+    if not pairs:
+        raise InputError(f"{table.name}: its mask column is empty; predict on labelled scenes to evaluate")
+    return pairs
+
+
+def _score_tables(tables: Sequence[Manifest], report: Path | None) -> dict[str, Any]:
+    runs = [_scored_rows(table) for table in tables]
+    rows = [row for run in runs for row in run]
+    classes = class_names((row[column] for row in rows for column in ("label", "pred")), join_manifests(tables).name)
+    metrics = _score(rows, classes)
+    if len(runs) > 1:
+        scores = [_score(run, classes) for run in runs]
+        metrics |= mean_over_runs(scores, _HEADLINES)
+        metrics["runs"] = [
+            {"file": table.name, **{key: score[key] for key in ("n", *_HEADLINES)}}
+            for table, score in zip(tables, scores, strict=True)
+        ]
+    if report:
+        _write_report(report, metrics, rows)
     deviation = f" ± {metrics['accuracy_std']:.1%} over {len(runs)} runs" if len(runs) > 1 else ""
     log.info(f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} rows")
     return metrics
 
 
 def _scored_rows(table: Manifest) -> list[Row]:
-    refuse_leaks(table)
-    split = "test" if any(row.get("split") for row in table) else None
-    rows = list(select_split(table, split))
-    if not rows:
-        raise no_rows(table.name, split)
+    if "pred" not in table.columns:
+        raise InputError(f"{table.name}: lists maps; evaluate it apart from predictions for photos")
+    rows = _test_rows(table)
     labelled = [row for row in rows if row["label"]]
     if not labelled:
         raise InputError(f"{table.name}: its label column is empty; predict on labelled photos to evaluate")

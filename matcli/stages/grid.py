@@ -6,7 +6,7 @@ import numpy as np
 from matcli.errors import InputError, UsageError, listing
 from matcli.io.geojson import read_outlines
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.rasters import Raster, files_of, open_raster
+from matcli.io.rasters import Grid, Raster, files_of, open_raster
 from matcli.io.streams import Location, as_list, display_name, provenance, seekable
 from matcli.progress import log
 from matcli.satellite.grids import (
@@ -29,6 +29,7 @@ def grid(
     output: Location | None = None,
     *,
     aoi: Location | None = None,
+    dsm: Location | None = None,
     res: float | None = None,
     crs: str | None = None,
     height: float | None = None,
@@ -40,21 +41,38 @@ def grid(
     images = as_list(images)
     with ExitStack() as stack:
         views = [stack.enter_context(open_raster(image)) for image in images]
-        scratch = stack.enter_context(raster_output(output, [*files_of(*views), *images, aoi]))
-        footprints = [_footprint(view, height) for view in views]
-        names = listing((view.name for view in views), 3)
-        area = _area_of_interest(stack, aoi) if aoi else None
-        longitude, latitude = (area or footprints[0]).centre
-        chosen = parse_crs(crs) if crs else local_crs(longitude, latitude)
-        if area and aoi:
-            _refuse_far_area(area, footprints, display_name(aoi))
-            bounds = area.bounds(chosen, longitude)
-        else:
-            bounds = _joined([footprint.bounds(chosen, longitude) for footprint in footprints], union, names)
-        result = make_grid(chosen, res or native_resolution(footprints, chosen), bounds, snap=True, name=names)
+        surface = stack.enter_context(open_raster(dsm)) if dsm else None
+        scratch = stack.enter_context(raster_output(output, [*files_of(*views), *images, aoi, dsm]))
+        result = shared_grid(views, aoi, surface, res, crs, height, union)
         meta = {"kind": "grid", **provenance("grid", res=res, crs=crs, height=height, union=union)}
         write_raster(scratch, Layout(result, np.dtype(np.uint8), [""], 0, meta), [], {"SPARSE_OK": "TRUE"})
     log.info(str(result))
+
+
+def shared_grid(
+    views: Sequence[Raster],
+    aoi: Location | None,
+    surface: Raster | None,
+    res: float | None,
+    crs: str | None,
+    height: float | None,
+    union: bool,
+) -> Grid:
+    """Without an area of interest, it ends where the surface model does."""
+    footprints = [_footprint(view, height) for view in views]
+    names = listing((view.name for view in views), 3)
+    area = _area_of_interest(aoi) if aoi else None
+    longitude, latitude = (area or footprints[0]).centre
+    chosen = parse_crs(crs) if crs else local_crs(longitude, latitude)
+    if area and aoi:
+        _refuse_far_area(area, footprints, display_name(aoi))
+        bounds = area.bounds(chosen, longitude)
+    else:
+        bounds = _joined([footprint.bounds(chosen, longitude) for footprint in footprints], union, names)
+        if surface and surface.grid.crs:
+            covered = grid_footprint(surface.grid).bounds(chosen, longitude)
+            bounds = _joined([bounds, covered], False, f"{surface.name} and {names}")
+    return make_grid(chosen, res or native_resolution(footprints, chosen), bounds, snap=True, name=names)
 
 
 def _footprint(view: Raster, height: float | None) -> Footprint:
@@ -64,8 +82,9 @@ def _footprint(view: Raster, height: float | None) -> Footprint:
     return camera_footprint(camera, view.grid.shape, camera.height_range if height is None else (height, height))
 
 
-def _area_of_interest(stack: ExitStack, aoi: Location) -> Footprint:
-    file = read_outlines(stack.enter_context(seekable(aoi)), display_name(aoi))
+def _area_of_interest(aoi: Location) -> Footprint:
+    with seekable(aoi) as path:
+        file = read_outlines(path, display_name(aoi))
     points = reproject(np.concatenate([outline.points for outline in file.outlines]).T, file.crs, WGS84)
     if not np.isfinite(points).all():
         raise InputError(f"{display_name(aoi)}: its points lie outside its own CRS; export it again in WGS 84")

@@ -1,6 +1,5 @@
 """The part of `predict` that makes maps."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -20,6 +19,7 @@ from matcli.io.class_rasters import class_output, write_classes
 from matcli.io.geotiffs import Layout, raster_output, raster_writer
 from matcli.io.kinds import is_raster
 from matcli.io.manifests import absolute, write_manifest
+from matcli.io.names import distinct_names
 from matcli.io.rasters import files_of, open_raster, require_same_grid
 from matcli.io.segments import read_ids
 from matcli.io.streams import Location, provenance
@@ -56,7 +56,9 @@ def predict_scenes(
     if compute.precision == "int8" or multiview not in ("voting", "average", "none"):
         raise UsageError("a scene model takes --precision auto, fp32 or bf16, and --multiview voting, average or none")
     if multiview == "none" and (out_dir is None or not model.spec.backbone):
-        raise UsageError("--multiview none makes a map of each view; it needs --out-dir, and a model other than pixelnet")
+        raise UsageError(
+            "--multiview none makes a map of each view; it needs --out-dir, and a model other than pixelnet"
+        )
     maker = _MapMaker(model, compute, {"multiview": multiview, "crf": crf, "tile": tile}, co)
     inputs = [model_file, *(location for location, _, _ in sources)]
     if all(is_raster(path, kind) for _, path, kind in sources):
@@ -98,21 +100,14 @@ def predict_scenes(
 
 
 def _file_names(scenes: Sequence[Scene]) -> list[str]:
-    """By scene; with the first view's name, and then a number, where that would not tell them apart."""
-
-    def safe(text: str) -> str:
-        return re.sub(r"[^\w.+-]+", "_", text).lstrip(".-")[:100]
-
-    samples = [safe(scene.rows[0].get("sample", "")) if scene.rows else "" for scene in scenes]
-    uses, taken, names = Counter(map(str.lower, samples)), set(), []
-    for scene, sample in zip(scenes, samples, strict=True):
-        parts = [sample] if sample and uses[sample.lower()] == 1 else [sample, safe(Path(scene.views[0]).stem)]
-        name = "-".join(filter(None, parts)) or "map"
-        while name.lower() in taken:
-            name += f"-{len(names) + 1}"
-        taken.add(name.lower())
-        names.append(name + ".tif")
-    return names
+    """By scene, with the first view's name where that alone would not tell them apart."""
+    samples = [scene.rows[0].get("sample", "") if scene.rows else "" for scene in scenes]
+    uses = Counter(samples)
+    names = (
+        sample if sample and uses[sample] == 1 else f"{sample}-{Path(scene.views[0]).stem}"
+        for scene, sample in zip(scenes, samples, strict=True)
+    )
+    return [name + ".tif" for name in distinct_names(names)]
 
 
 class _MapMaker:
@@ -151,7 +146,9 @@ class _MapMaker:
             made_by = provenance("predict", arch=model.spec.arch, views=len(rasters), **self.settings)
             write_confidence = None
             if confidence is not None:
-                layout = Layout(first.grid, np.dtype(np.float32), ["confidence"], np.nan, {"kind": "confidence"} | made_by)
+                layout = Layout(
+                    first.grid, np.dtype(np.float32), ["confidence"], np.nan, {"kind": "confidence"} | made_by
+                )
                 path = stack.enter_context(raster_output(confidence, inputs))
                 write_confidence = stack.enter_context(raster_writer(path, layout, self.co))
             mapper, mapped = self.mapper, []

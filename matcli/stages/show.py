@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from matcli.datasets.masks import from_ids
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.kinds import kind_of
-from matcli.io.legends import LegendEntry, read_legend
+from matcli.io.legends import LegendEntry, read_legend, title
 from matcli.io.rasters import Raster, files_of, open_raster, require_same_grid
 from matcli.io.segments import HistogramFile, ids_fingerprint, read_histograms, read_ids, tile_checksum
 from matcli.io.streams import Location, as_list, display_name, seekable
@@ -114,7 +115,7 @@ class _View:
 
 def _colours(raster: Raster, legend: dict[int, LegendEntry]) -> dict[int, str]:
     """Empty unless the raster holds class ids."""
-    if len(raster.bands) != 1 or raster.dtype.kind not in "iu":
+    if (len(raster.bands) != 1 and "classes" not in raster.meta) or raster.dtype.kind not in "iu":
         return {}
     own = raster.dataset.colormap(1) if raster.dataset.colorinterp[0].name == "palette" else {}
     colours = {number: "#{:02x}{:02x}{:02x}".format(*colour) for number, colour in own.items() if 0 < number < 256}
@@ -130,8 +131,9 @@ def _draw_histograms(
     groups = [Group("all", None, np.flatnonzero(observed))]
     if segments and classes:
         majority, colours = _majority_classes(file, segments, classes), _colours(classes, legend)
+        legend = from_ids(classes, legend).legend
         groups = [
-            Group(legend[number].name if number in legend else f"class {number}", colours.get(number), members)
+            Group(title(number, legend.get(number, LegendEntry("", None))), colours.get(number), members)
             for number in np.unique(majority[majority > 0]).tolist()
             if len(members := np.flatnonzero(observed & (majority == number)))
         ]

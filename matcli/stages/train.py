@@ -19,7 +19,16 @@ from matcli.learn.linear import fit_linear
 from matcli.learn.model import Encoder, EncoderSpec, Model, save_model
 from matcli.progress import log
 from matcli.stages.encoding import encode_rows, open_features, photo_encoder, readable_rows, stored_rows
-from matcli.stages.inputs import band_list, files_read, first_option, given, join_manifests, open_model, open_sources, photo_manifest
+from matcli.stages.inputs import (
+    band_list,
+    files_read,
+    first_option,
+    given,
+    join_manifests,
+    open_model,
+    open_sources,
+    photo_manifest,
+)
 from matcli.stages.training_set import TrainingSet, is_for_training, training_rows
 
 

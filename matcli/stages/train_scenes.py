@@ -1,11 +1,10 @@
 """The part of `train` that makes a scene model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from matcli.datasets.scenes import scenes_of
 from matcli.errors import InputError, UsageError, listing
@@ -14,7 +13,7 @@ from matcli.io.manifests import Manifest
 from matcli.io.rasters import gdal_settings
 from matcli.io.streams import Location
 from matcli.learn.hardware import Compute
-from matcli.learn.recipes import scene_recipe
+from matcli.learn.recipes import SceneRecipe, scene_recipe
 from matcli.learn.scene_model import SceneModel, SegmenterSpec
 from matcli.progress import log
 from matcli.stages.scene_set import SceneSet
@@ -58,13 +57,15 @@ def train_scenes(
             raise InputError(f"{manifest.name}: mvcnet needs scenes of several views; use --arch fcn")
         if examples.bins and (extra := set(examples.bins["bands"]) - set(examples.imagery.taken)):
             log.warning(f"the histograms count {listing(sorted(extra))} too, so prediction will need those bands")
-        longest = max(max(scene.labels.shape) for scene in examples.scenes)
-        crop = size or (_PAPER_CROP if published else int(np.clip(longest // 64 * _CROP_MULTIPLE, 64, _CROP)))
+        extent = math.isqrt(sum(scene.labels.size for scene in examples.scenes))
+        crop = size or (_PAPER_CROP if published else min(max(extent // 96 * _CROP_MULTIPLE, 64), _CROP))
         name = None if arch == "pixelnet" else backbone[0] if backbone else _BACKBONE
-        dilated = bool(name and name.startswith("resnet")) if dilation is None else dilation
+        # In a given time, the baselines learn more from the extra steps that an undilated backbone allows.
+        is_usually_dilated = (published or arch == "anglnet") and (name or "").startswith("resnet")
+        dilated = is_usually_dilated if dilation is None else dilation
         spec = SegmenterSpec(arch, name, dilated, crop, stacks if arch == "anglnet" else 0, residual)
         pixels = sum(int(scene.areas.sum()) * scene.view_count for scene in examples.scenes)
-        chosen = replace(scene_recipe(arch, published, pixels), **tuning)
+        chosen = replace(scene_recipe(arch, published, dilated, pixels), **tuning)
         if epochs or (published and name and "steps" not in tuning):
             ground = sum(scene.labels.size * scene.view_count for scene in examples.scenes)
             chosen = chosen.lasting(epochs, ground / crop**2 if name else pixels)
@@ -84,7 +85,7 @@ def train_scenes(
 
 
 def _trained(
-    model: SceneModel, examples: SceneSet, recipe: Any, weights: Sequence[Path], compute: Compute, seed: int
+    model: SceneModel, examples: SceneSet, recipe: SceneRecipe, weights: Sequence[Path], compute: Compute, seed: int
 ) -> SceneModel:
     import torch
 
@@ -101,6 +102,6 @@ def _trained(
     net = build_segmenter(model, pretrained)
     run = train_segmenter if pretrained else train_pixel_net
     losses = run(net, model, examples.scenes, recipe, placement, seed)
-    log.info(f"{len(examples.scenes)} scenes, {len(model.legend)} classes; final loss {losses[-1]:.3f}")
+    log.info(f"{len(model.legend)} classes, {recipe.steps} steps; final loss {losses[-1]:.3f}")
     state = {name: tensor.cpu().contiguous().numpy() for name, tensor in net.state_dict().items()}
     return replace(model, weights=state, training=model.training | {"losses": [round(loss, 4) for loss in losses]})

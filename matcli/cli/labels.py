@@ -1,0 +1,35 @@
+from typing import Any
+
+import click
+
+from matcli.cli import options
+from matcli.cli.running import stage
+
+
+@stage
+@click.argument("file", type=options.PATH)
+@options.output
+@click.option("--like", type=options.PATH, metavar="RASTER", help="The grid to draw the labels on.")
+@options.legend
+@click.option("--field", metavar="NAME", help="The polygons' class field.  [default: class, label, material or name]")
+@click.option(
+    "--test",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="FRACTION",
+    help="Hold out whole polygons, in spatial blocks: `train` skips them and `evaluate` scores only them.",
+)
+@click.option("--fill", type=options.PATH, metavar="MAP", help="Give unlabelled pixels this map's class, for training.")
+@click.option("--from", "from_map", type=options.PATH, metavar="MAP", help="Give each outline its majority class.")
+@options.seed
+@options.co
+def command(**given: Any) -> None:
+    """Turn FILE, GeoJSON polygons or a colour mask, into a label raster. With --from, classify its outlines.
+
+    \b
+    Examples:
+      matcli labels polygons.geojson --like grid.tif --test 0.3 -o labels.tif
+      matcli labels buildings.geojson --from map.tif -o to-check.geojson
+    """
+    from matcli.stages.labels import labels
+
+    labels(**given)

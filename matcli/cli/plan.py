@@ -1,0 +1,27 @@
+from typing import Any
+
+import click
+
+from matcli.cli import options
+from matcli.cli.running import stage
+
+
+@stage
+@click.argument("folder", type=options.PATH)
+@options.output
+@click.option("--max-cloud", type=click.FloatRange(0, 1), default=0.2, metavar="SHARE", help="[default: 0.2]")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave out these views, as VIEW or SCENE/VIEW.")
+@click.option("--ref", multiple=True, metavar="PATTERN", help="Align on this view.  [default: the nearest to nadir]")
+@options.res
+@options.crs
+@click.option("-m", "--model", type=options.PATH, metavar="FILE", help="Use this model's resolution.")
+def command(**given: Any) -> None:
+    """Describe FOLDER's scenes, views and grids as Make variables. satellite.mk runs this for you.
+
+    \b
+    Example:
+      matcli plan scenes/ --exclude '*snow*' -o plan.mk
+    """
+    from matcli.stages.plan import plan
+
+    plan(**given)

@@ -1,0 +1,46 @@
+"""Listing folders, without the junk that systems and editors leave in them."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from matcli.io.kinds import has_photo_suffix
+from matcli.io.streams import Location
+
+_JUNK_FOLDERS = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"})
+
+
+def contents(folder: Location, is_wanted: Callable[[str], bool] = has_photo_suffix) -> tuple[list[str], list[str]]:
+    """The names of the wanted files and of the folders directly in `folder`, sorted."""
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name.lower() in _JUNK_FOLDERS:
+                continue
+            if entry.is_dir():
+                folders.append(entry.name)
+            elif is_wanted(entry.name):
+                files.append(entry.name)
+    return sorted(files), sorted(folders)
+
+
+def subfolders(folder: Path) -> dict[str, Path]:
+    """By their names in lower case."""
+    return {name.lower(): folder / name for name in contents(folder)[1]}
+
+
+def walk(
+    folder: Path,
+    is_wanted: Callable[[str], bool] = has_photo_suffix,
+    parts: tuple[str, ...] = (),
+    above: tuple[Path, ...] = (),
+) -> Iterator[tuple[str, ...]]:
+    """Each wanted file as (absolute path, *folders below the start, file name)."""
+    real = folder.resolve()
+    if real in above:  # A link back up.
+        return
+    files, folders = contents(real, is_wanted)
+    for name in files:
+        yield f"{real}{os.sep}{name}", *parts, name
+    for name in folders:
+        yield from walk(real / name, is_wanted, (*parts, name), (*above, real))

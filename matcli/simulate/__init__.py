@@ -1,0 +1,1 @@
+"""Simulated data for the examples. It backs no claim about accuracy on real imagery."""

@@ -1,0 +1,108 @@
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from matcli.datasets.scenes import describe_bands, units_of
+from matcli.errors import InputError, UsageError
+from matcli.imaging.matching import BandStatistics, band_sample, match_histograms, match_moments
+from matcli.io.geotiffs import Layout, raster_output, write_raster
+from matcli.io.kinds import kind_of
+from matcli.io.models import read_model
+from matcli.io.rasters import Raster, files_of, open_raster
+from matcli.io.streams import Location, as_list, display_name, provenance
+from matcli.learn.scene_model import load_scene_model
+from matcli.progress import track
+from matcli.satellite.metadata import carried_over
+from matcli.stages.inputs import Source, open_sources
+from matcli.tiles import map_tiles
+
+_SAMPLED_PIXELS = 4_000_000
+
+
+def match(
+    images: Location | Sequence[Location],
+    ref: Location | Sequence[Location],
+    output: Location | None = None,
+    *,
+    method: str = "moments",
+    out_dir: Location | None = None,
+    co: Mapping[str, str] | None = None,
+) -> None:
+    """Give `images` the band statistics of reference images, or of a scene model's training imagery.
+
+    One mapping serves all the images, so their differences across views survive.
+    """
+    images, references = as_list(images), as_list(ref)
+    if (out_dir is not None and output is not None) or (out_dir is None and len(images) > 1):
+        raise UsageError("give -o for one image, or --out-dir for several")
+    targets = [output] if out_dir is None else [Path(out_dir, Path(image).stem + ".tif") for image in images]
+    if (twice := Counter(str(target).lower() for target in targets).most_common(1)[0])[1] > 1:
+        raise InputError(f"{twice[0]}: two images would get this name; rename one")
+    with ExitStack() as stack:
+        sources = open_sources(stack, [*images, *references])
+        names, units, wanted = _reference(sources[len(images) :])
+        own = _statistics(sources[: len(images)], names, display_name(references[0]))
+        transfer = {"moments": match_moments, "histogram": match_histograms}[method]
+        for (location, path, _), target in track(list(zip(sources, targets, strict=False)), "matching", len(images)):
+            with open_raster(location, path) as raster:
+                bands = _bands_like(raster, names, display_name(references[0]))
+                meta = carried_over(raster)[1] | {
+                    "kind": "raster",
+                    **provenance("match", method=method),
+                    "units": units,
+                }
+                layout = Layout(raster.grid, np.dtype(np.float32), names, np.nan, meta, like=raster, carries=raster)
+                with raster_output(target, [*images, *references, *files_of(raster)]) as scratch:
+                    _write(scratch, raster, bands, layout, lambda pixels: transfer(pixels, own, wanted), co)
+
+
+def _write(
+    path: Path,
+    raster: Raster,
+    bands: list[int],
+    layout: Layout,
+    transfer: Callable[[np.ndarray], np.ndarray],
+    co: Mapping[str, str] | None,
+) -> None:
+    parts = map_tiles(lambda tile: transfer(raster.read_float(tile, bands)), raster.grid.shape, "writing")
+    write_raster(path, layout, parts, co)
+
+
+def _reference(sources: Sequence[Source]) -> tuple[list[str], str | None, BandStatistics]:
+    """Its band names, units and statistics."""
+    location, path, _ = sources[0]
+    if kind_of(path) == "model":
+        if len(sources) > 1:
+            raise UsageError("--ref takes one model, or any number of images")
+        model = load_scene_model(read_model(path, display_name(location)))
+        return model.imagery.taken, model.imagery.units, BandStatistics(model.mean, model.std, model.quantiles)
+    with open_raster(location, path) as raster:
+        names, units = [name.lower() for name in raster.bands], units_of(raster)
+    return names, units, _statistics(sources, names, display_name(location))
+
+
+def _statistics(sources: Sequence[Source], names: list[str], owner: str) -> BandStatistics:
+    samples, units = [], set()
+    for location, path, _ in track(sources, "sampling", len(sources)):
+        with open_raster(location, path) as raster:
+            units.add(units_of(raster))
+            if len(units) > 1:
+                raise InputError(f"{raster.name}: is in other units than the images before it; match them apart")
+            samples.append(band_sample(raster, _bands_like(raster, names, owner), _SAMPLED_PIXELS // len(sources)))
+    return BandStatistics.of(np.concatenate(samples, axis=1), display_name(sources[0][0]))
+
+
+def _bands_like(raster: Raster, names: list[str], owner: str) -> list[int]:
+    """By name, or by position if either side has no names."""
+    own = [name.lower() for name in raster.bands]
+    if all(names) and set(names) <= set(own):
+        return [own.index(name) for name in names]
+    if len(own) == len(names) and not (all(own) and all(names)):
+        return list(range(len(own)))
+    raise InputError(
+        f"{raster.name}: has {describe_bands(own)}, but {owner} has {describe_bands(names)}; "
+        "use a reference with its bands, such as a model trained with --bands red,green,blue"
+    )

@@ -1,0 +1,150 @@
+# Deliveries to material maps: make -f satellite.mk DATA=scenes/
+# The settings are listed in docs/maps.md.
+
+OUT ?= out/satellite
+ARCH ?= anglnet
+CALIBRATE ?= yes
+DENSE ?= no
+MAX_CLOUD ?= 0.2
+TEST_FRACTION ?= 0.3
+
+include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
+
+option = $(if $2,$1 $(call file_argument,$2))
+file_state = $(if $1,$(shell stat -L -c '%s %y' $(call file_argument,$1) 2>/dev/null))
+legend := $(call option,--legend,$(or $(LEGEND),$(shell ls $(data)/legend.csv 2>/dev/null)))
+legend_state := $(if $(legend),$(shell cksum < $(subst :--legend ,,:$(legend))))
+geoid := $(call option,--geoid,$(GEOID))
+geoid_state := $(call file_state,$(GEOID))
+model_state := $(call file_state,$(MODEL))
+data_state := $(call state_of,$(data))
+bands := $(call option,--bands,$(BANDS))
+
+plan = $(data) --max-cloud $(MAX_CLOUD) $(call option,--res,$(RES)) $(call option,--crs,$(CRS)) \
+	$(foreach view,$(EXCLUDE),--exclude $(call quote,$(view))) $(foreach view,$(REF),--ref $(call quote,$(view))) \
+	$(call option,-m,$(MODEL))
+setting.plan = $(plan) $(data_state) $(model_state)
+$(OUT)/plan.mk: $(settings)/plan
+	$(MATCLI) plan $(plan) -o $@
+include $(OUT)/plan.mk
+
+# Each scene's aligned stack
+
+at = $(OUT)/scenes/$1
+aligned = $(VIEWS.$1:%=$(at)/aligned/%.tif)
+with_histograms = $(if $(MODEL),$(MODEL_HISTOGRAMS),$(filter anglnet,$(ARCH)))
+histograms = $(if $(with_histograms),$(at)/segments.tif $(at)/hist.npz)
+anghist = $(if $(MODEL_HISTOGRAMS),$(call option,--like,$(MODEL)),$(bands) $(HIST_FLAGS))
+
+setting.grid = $(GRID.$1)
+setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(ORTHO_FLAGS) $(CALIBRATE) $(CALIB_FLAGS)
+setting.align = $(REF.$1) $(ALIGN_FLAGS)
+setting.superpixel = $(VIEWS.$1) $(SUPERPIXEL_FLAGS)
+setting.anghist = $(anghist) $(if $(MODEL_HISTOGRAMS),$(model_state))
+
+define scene_rules
+$(at)/grid.tif: $(settings)/grid/$1
+	$$(light) grid $$(foreach view,$(VIEWS.$1),$$(VIEW.$1.$$(view))) $(if $(AOI.$1),--aoi $$(AOI.$1),--union) \
+		--dsm $$(DSM.$1) --res $(RES.$1) $$(call option,--crs,$$(CRS)) -o $$@
+
+$(VIEWS.$1:%=$(at)/ortho/%.tif): $(at)/ortho/%.tif: $(at)/grid.tif $(settings)/ortho/$1/%
+	$$(light) orthorectify $$(VIEW.$1.$$*) --dsm $$(DSM.$1) $$(geoid) --like $$< $$(ORTHO_FLAGS) \
+		$(if $(filter no,$(CALIBRATE)),,| $$(light) radiance-calib - $$(CALIB_FLAGS)) -o $$@
+
+$(at)/aligned/$(REF.$1).tif: $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
+	mkdir -p $$(@D) && cp --reflink=auto $$< $$(@D)/.reference && mv $$(@D)/.reference $$@
+
+$(filter-out %/$(REF.$1).tif,$(aligned)): $(at)/aligned/%.tif: \
+		$(at)/ortho/%.tif $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
+	$$(light) align $$< --ref $$(word 2,$$^) $$(ALIGN_FLAGS) -o $$@
+
+$(at)/segments.tif: $(aligned) $(settings)/superpixel/$1
+	$$(light) superpixel $(aligned) $$(SUPERPIXEL_FLAGS) -o $$@
+
+$(at)/hist.npz: $(at)/segments.tif $(settings)/anghist
+	$$(light) anghist $(aligned) --superpixels $$< $$(anghist) -o $$@
+
+$(at)/labels.tif: $(at)/grid.tif $(settings)/labels/$1
+	$$(light) labels $$(LABELS.$1) --like $$< $$(labels) -o $$@
+endef
+
+# Models. A model's SET is `all`, or `without-SCENE` when each labelled scene is held out in turn.
+
+labelled := $(strip $(foreach scene,$(SCENES),$(if $(LABELS.$(scene)),$(scene))))
+trained_on = $(filter-out $(TEST) $(patsubst without-%,%,$(filter without-%,$1)),$(labelled))
+in_turn := $(if $(TEST),,$(if $(word 2,$(labelled)),$(labelled)))
+tested := $(or $(TEST),$(labelled))
+labels = $(legend) $(LABEL_FLAGS) $(if $(TEST)$(in_turn),,--test $(TEST_FRACTION) --seed $(SEED))
+train = --arch $(ARCH) $(bands) --seed $(SEED) $(TRAIN_FLAGS)
+model_of = $(if $(filter all,$1),$(OUT)/model.safetensors,$(OUT)/held-out/$1.safetensors)
+mask_of = $(if $(filter yes,$(DENSE)),$(OUT)/training/$1/$2-dense.tif,$(call at,$2)/labels.tif)
+
+setting.labels = $(STATE.LABELS.$1) $(labels) $(legend_state)
+setting.views = $(VIEWS.$1) $(with_histograms) $(DENSE)
+setting.train = $(trained_on) $(train)
+setting.pixelnet = $(trained_on) $(bands) $(SEED)
+setting.predict = $(VIEWS.$1) $(PREDICT_FLAGS) $(MODEL) $(model_state)
+setting.evaluate = $(tested) $(in_turn)
+
+# $(call manifest,SCENE,MASK) lists a scene's views for training, from two folders below OUT.
+manifest = mkdir -p $(@D) && { echo path,sample,mask,superpixels,anghist; $(foreach view,$(aligned), \
+	echo $(subst $(OUT)/,../../,$(view)),$1,$(subst $(OUT)/,../../,$2),../../scenes/$1/segments.tif,../../scenes/$1/hist.npz;) \
+	} > $@.partial && mv $@.partial $@
+
+define training_scene_rules
+$(OUT)/training/$1/$2.csv: $(call aligned,$2) $(call histograms,$2) $(mask_of) $(settings)/views/$2
+	@$$(call manifest,$2,$(mask_of))
+
+$(OUT)/training/$1/$2-sparse.csv: $(call aligned,$2) $(call at,$2)/labels.tif $(settings)/views/$2
+	@$$(call manifest,$2,$(call at,$2)/labels.tif)
+
+$(OUT)/training/$1/$2-dense.tif: $(OUT)/training/$1/pixelnet.safetensors
+	$$(light) predict -m $$< $(call aligned,$2) | $$(light) labels $(call at,$2)/labels.tif --fill - -o $$@
+endef
+
+define model_rules
+$(OUT)/training/$1/pixelnet.safetensors: $(trained_on:%=$(OUT)/training/$1/%-sparse.csv) $(settings)/pixelnet/$1
+	$$(heavy) train $$(filter %-sparse.csv,$$^) --arch pixelnet $$(bands) --seed $(SEED) -o $$@
+
+$(model_of): $(trained_on:%=$(OUT)/training/$1/%.csv) $(settings)/train/$1
+	$$(heavy) train $$(filter %.csv,$$^) $$(train) -o $$@
+$(foreach scene,$(trained_on),$(eval $(call training_scene_rules,$1,$(scene))))
+endef
+
+# $(call map_rules,SCENE,FOLDER,MODEL)
+define map_rules
+$(OUT)/$2/$1.tif: $(if $(MODEL),,$3) $(aligned) $(histograms) $(settings)/predict/$1
+	$$(heavy) predict -m $(if $(MODEL),$$(call file_argument,$$(MODEL)),$3) $(aligned) $$(PREDICT_FLAGS) \
+		$(if $(with_histograms),--superpixels $(at)/segments.tif --anghist $(at)/hist.npz) \
+		--confidence $(OUT)/$2/confidence/$1.tif -o $$@
+endef
+
+$(foreach scene,$(SCENES),$(eval $(call scene_rules,$(scene))))
+$(foreach scene,$(SCENES),$(eval $(call map_rules,$(scene),maps,$(call model_of,all))))
+ifndef MODEL
+$(foreach set,all $(in_turn:%=without-%),$(eval $(call model_rules,$(set))))
+$(foreach scene,$(in_turn),$(eval $(call map_rules,$(scene),held-out,$(call model_of,without-$(scene)))))
+endif
+
+scored := $(tested:%=$(OUT)/$(if $(in_turn),held-out,maps)/%.tif)
+truths := $(tested:%=$(OUT)/scenes/%/labels.tif)
+$(OUT)/metrics.json $(OUT)/report.html &: $(scored) $(truths) $(settings)/evaluate
+	$(light) evaluate $(scored) $(truths:%=--truth %) --report $(OUT)/report.html -o $(OUT)/metrics.json
+
+.PHONY: stack maps
+stack: $(SCENES:%=$(OUT)/scenes/%/hist.npz)
+maps: $(SCENES:%=$(OUT)/maps/%.tif)
+
+ifdef MODEL
+all: maps
+else ifeq ($(labelled),)
+all: stack
+else
+all: maps $(OUT)/metrics.json $(OUT)/report.html
+endif
+
+# Checked by a recipe, since plan.mk may be stale while this file is first read.
+ifneq ($(filter-out $(labelled),$(TEST))$(if $(call trained_on,all),,$(TEST)),)
+$(settings)/train/all $(settings)/evaluate: FORCE
+	$(error TEST must name some, but not all, of the labelled scenes: $(labelled))
+endif
