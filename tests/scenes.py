@@ -1,5 +1,7 @@
 """Small simulated satellite scenes with known answers."""
 
+import json
+
 import numpy as np
 import rasterio
 from affine import Affine
@@ -65,3 +67,22 @@ def imd(bands="B G R N", satellite="WV03", factor=0.01, **fields):
     image += "\tmeanSunEl = 30.0;\n\tmeanSatAz = 95.5;\n"
     head = "".join(f"{key} = {value};\n" for key, value in fields.items())
     return f"{head}{groups}BEGIN_GROUP = IMAGE_1\n{image}END_GROUP = IMAGE_1\nEND;\n"
+
+
+UTM = {"crs": "EPSG:32631", "transform": Affine(1, 0, 500_000, 0, -1, 5_000_000)}
+
+
+def polygons(path, *items, crs="EPSG:32631"):
+    """Each item is (left, top, right, bottom) in pixels of the UTM grid, and its properties."""
+    from rasterio.warp import transform_geom
+
+    features = []
+    for (left, top, right, bottom), properties in items:
+        corners = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
+        shape = {"type": "Polygon", "coordinates": [[UTM["transform"] @ corner for corner in corners]]}
+        features.append(
+            {"type": "Feature", "properties": properties, "geometry": transform_geom(UTM["crs"], crs, shape)}
+        )
+    named = {} if crs == "EPSG:4326" else {"crs": {"type": "name", "properties": {"name": crs}}}
+    path.write_text(json.dumps({"type": "FeatureCollection", **named, "features": features}))
+    return path

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import subprocess
 import sys
 
@@ -52,3 +53,10 @@ def modules_loaded_by(*arguments):
     )
     assert result.returncode == 0, result.stderr.decode()[-500:]
     return {line.rpartition("|")[2].strip() for line in result.stderr.decode().splitlines()}
+
+
+def make(folder, *arguments, code=0):
+    """The stages that Make ran, each with the file that it wrote."""
+    result = subprocess.run(["make", "-C", folder, *map(str, arguments)], capture_output=True, text=True)
+    assert result.returncode == code, result.stderr[-2000:]
+    return re.findall(r"matcli ([a-z-]+) (?:.|\\\n)*? -o (\S+)$", result.stdout, re.MULTILINE)
