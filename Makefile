@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
-WORKFLOWS := satellite
+WORKFLOWS := gtos satellite s3c
 .PHONY: demo install test lint $(WORKFLOWS)
 
 PYTHON ?= python3
@@ -13,6 +13,8 @@ demo: $(DEMO)/metrics.json
 	@$(BIN)/python -c 'import json, sys; m = json.load(sys.stdin); \
 		print("accuracy {accuracy:.1%} on {n} held-out photos".format(**m))' < $<
 	@echo "report: $(DEMO)/report.html"
+	@$(MAKE) --silent gtos MODELS=tean MULTIVIEW='single voting'
+	@echo "simulated pairs of views; manifold: out/example-gtos/out/manifold.html"
 
 # Without DATA, a workflow runs on its simulated example.
 $(WORKFLOWS): $(INSTALLED)

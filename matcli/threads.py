@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -55,6 +55,23 @@ def set_threads(count: int | None = None) -> None:
         sys.modules["torch"].set_num_threads(_chosen)
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(_chosen)
+
+
+@contextmanager
+def single_threaded_libraries() -> Iterator[None]:
+    """For a batch that keeps every core busy with an item of its own."""
+    import cv2
+    from threadpoolctl import threadpool_limits
+
+    setters = [cv2.setNumThreads, *([sys.modules["torch"].set_num_threads] if "torch" in sys.modules else [])]
+    try:
+        with threadpool_limits(1):
+            for setter in setters:
+                setter(1)
+            yield
+    finally:
+        for setter in setters:
+            setter(thread_count())
 
 
 def ordered_map(

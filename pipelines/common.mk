@@ -24,11 +24,15 @@ differs = $(or $(subst x$1,,x$2),$(subst x$2,,x$1))
 # A shell leaves the tilde in DATA=~/folder to the program.
 home = $(if $(filter ~/%,$(firstword $1)),$(HOME)$(subst :~,,:$1),$1)
 file_argument = $(call quote,$(call home,$1))
+option = $(if $2,$1 $(call file_argument,$2))
+pipelines := $(dir $(lastword $(MAKEFILE_LIST)))
 data := $(call file_argument,$(DATA))
 
 # Changes whenever a file in or at the quoted path is added, changed or removed, whatever its date.
 state_of = $(shell find -L $1 $(if $(wildcard $(OUT)),-samefile $(OUT) -prune -o) -type f ! -name '.*' \
 	-printf '%P %s %T@\n' | LC_ALL=C sort | cksum)
+# The same for a folder, or for a manifest and the photos that it lists.
+input_state = $(call state_of,$1) $(shell test ! -f $1 || $(MATCLI) info $1 | cksum)
 
 # Under -j, light recipes share the cores. A heavy one waits until it has them all.
 CORES := $(or $(THREADS),$(SLURM_CPUS_PER_TASK),$(shell nproc))
@@ -37,6 +41,13 @@ turn = $(if $(call differs,$(jobs),1),flock $1 $(OUT)/.settings)
 share = $(shell echo $$(( $(CORES) > $(jobs) ? $(CORES) / $(jobs) : 1 )))
 light = $(strip OMP_NUM_THREADS=$(share) $(call turn,--shared) $(MATCLI))
 heavy = $(strip OMP_NUM_THREADS=$(CORES) $(call turn,--exclusive) $(MATCLI))
+# For the cheaper stage of a pipe, which runs in the turn of the other.
+beside = OMP_NUM_THREADS=$(share) $(MATCLI)
+ifdef LAUNCHER
+# The scheduler decides what runs when, and on how many cores.
+light = $(LAUNCHER) $(MATCLI)
+heavy = $(or $(HEAVY_LAUNCHER),$(LAUNCHER)) $(MATCLI)
+endif
 
 # $(settings)/NAME/A/B holds the text of $(call setting.NAME,A,B), and is rewritten only when that text changes.
 settings := $(OUT)/.settings

@@ -10,7 +10,6 @@ TEST_FRACTION ?= 0.3
 
 include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
 
-option = $(if $2,$1 $(call file_argument,$2))
 file_state = $(if $1,$(shell stat -L -c '%s %y' $(call file_argument,$1) 2>/dev/null))
 legend := $(call option,--legend,$(or $(LEGEND),$(shell ls $(data)/legend.csv 2>/dev/null)))
 legend_state := $(if $(legend),$(shell cksum < $(subst :--legend ,,:$(legend))))
@@ -49,7 +48,7 @@ $(at)/grid.tif: $(settings)/grid/$1
 
 $(VIEWS.$1:%=$(at)/ortho/%.tif): $(at)/ortho/%.tif: $(at)/grid.tif $(settings)/ortho/$1/%
 	$$(light) orthorectify $$(VIEW.$1.$$*) --dsm $$(DSM.$1) $$(geoid) --like $$< $$(ORTHO_FLAGS) \
-		$(if $(filter no,$(CALIBRATE)),,| $$(light) radiance-calib - $$(CALIB_FLAGS)) -o $$@
+		$(if $(filter no,$(CALIBRATE)),,| $$(beside) radiance-calib - $$(CALIB_FLAGS)) -o $$@
 
 $(at)/aligned/$(REF.$1).tif: $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
 	mkdir -p $$(@D) && cp --reflink=auto $$< $$(@D)/.reference && mv $$(@D)/.reference $$@
@@ -99,7 +98,7 @@ $(OUT)/training/$1/$2-sparse.csv: $(call aligned,$2) $(call at,$2)/labels.tif $(
 	@$$(call manifest,$2,$(call at,$2)/labels.tif)
 
 $(OUT)/training/$1/$2-dense.tif: $(OUT)/training/$1/pixelnet.safetensors
-	$$(light) predict -m $$< $(call aligned,$2) | $$(light) labels $(call at,$2)/labels.tif --fill - -o $$@
+	$$(light) predict -m $$< $(call aligned,$2) | $$(beside) labels $(call at,$2)/labels.tif --fill - -o $$@
 endef
 
 define model_rules

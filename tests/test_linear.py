@@ -22,8 +22,8 @@ def test_solvers_agree_with_scikit_learn(count, width, monkeypatch):
     targets, held = np.eye(4)[labels], np.arange(0, count, 3)
     kept = np.setdiff1d(np.arange(count), held)
     for solver in (linear._DualRidge, linear._PrimalRidge):
-        scores = solver(linear._Standardised(vectors, None), targets).held_out_scores(held)
-        expected = Ridge(linear._PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held])
+        scores = solver(linear.Standardised(vectors, None), targets).held_out_scores(held)
+        expected = Ridge(linear.PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held])
         np.testing.assert_allclose(scores[7], expected, atol=1e-5)
     fitted, validation = fit_linear(vectors, labels, np.arange(count) % 5)
     logits = vectors @ fitted.weight.T + fitted.bias

@@ -94,7 +94,11 @@ def test_pixelnet_reads_the_spectra_across_views(scenes, tmp_path):
 
 
 def test_votes_match_the_single_view_maps(scenes, small, tmp_path):
-    train(scenes / "scenes.csv", tmp_path / "m", arch="fcn", steps=20, **small)
+    bright = np.where(read(scenes / "a/0.tif")[0] > 125, 3, 8).astype(np.uint8)  # So that the views disagree.
+    (tmp_path / "one.csv").write_text(
+        f"path,mask\n{scenes / 'a/0.tif'},{write(tmp_path / 'bright.tif', bright, **UTM)}"
+    )
+    train(tmp_path / "one.csv", tmp_path / "m", arch="fcn", steps=40, **small)
     views = []
     for number in range(3):
         pixels = read(scenes / f"c/{number}.tif")

@@ -12,6 +12,7 @@ from matcli.cli.running import stage
 @click.option("--truth", multiple=True, type=options.PATH, metavar="FILE", help="For maps: once, or once for each.")
 @options.legend
 @click.option("--report", type=options.PATH, metavar="OUT.html", help="Also draw a self-contained page.")
+@click.option("--order", type=options.PATH, metavar="MANIFOLD", help="Sort the classes as they lie on this manifold.")
 def command(**given: Any) -> None:
     """Score PREDICTIONS against their labels, or maps against --truth, as JSON.
 

@@ -11,6 +11,7 @@ from matcli.cli.running import stage
 @options.model
 @options.output
 @options.split
+@options.shard
 @options.skip_unreadable
 @options.device
 @options.precision

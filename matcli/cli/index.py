@@ -12,11 +12,19 @@ from matcli.cli.running import stage
 @click.option(
     "--layout",
     type=click.Choice(
-        ["auto", "folders", "fmd", "kth-tips", "dtd", "minc", "gtos-mobile", "masks", "scenes"], case_sensitive=False
+        ["auto", "folders", "fmd", "kth-tips", "dtd", "minc", "gtos", "gtos-mobile", "masks", "scenes"],
+        case_sensitive=False,
     ),
     default="auto",
 )
 @click.option("--fold", type=options.COUNT, metavar="K", help="Split by the data set's official lists, from 1.")
+@click.option(
+    "--pairing",
+    type=click.Choice(["even-odd", "odd-even", "next", "none"]),
+    help="GTOS: which views are differential pairs.  [default: even-odd, as in 00 with 01]",
+)
+@click.option("--stored-diffs", is_flag=True, help="GTOS: list its own diff_imgs, instead of pairs to subtract.")
+@click.option("--classes", type=options.PATH, metavar="CSV", help="Rename classes by from,to; an empty `to` drops one.")
 def command(**given: Any) -> None:
     """List the photos in FOLDER as a manifest.
 

@@ -9,10 +9,15 @@ from matcli import __version__
 STAGES = {
     "index": "List a folder of photos in a manifest.",
     "split": "Mark a manifest's rows as train or test, by sample.",
+    "frames": "Turn videos into pairs of frames and a manifest.",
+    "diffimg": "Subtract a view from its registered neighbour.",
     "train": "Learn a model from labelled photos, features or scenes.",
     "features": "Turn photos into the vectors that a model classifies.",
     "predict": "Name the material in each photo, or map a scene.",
     "evaluate": "Score predictions or maps, and draw a report.",
+    "table": "Set metrics beside published figures, as Markdown.",
+    "embed-manifold": "Lay features out in two dimensions, or place new ones.",
+    "export": "Write a photo model as ONNX.",
     "radiance-calib": "Turn a satellite image's numbers into reflectance.",
     "grid": "Make the map grid that a scene's views share.",
     "orthorectify": "Put a satellite image on the map, hidden ground masked.",
@@ -23,7 +28,7 @@ STAGES = {
     "labels": "Turn polygons or a colour mask into a label raster.",
     "plan": "Describe a folder of scenes for Make.",
     "example": "Write simulated data and a Makefile for a workflow.",
-    "show": "Draw rasters, segments or histograms as a PNG.",
+    "show": "Draw rasters, segments, histograms or filters as a PNG.",
     "info": "Say what a file is, as JSON.",
 }
 

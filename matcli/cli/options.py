@@ -13,6 +13,7 @@ output = click.option("-o", "--output", type=PATH, metavar="FILE", help="[defaul
 model = click.option("-m", "--model", type=PATH, metavar="FILE", required=True, help="A model made by `train`.")
 seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="[default: 0]")
 split = click.option("--split", metavar="NAME", help="Only the rows of this split, such as test.")
+shard = click.option("--shard", metavar="I/N", help="Do only this part, from 0. Give all N results to the next stage.")
 skip_unreadable = click.option("--skip-unreadable", is_flag=True, help="Leave out unreadable photos, and count them.")
 bands = click.option("--bands", metavar="LIST", default="", help="Only these, by name or number: red,green,blue.")
 legend = click.option("--legend", type=PATH, metavar="CSV", help="The classes' id, name and color.")
@@ -25,7 +26,7 @@ precision = click.option(
 )
 
 
-def _creation_options(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def name_value_pairs(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("takes NAME=VALUE", context)
     return dict(pair.split("=", 1) for pair in pairs)
@@ -35,7 +36,7 @@ co = click.option(
     "--co",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_creation_options,
+    callback=name_value_pairs,
     help="A GeoTIFF creation option, such as COMPRESS=ZSTD.",
 )
 crs = click.option("--crs", metavar="CRS", help="Such as EPSG:32631.  [default: the scene's UTM zone]")

@@ -6,7 +6,7 @@ import click
 from matcli.cli import options
 from matcli.cli.running import stage
 
-_NOT_LIVE = ("multiview", "superpixels", "anghist", "out_dir", "confidence", "crf", "tile", "co")
+_NOT_LIVE = ("multiview", "views", "superpixels", "anghist", "out_dir", "confidence", "crf", "tile", "co", "shard")
 
 
 @stage
@@ -19,9 +19,10 @@ _NOT_LIVE = ("multiview", "superpixels", "anghist", "out_dir", "confidence", "cr
 @click.option("--ignore-labels", is_flag=True, help="Accept labels or subfolders that are not classes of the model.")
 @click.option(
     "--multiview",
-    type=click.Choice(["voting", "average", "none"]),
-    help="Join the views by majority, by mean probability, or not at all.  [default: voting]",
+    type=click.Choice(["voting", "average", "none", "pooling", "filter3d"]),
+    help="Join the views by majority, by mean probability, or not at all.  [default: as trained; for maps, voting]",
 )
+@click.option("--views", type=options.COUNT, metavar="N", help="Use only the middle N views of each capture.")
 @click.option("--superpixels", type=options.PATH, metavar="FILE", help="The scene's segments, for AngLNet.")
 @click.option("--anghist", type=options.PATH, metavar="FILE", help="The scene's histograms, for AngLNet.")
 @click.option("--out-dir", type=options.PATH, metavar="DIR", help="Put maps here, and write a table of them.")
@@ -29,6 +30,7 @@ _NOT_LIVE = ("multiview", "superpixels", "anghist", "out_dir", "confidence", "cr
 @click.option("--crf", is_flag=True, help="Refine a map with a conditional random field.")
 @click.option("--tile", type=click.IntRange(min=64), metavar="PIXELS", help="Smaller tiles take less memory.")
 @options.co
+@options.shard
 @options.skip_unreadable
 @options.device
 @options.precision
@@ -49,7 +51,7 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
     elif len(inputs) > 1 or output not in (None, "-"):
         raise click.UsageError("--stream takes one input and writes to standard output")
     elif any(given.pop(name) for name in _NOT_LIVE):
-        raise click.UsageError("--stream answers for single photos; leave out the options for maps and views")
+        raise click.UsageError("--stream answers for single photos; leave out the options for maps, views and shards")
     else:
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as answers:
             predict_stream(inputs[0], output=answers, **given)

@@ -32,6 +32,8 @@ def stage(function: Callable[..., object]) -> click.Command:
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again on exit.
             sys.exit(128 + signal.SIGPIPE)
+        except InterruptedError as error:
+            _fail(str(error))
         except OSError as error:
             where = error.filename or options.get("output") or "the temporary folder"
             _fail(f"{where}: {error.strerror or error}; check the path, its permissions and the free space")

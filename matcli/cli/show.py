@@ -20,7 +20,7 @@ from matcli.cli.running import stage
     "--size", type=click.IntRange(16, 8192), default=1024, metavar="PIXELS", help="The longest side of a picture."
 )
 def command(**given: Any) -> None:
-    """Draw FILES as a PNG: images side by side, segment outlines over them, or angular histograms by class.
+    """Draw FILES as a PNG: images side by side, segment outlines over them, histograms by class, or filters.
 
     \b
     Examples:

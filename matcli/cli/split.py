@@ -7,7 +7,7 @@ from matcli.cli.running import stage
 
 
 @stage
-@click.argument("data", metavar="MANIFEST", type=options.PATH)
+@click.argument("data", nargs=-1, required=True, metavar="MANIFEST", type=options.PATH)
 @options.output
 @click.option(
     "--test",

@@ -6,19 +6,29 @@ from matcli.cli import options
 from matcli.cli.running import stage
 
 
+def _values(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    return {column: values.split(",") for column, values in options.name_value_pairs(context, parameter, pairs).items()}
+
+
 @stage
 @click.argument("data", nargs=-1, required=True, type=options.PATH)
 @options.output
 @click.option(
     "--arch",
     metavar="NAME",
-    help="Frozen, for photos: probe (the default), fv-cnn. Fine-tuned: cnn, bilinear, deepten, dep. "
+    help="Frozen, for photos: probe (the default), fv-cnn. Fine-tuned: cnn, bilinear, deepten, dep, dain, tean. "
+    "Without pretrained weights: s3c, s4c, ms4c, kmeans, autoencoder, sparse, texton, lbp, mlbp. "
     "For scenes: anglnet, fcn, pspnet, encnet, mvcnet, pixelnet.",
 )
 @click.option("--backbone", multiple=True, metavar="NAME", help="Any timm name. probe takes several.")
 @click.option("--weights", multiple=True, type=options.PATH, metavar="FILE", help="Local weights, one per backbone.")
 @click.option("--size", type=click.IntRange(32, 2048), metavar="PIXELS", help="The side of the network's input.")
-@click.option("--classifier", type=click.Choice(["linear", "none"]), default="linear", help="none: an encoder alone.")
+@click.option(
+    "--classifier",
+    type=click.Choice(["linear", "logistic", "exp-chi2", "knn", "none"]),
+    help="none: an encoder alone.  [default: linear; exp-chi2 without pretrained weights]",
+)
+@click.option("--neighbours", type=click.IntRange(1, 1000), metavar="K", help="knn.  [default: by cross-validation]")
 @click.option(
     "-m", "--model", type=options.PATH, metavar="FILE", help="Keep this model's encoder; fit a new classifier."
 )
@@ -29,6 +39,23 @@ from matcli.cli.running import stage
 @click.option("--lr", type=options.POSITIVE, metavar="RATE", help="New layers get ten times this.")
 @click.option("--batch-size", type=click.IntRange(min=2), metavar="N")
 @click.option("--multi-scale/--single-scale", default=None, help="Train on photos magnified 1, 1.5 and 2 times.")
+@click.option(
+    "--stream", type=click.Choice(["diff", "offset"]), help="The second input.  [default for dain, tean: diff]"
+)
+@click.option("--fusion", type=click.Choice(["hybrid", "final", "intermediate"]), help="dain.  [default: hybrid]")
+@click.option("--combine", type=click.Choice(["sum", "max"]), help="How the streams' maps join.  [default: sum]")
+@click.option("--fuse-at", type=options.COUNT, metavar="STAGE", help="Where they join, from 1.  [default: the last]")
+@click.option("--views", type=click.IntRange(2, 64), metavar="N", help="Consecutive views of a capture.  [default: 4]")
+@click.option("--multiview", type=click.Choice(["pooling", "voting", "filter3d"]), help="One answer for each capture.")
+@click.option("--patch-size", metavar="PIXELS|auto", help="auto: 6, 12 or 24, by cross-validation.  [default: 12]")
+@click.option("--stride", type=click.IntRange(1, 256), metavar="PIXELS", help="Between the patches that are coded.")
+@click.option("--atoms", type=click.IntRange(2, 16384), metavar="N", help="In a dictionary.  [default: 1600]")
+@click.option("--patches", type=click.IntRange(1000, 2_000_000), metavar="N", help="To learn from.  [default: 200000]")
+@click.option("--pooling", type=click.Choice(["root", "mean"]), help="The mean of the codes' roots, or of the codes.")
+@click.option("--signed", is_flag=True, help="Pool E[hs] by its sign, instead of E[h].")
+@click.option("--colour", "--color", is_flag=True, help="Append the code of colour patches.")
+@click.option("--pattern", type=click.Choice(["plain", "uniform", "rotation", "both"]), help="lbp.  [default: plain]")
+@click.option("--where", multiple=True, metavar="COLUMN=A,B", callback=_values, help="Train only on such rows.")
 @options.bands
 @options.legend
 @click.option("--steps", type=options.COUNT, metavar="N", help="Scenes: batches.  [default: by the labelled area]")

@@ -68,7 +68,7 @@ class CropSampler:
         anchor = random.choice(scene.anchors[label])
         rows, columns = self._positions(random, anchor, scene.labels.shape)
         window = Window.around(rows.min(), columns.min(), rows.max(), columns.max())
-        rows, columns = np.float32(rows - window.top), np.float32(columns - window.left)
+        rows, columns = (rows - window.top).astype(np.float32), (columns - window.left).astype(np.float32)
         nearest = np.rint(rows).astype(np.intp) * window.width + np.rint(columns).astype(np.intp)
         views = np.stack(
             [
@@ -103,7 +103,7 @@ class CropSampler:
         order = random.permutation(scene.view_count)[: self.views + _VIEW_TRIES].tolist()
         clear = []
         for view in order if scene.view_count > self.views else []:
-            if np.isfinite(scene.read_view(view, Window(*anchor.tolist(), 1, 1))).all():
+            if np.isfinite(scene.read_view(view, Window(int(anchor[0]), int(anchor[1]), 1, 1))).all():
                 clear.append(view)
             if len(clear) == self.views:
                 break

@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from matcli.errors import InputError
+from matcli.datasets.gtos import colour_folder, gtos_rows
+from matcli.errors import InputError, UsageError
 from matcli.io.folders import contents, subfolders, walk
 from matcli.io.kinds import has_photo_suffix
 from matcli.io.manifests import Manifest, open_text, split_name
@@ -13,19 +15,26 @@ from matcli.io.streams import Location
 from matcli.io.tables import Row
 
 _KTH_SAMPLE = re.compile(r"sample_([a-d])", re.IGNORECASE)
+_KTH_PHOTO = re.compile(r"scale_(\d+)_im_(\d+)")
+# KTH-TIPS2's image numbers, by pose and then by light. The poses are 22.5 degrees apart.
+_KTH_POSES = {"-22.5": (7, 8, 9, 12), "0": (1, 2, 3, 10), "22.5": (4, 5, 6, 11)}
 
 Rows = Callable[[], Iterator[Row]]
 Listing = tuple[list[str], Rows]
 
 
-def index_folder(folder: Location, layout: str = "auto", fold: int | None = None) -> Manifest:
+def index_folder(
+    folder: Location, layout: str = "auto", fold: int | None = None, for_gtos: Mapping[str, Any] | None = None
+) -> Manifest:
     root = Path(folder).resolve()
     if not root.is_dir():
         raise InputError(f"{folder}: is not a folder; give the folder that holds the photos")
     if layout == "auto":
         layout = detect_layout(root)
+    if for_gtos and layout != "gtos":
+        raise UsageError("--pairing and --stored-diffs are for the gtos layout")
     try:
-        columns, rows = _LAYOUTS[layout](root, fold)
+        columns, rows = _gtos(root, fold, **for_gtos or {}) if layout == "gtos" else _LAYOUTS[layout](root, fold)
     except _WrongLayout as error:
         raise InputError(f"{folder}: {error}") from error
     if next(rows(), None) is None:
@@ -37,6 +46,8 @@ def detect_layout(root: Path) -> str:
     folders = subfolders(root)
     if "images" in folders and "labels" in folders and _list_file(root, "train", 1):
         return "minc" if _list_file(root, "validate", 1) else "dtd"
+    if colour_folder(root) and "labels" in folders:
+        return "gtos"
     if any(_is_scene(folder) for folder in (root, *folders.values())):
         return "scenes"
     if _masked_folders(root):
@@ -80,19 +91,37 @@ def _fmd(root: Path, fold: int | None) -> Listing:
     return _class_folders(subfolders(root).get("image", root), fold)
 
 
+def _gtos(root: Path, fold: int | None, pairing: str = "even-odd", stored_diffs: bool = False) -> Listing:
+    rows = gtos_rows(root, fold, pairing, stored_diffs)
+    return list(rows[0]) if rows else [], lambda: (dict(row) for row in rows)
+
+
 def _kth_tips(root: Path, fold: int | None) -> Listing:
-    if not fold:
-        return _class_folders(root, None)
-    columns = _class_columns(root)
-    if fold > 4 or "sample" not in columns:
-        raise _WrongLayout("--fold takes 1 to 4 and holds out the folders sample_a to sample_d, which must exist")
-    held_out = "/sample_" + "abcd"[fold - 1]
+    columns, rows = _class_columns(root), list(_class_rows(root))
+    if fold:
+        if fold > 4 or "sample" not in columns:
+            raise _WrongLayout("--fold takes 1 to 4 and holds out the folders sample_a to sample_d, which must exist")
+        columns.append("split")
+        for row in rows:
+            row["split"] = "test" if row["sample"].lower().endswith("/sample_" + "abcd"[fold - 1]) else "train"
+    if _add_poses(rows):
+        columns += ["scale", "capture", "view", "offset"]
+    return _only(columns, lambda: iter(rows))
 
-    def rows() -> Iterator[Row]:
-        for row in _class_rows(root):
-            yield row | {"split": "test" if row["sample"].lower().endswith(held_out) else "train"}
 
-    return [*columns, "split"], rows
+def _add_poses(rows: list[Row]) -> bool:
+    """A capture is one scale and light. A side view's partner is the frontal one, whose own is the right one."""
+    poses = {number: (pose, light) for pose, numbers in _KTH_POSES.items() for light, number in enumerate(numbers, 1)}
+    for row in rows:
+        found = _KTH_PHOTO.search(Path(row["path"]).name)
+        row |= {"scale": found[1] if found else "", "capture": Path(row["path"]).name, "view": ""}
+        if found and int(found[2]) in poses:
+            row["view"], light = poses[int(found[2])]
+            row["capture"] = f"scale_{found[1]}_light_{light}"
+    paths = {(row["sample"], row["capture"], row["view"]): row["path"] for row in rows if row["view"]}
+    for row in rows:
+        row["offset"] = paths.get((row["sample"], row["capture"], "22.5" if row["view"] == "0" else "0"), "")
+    return bool(paths)
 
 
 def _split_folders(root: Path, fold: int | None) -> Listing:

@@ -6,12 +6,14 @@ what has really changed. A large image is fitted as a whole at a reduced size, a
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from matcli.imaging.grey import Grey, detail, filled, moved, shrunk
-from matcli.imaging.lucas_kanade import Fit, Patch, RegistrationError, refine
+from matcli.imaging.lucas_kanade import SETTLED, Fit, Patch, RegistrationError, refine
 from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
 
@@ -19,17 +21,30 @@ MOTIONS = ("translation", "affine", "homography")
 
 _OVERVIEW_SIDE = 2048
 _COARSEST_SIDE = 48
-_SHIFT_SEARCH_SIDE = 400
 _PATCH_SIDE = 192
 _PATCHES_A_SIDE = 5
 _PATCH_MARGIN = 24
-_POINTS = 40_000
 _LEAST_CORRELATION = 0.08  # Among trees, only the ground follows a drone frame's homography.
 _LEAST_SIGNIFICANCE = 10  # Standard errors of a correlation between unrelated images.
-_CONVINCING = 0.6
+_ROUGHLY_SETTLED = 0.1  # Pixels; enough to start the next level from.
 
 
-def _at_level(matrix: np.ndarray, factor: float) -> np.ndarray:
+@dataclass(frozen=True)
+class Effort:
+    """`points` are compared at each level, and shifts are searched for at these `sides` in turn. No other start is
+    tried once a fit's correlation is `convincing`."""
+
+    points: int
+    sides: tuple[int, ...]
+    convincing: float
+    settled: float
+
+
+THOROUGH = Effort(40_000, (400,), 0.6, SETTLED)
+QUICK = Effort(5000, (64, 160), 0.5, 0.01)
+
+
+def at_level(matrix: np.ndarray, factor: float) -> np.ndarray:
     """The same motion between images that are reduced `factor` times."""
     enlarge = np.array([[factor, 0, (factor - 1) / 2], [0, factor, (factor - 1) / 2], [0, 0, 1]])
     return np.linalg.solve(enlarge, matrix @ enlarge)
@@ -38,7 +53,8 @@ def _at_level(matrix: np.ndarray, factor: float) -> np.ndarray:
 class _Pyramid:
     """Both images whole, from the overview down."""
 
-    def __init__(self, base: Grey, other: Grey) -> None:
+    def __init__(self, base: Grey, other: Grey, effort: Effort) -> None:
+        self.effort = effort
         self.factor = 2 ** max(
             math.ceil(math.log2(math.sqrt(max(map(math.prod, (base.shape, other.shape)))) / _OVERVIEW_SIDE)), 0
         )
@@ -52,9 +68,9 @@ class _Pyramid:
             raise RegistrationError("they are too small")
         while min(side for image in self.images[-1] for side in image.shape) >= 2 * _COARSEST_SIDE:
             self.images.append([shrunk(image, 2) for image in self.images[-1]])
-        self.details = [list(ordered_map(detail, pair)) for pair in self.images]
+        self.details = [list(ordered_map(detail, pair, None if pair[0].size > 10**5 else 1)) for pair in self.images]
         self.patches = [
-            Patch(first, Window(0, 0, *first.shape), second, Window(0, 0, *second.shape), _POINTS)
+            Patch(first, Window(0, 0, *first.shape), second, Window(0, 0, *second.shape), effort.points)
             for first, second in self.details
         ]
 
@@ -65,11 +81,10 @@ class _Pyramid:
 
     def starts(self, motion: str) -> Iterator[tuple[int, np.ndarray]]:
         """Levels to begin at, each with a first guess at that level; the cheap ones first."""
-        level = self.level_within(_SHIFT_SEARCH_SIDE)
-        yield (
-            min(level + 1, len(self.images) - 1),
-            _at_level(_best_shift(*self.details[level]), 2 if level + 1 < len(self.images) else 1),
-        )
+        for side in self.effort.sides:
+            level = self.level_within(side)
+            start = min(level + 1, len(self.images) - 1)
+            yield start, at_level(_best_shift(*self.details[level]), 2 ** (start - level))
         yield len(self.images) - 1, np.eye(3)
         level = self.level_within(_OVERVIEW_SIDE // 2)
         if motion != "translation" and (matrix := _matched_keypoints(self.images[level], motion)) is not None:
@@ -77,10 +92,11 @@ class _Pyramid:
 
     def descend(self, level: int, matrix: np.ndarray, motion: str) -> Fit:
         for number in range(level, -1, -1):
-            fit, significance = refine([self.patches[number]], matrix, motion)
-            matrix = _at_level(fit.matrix, 0.5)
+            settled = _ROUGHLY_SETTLED if number else self.effort.settled
+            fit, significance = refine([self.patches[number]], matrix, motion, settled)
+            matrix = at_level(fit.matrix, 0.5)
         _check(fit, significance, self.images[0][0].shape)
-        return Fit(_at_level(fit.matrix, 1 / self.factor), fit.correlation, fit.overlap)
+        return Fit(at_level(fit.matrix, 1 / self.factor), fit.correlation, fit.overlap)
 
 
 def _best_shift(base: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -128,7 +144,7 @@ def _check(fit: Fit, significance: float, shape: tuple[int, ...]) -> None:
 def _on_patches(base: Grey, other: Grey, pyramid: _Pyramid, fit: Fit, motion: str) -> Fit:
     """Refine at up to full size, in each part of the image on the patch that matched best in the overview."""
     overview = pyramid.patches[0]
-    agreement = np.nan_to_num(overview.values[0] * overview.look_up(_at_level(fit.matrix, pyramid.factor)))
+    agreement = np.nan_to_num(overview.values[0] * overview.look_up(at_level(fit.matrix, pyramid.factor))[0])
     side = [math.ceil(extent / (3 * _PATCHES_A_SIDE)) for extent in base.shape]
     columns, rows = (overview.points * pyramid.factor).astype(int)
     scores = np.zeros((3 * _PATCHES_A_SIDE,) * 2)
@@ -141,7 +157,7 @@ def _on_patches(base: Grey, other: Grey, pyramid: _Pyramid, fit: Fit, motion: st
     factor, matrix = pyramid.factor, fit.matrix
     while factor > 1:
         factor = max(factor // 4, 1)
-        reduced, patches = _at_level(matrix, factor), []
+        reduced, patches = at_level(matrix, factor), []
         for y, x in centres:
             window = Window(int(y / factor), int(x / factor), 0, 0).grown(_PATCH_SIDE // 2)
             xs, ys = moved(
@@ -149,23 +165,44 @@ def _on_patches(base: Grey, other: Grey, pyramid: _Pyramid, fit: Fit, motion: st
             )
             target = Window.around(ys.min(), xs.min(), ys.max(), xs.max()).grown(_PATCH_MARGIN)
             pair = detail(base.reduced(window, factor)), detail(other.reduced(target, factor))
-            patches.append(Patch(pair[0], window, pair[1], target, _POINTS // 8))
-        matrix = _at_level(refine(patches, reduced, motion)[0].matrix, 1 / factor)
+            patches.append(Patch(pair[0], window, pair[1], target, pyramid.effort.points // 8))
+        matrix = at_level(refine(patches, reduced, motion)[0].matrix, 1 / factor)
     return Fit(matrix, fit.correlation, fit.overlap)
 
 
-def register(base: Grey, other: Grey, motion: str) -> Fit:
+def register(base: Grey, other: Grey, motion: str, effort: Effort = THOROUGH) -> Fit:
     """Find the motion from `base` to `other`, or raise RegistrationError."""
-    pyramid, fits, failures = _Pyramid(base, other), [], []
+    pyramid, fits, failures = _Pyramid(base, other, effort), [], []
     for level, start in pyramid.starts(motion):
         try:
             fits.append(pyramid.descend(level, start, motion))
         except (RegistrationError, np.linalg.LinAlgError) as error:
             failures.append(str(error))
             continue
-        if fits[-1].correlation >= _CONVINCING:
+        if fits[-1].correlation >= effort.convincing:
             break
     if not fits:
         raise RegistrationError(failures[0])
     best = max(fits, key=lambda fit: fit.correlation * math.sqrt(fit.overlap))
     return _on_patches(base, other, pyramid, best, motion) if pyramid.factor > 1 else best
+
+
+def least_difference(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str) -> Fit:
+    """From a fit that follows one plane of a relief, the nearby one that leaves the least between two grey images."""
+    levels = [[(image - image.mean()) / max(image.std(), 1e-6) for image in (base, other)]]
+    while min(side for image in levels[-1] for side in image.shape) >= 2 * _COARSEST_SIDE:
+        levels.append([shrunk(image, 2) for image in levels[-1]])
+    windows = [[Window(0, 0, *image.shape) for image in pair] for pair in levels]
+    patches = [Patch(a, at_a, b, at_b, QUICK.points) for (a, b), (at_a, at_b) in zip(levels, windows, strict=True)]
+
+    def left_by(matrix: np.ndarray) -> float:
+        return float(np.nanmean(np.square(patches[0].look_up(matrix)[0] - patches[0].values[0])))
+
+    with suppress(RegistrationError, np.linalg.LinAlgError):
+        matrix = at_level(fit.matrix, 2 ** len(levels))
+        for patch in reversed(patches):
+            closer = refine([patch], at_level(matrix, 0.5), motion, _ROUGHLY_SETTLED / 2, robust=False)[0]
+            matrix = closer.matrix
+        if left_by(matrix) < left_by(fit.matrix):
+            return Fit(matrix, fit.correlation, closer.overlap)
+    return fit

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from matcli.errors import InputError, first_line
+from matcli.io.scratch import temporary_file
 
 _MAPPED_FROM_BYTES = 64 << 20
 
@@ -62,7 +63,7 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarra
     with archive.open(member) as stream:
         if member.file_size < _MAPPED_FROM_BYTES:
             return np.lib.format.read_array(stream, allow_pickle=False)
-        with tempfile.NamedTemporaryFile(prefix="matcli-") as spool:
+        with temporary_file() as path, path.open("wb") as spool:
             shutil.copyfileobj(stream, spool, 1 << 20)
             spool.flush()
-            return np.load(spool.name, mmap_mode="r", allow_pickle=False)
+            return np.load(path, mmap_mode="r", allow_pickle=False)

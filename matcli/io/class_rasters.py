@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from matcli.io import streams
 from matcli.io.geotiffs import Layout, raster_output, write_raster
 from matcli.io.legends import Legend, colour_of, legend_to_json, rgb, title
 from matcli.io.rasters import Raster
@@ -19,15 +18,12 @@ from matcli.tiles import Window
 @contextmanager
 def class_output(target: Location | None, inputs: Iterable[Location | None], legend: Legend) -> Iterator[Path]:
     """As `raster_output`. A GIS takes class names only from a sidecar, so a file gets one."""
-    with raster_output(target, inputs) as scratch:
+    root = ElementTree.Element("PAMDataset")
+    names = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+    for number in range(max(legend, default=0) + 1):
+        ElementTree.SubElement(names, "Category").text = title(number, legend[number]) if number in legend else ""
+    with raster_output(target, inputs, ElementTree.tostring(root, "utf-8")) as scratch:
         yield scratch
-    if streams.is_plain_file(target) and legend:
-        root = ElementTree.Element("PAMDataset")
-        names = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
-        for number in range(max(legend) + 1):
-            ElementTree.SubElement(names, "Category").text = title(number, legend[number]) if number in legend else ""
-        with streams.output(f"{target}.aux.xml") as sidecar:
-            ElementTree.ElementTree(root).write(sidecar, "utf-8")
 
 
 def write_classes(

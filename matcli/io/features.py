@@ -10,6 +10,7 @@ import numpy as np
 from matcli.errors import InputError
 from matcli.io.arrays import read_arrays, write_arrays
 from matcli.io.manifests import Manifest, absolute, base_folder, split_name
+from matcli.io.shards import shard_column
 from matcli.io.streams import Location, display_name
 from matcli.io.tables import Row
 
@@ -28,7 +29,7 @@ class FeatureFile:
 
 def write_features(path: Path, file: FeatureFile) -> None:
     columns, rows = [column for column in file.manifest.columns if column not in _RESERVED], list(file.manifest)
-    texts = {column: np.array([row.get(column, "") for row in rows]) for column in columns}
+    texts = {column: np.array([row.get(column, "") for row in rows], str) for column in columns}
     emphasis = {} if file.emphasis is None else {"emphasis": file.emphasis}
     write_arrays(path, {"features": file.vectors, **emphasis, **texts}, file.meta)
 
@@ -37,7 +38,12 @@ def read_features(path: Path, source: Location) -> FeatureFile:
     name = display_name(source)
     arrays, meta = read_arrays(path, name)
     vectors = arrays.pop("features", None)
-    if vectors is None or vectors.ndim != 2 or vectors.dtype.kind not in "fiu" or not vectors.size:
+    if (
+        vectors is None
+        or vectors.ndim != 2
+        or vectors.dtype.kind not in "fiu"
+        or not (vectors.size or shard_column(arrays))
+    ):
         raise InputError(f"{name}: has no n x d array named 'features'; make it with `matcli features`")
     if not all(np.isfinite(vectors[start : start + 1024]).all() for start in range(0, len(vectors), 1024)):
         raise InputError(f"{name}: its features hold NaN or infinity; make it again")

@@ -58,15 +58,20 @@ def check_size(grid: Grid, name: str) -> None:
 
 
 @contextmanager
-def raster_output(target: Location | None, inputs: Iterable[Location | None]) -> Iterator[Path]:
-    """As `streams.output`. Statistics and overviews that a GIS made of an older output go with it."""
+def raster_output(target: Location | None, inputs: Iterable[Location | None], sidecar: bytes = b"") -> Iterator[Path]:
+    """As `streams.output`. Statistics and overviews that a GIS made of an older output go with it.
+
+    `sidecar` becomes its .aux.xml. That comes first, since Make takes the raster as the sign that all is done.
+    """
     if target is not None and Path(target).suffix.lower() in (".png", ".jpg", ".jpeg"):
         raise UsageError(f"{target}: this stage writes a GeoTIFF; name it .tif, and draw it with `matcli show`")
     with streams.output(target, inputs, binary=True) as scratch:
         yield scratch
-    if streams.is_plain_file(target):
-        for suffix in _DERIVED_SIDECARS:
+        for suffix in _DERIVED_SIDECARS if streams.is_plain_file(target) else ():
             Path(f"{target}{suffix}").unlink(missing_ok=True)
+        if sidecar and streams.is_plain_file(target):
+            with streams.output(f"{target}.aux.xml") as beside:
+                beside.write_bytes(sidecar)
 
 
 def write_raster(

@@ -1,22 +1,24 @@
 """Where stages read and write: files or pipes, with outputs that are whole or absent."""
 
+import hashlib
 import json
 import os
 import re
 import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from matcli import __version__
 from matcli.errors import InputError, UsageError
+from matcli.io.scratch import scratch_folder, temporary_file
 
 Location = str | os.PathLike[str]
 STANDARD = "-"
+MOST_JSON_BYTES = 256 << 20
 
 
 def is_standard(location: Location | None) -> bool:
@@ -41,9 +43,28 @@ def is_plain_file(location: Location | None) -> bool:
     return not path.exists() or path.is_file() or path.is_dir()
 
 
+def file_states(locations: Iterable[Location | None]) -> str:
+    """Changes when one of the files does. Pipes, folders and missing files do not count."""
+    states = hashlib.sha256()
+    for location in filter(None, locations):
+        with suppress(OSError):
+            if stat.S_ISREG((found := Path(location).stat()).st_mode):
+                states.update(b"%d %d;" % (found.st_size, found.st_mtime_ns))
+    return states.hexdigest()[:16]
+
+
 def provenance(stage: str, **settings: Any) -> dict[str, Any]:
     """What every file says about its making."""
     return {"stage": stage, "version": __version__, "settings": settings}
+
+
+def read_json(path: Path, name: str) -> Any:
+    if path.stat().st_size > MOST_JSON_BYTES:
+        raise InputError(f"{name}: is past the limit of {MOST_JSON_BYTES >> 20} MB for JSON; give a smaller file")
+    try:
+        return json.loads(path.read_bytes(), parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name}: is not valid JSON ({error}); make it again") from error
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -73,7 +94,7 @@ def seekable(source: Location) -> Iterator[Path]:
             raise InputError(f"{source}: no such file or folder; check the path")
         yield Path(source)
         return
-    with tempfile.NamedTemporaryFile(prefix="matcli-") as spool:
+    with temporary_file() as path, path.open("wb") as spool:
         if is_standard(source):
             shutil.copyfileobj(sys.stdin.buffer, spool, 1 << 20)
         else:
@@ -82,7 +103,7 @@ def seekable(source: Location) -> Iterator[Path]:
         if not spool.tell():
             raise InputError(f"{display_name(source)}: is empty; check the command that feeds it")
         spool.flush()
-        yield Path(spool.name)
+        yield path
 
 
 def protect_inputs(target: Location | None, inputs: Iterable[Location | None]) -> None:
@@ -110,38 +131,23 @@ def output(target: Location | None, inputs: Iterable[Location | None] = (), bina
     if final.is_dir() or os.fspath(target).endswith(os.sep):
         raise InputError(f"{target}: is a folder; name a file to write")
     protect_inputs(target, inputs)
-    scratch = final.with_name(f".{final.name[:50]}.{os.urandom(4).hex()}.partial")
-    try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch(exist_ok=False)
-    except OSError as error:
-        raise InputError(f"{target}: cannot be written ({error.strerror}); choose another place") from error
-    try:
+    with ExitStack() as stack:
+        try:
+            scratch = stack.enter_context(scratch_folder(final)) / "output"
+            scratch.touch()
+        except OSError as error:
+            raise InputError(f"{target}: cannot be written ({error.strerror}); choose another place") from error
         mode = stat.S_IMODE((final if final.exists() else scratch).stat().st_mode)
         yield scratch
         scratch.chmod(mode)
         scratch.replace(final)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-@contextmanager
-def scratch_folder(beside: Path) -> Iterator[Path]:
-    """A hidden folder from which files can be renamed to `beside`. It is removed with whatever is left in it."""
-    scratch = beside.with_name(f".{beside.name[:50]}.{os.urandom(4).hex()}.partial")
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager
 def _piped(target: Location | None, binary: bool) -> Iterator[Path]:
     if binary and is_standard(target) and sys.stdout.isatty():
         raise UsageError("the output is binary and would garble the terminal; give -o FILE, or a pipe")
-    with tempfile.TemporaryDirectory(prefix="matcli-") as folder:
-        scratch = Path(folder, "output")
+    with temporary_file() as scratch:
         yield scratch
         with scratch.open("rb") as finished:
             if target is None or is_standard(target):

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, TextIO
 
@@ -82,8 +82,14 @@ def _guard(cell: str) -> str:
     return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def write_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
+def table_writer(stream: TextIO, columns: Sequence[str]) -> Callable[[Row], None]:
+    """Writes the header, and returns the function that writes a row."""
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(_guard, columns))
+    return lambda row: writer.writerow(_guard(row.get(column, "")) for column in columns)
+
+
+def write_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    write = table_writer(stream, columns)
     for row in rows:
-        writer.writerow(_guard(row.get(column, "")) for column in columns)
+        write(row)

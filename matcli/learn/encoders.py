@@ -1,5 +1,6 @@
 """From the description of an encoder to its torch network, and from a finished network to what a model stores."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,18 +15,24 @@ from matcli.nets.backbones import Backbone
 from matcli.nets.encoding import FisherVector
 from matcli.nets.heads import HEADS
 from matcli.nets.photo import PhotoNet, Probe
+from matcli.nets.streams import TwoStreams, ViewPool
 
 
 def build(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | PhotoNet:
     """`weights` has a file for each backbone, or None to leave it untrained."""
     backbones = [Backbone(*entry) for entry in zip(spec.backbones, spec.sizes, weights, strict=True)]
     if spec.arch == "probe":
-        return Probe(backbones, spec.sizes).eval()
+        return Probe(backbones, spec.sizes, spec.stream is not None).eval()
     channels = backbones[0].channels
     if spec.arch == "fv-cnn":
         dimensions, components = (min(channels, 512), 64) if spec.published else (min(channels, 256), 16)
         return PhotoNet(backbones[0], FisherVector(channels, dimensions, components)).eval()
-    return PhotoNet(backbones[0], HEADS[spec.arch](channels, spec.published)).eval()
+    trunk: Backbone | TwoStreams = backbones[0]
+    if spec.stream:
+        second = copy.deepcopy(backbones[0])
+        trunk = TwoStreams(backbones[0], second, spec.size, spec.fusion, spec.combine, spec.fuse_at)
+    pool = ViewPool(trunk.channels, spec.views, spec.multiview == "filter3d") if spec.pools_views else None
+    return PhotoNet(trunk, HEADS[spec.arch](trunk.channels, spec.published), pool).eval()
 
 
 def restore(encoder: Encoder) -> nn.Module:
@@ -41,21 +48,21 @@ def package(spec: EncoderSpec, net: nn.Module, pictures: Sequence[np.ndarray] = 
 
     net = net.eval().to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     weights = {name: tensor.contiguous().numpy() for name, tensor in net.state_dict().items()}
-    graphs, graph_weights = float_graphs(net, weights, spec.size)
+    graphs, graph_weights = float_graphs(net, weights, spec.input_shape)
     if graphs and pictures and (rounded := int8_graph(net, pictures)):
         graphs["int8"] = rounded
     return Encoder(
         spec,
         fingerprint(asdict(spec), *weights.values()),
-        _emphasis(net, spec.size),
+        _emphasis(net, spec.input_shape),
         weights,
         {name: np.frombuffer(graph, np.uint8) for name, graph in graphs.items()},
         graph_weights,
     )
 
 
-def _emphasis(net: nn.Module, size: int) -> np.ndarray:
-    blank = torch.zeros(1, size, size, 3)
+def _emphasis(net: nn.Module, shape: tuple[int, ...]) -> np.ndarray:
+    blank = torch.zeros(1, *shape)
     if not isinstance(net, Probe):
         return np.zeros(net(blank).shape[1], np.float32)
     parts = [(part.shape[1], weight) for part, weight in net.parts(blank)]

@@ -2,8 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice, tee
 
 import numpy as np
@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from matcli.datasets.captures import covering_windows, window
+from matcli.datasets.loading import Reader
 from matcli.io.arrays import stack_on_disk
 from matcli.learn.linear import Linear
 from matcli.learn.loop import Schedule, fit
@@ -18,8 +20,9 @@ from matcli.learn.placement import Placement
 from matcli.learn.recipes import NEW_LAYER_RATE, Recipe
 from matcli.learn.warm_start import warm_start
 from matcli.nets.backbones import cut_into_stages
-from matcli.nets.heads import Head
+from matcli.nets.heads import AverageHead, Head
 from matcli.nets.photo import PhotoNet
+from matcli.nets.streams import TwoStreams
 from matcli.nets.tuning import fold_batch_norm
 from matcli.progress import track
 from matcli.threads import ordered_map
@@ -33,9 +36,29 @@ Picks = Sequence[tuple[int, int]]  # (photo, view)
 
 @dataclass(frozen=True)
 class Photos:
-    paths: Sequence[str]
+    """`readers` gives a photo's streams. Where views are pooled, `captures` lists the photos of each."""
+
+    readers: Callable[[int], Sequence[Reader]]
     labels: np.ndarray
     folds: np.ndarray  # As in `fit_linear`.
+    captures: Sequence[Sequence[int]]
+
+    def stream(self, index: int) -> "Photos":
+        return replace(self, readers=lambda photo: [self.readers(photo)[index]], captures=())
+
+    def examples(self, views: int, random: np.random.Generator | None = None) -> np.ndarray:
+        """Examples x views photo numbers: windows that cover each capture, or as many that start at random."""
+        if not self.captures:
+            return np.arange(len(self.labels))[:, None]
+        return np.array(
+            [
+                covering
+                if random is None
+                else window(members, int(random.integers(max(len(members) - views, 0) + 1)), views)
+                for members in self.captures
+                for covering in covering_windows(members, views)
+            ]
+        )
 
 
 class _FrozenPart:
@@ -45,13 +68,18 @@ class _FrozenPart:
         self, stages: nn.Module, photos: Photos, recipe: Recipe, size: int, placement: Placement, seed: int
     ) -> None:
         self.photos, self.recipe, self.size, self.placement, self.seed = photos, recipe, size, placement, seed
-        probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(placement.device)
+        self.crop_numbers = np.arange(len(photos.labels))
+        for members in photos.captures:  # The views of a capture are cropped alike.
+            self.crop_numbers[members] = members[0]
+        probe = torch.rand(1, 3 * len(photos.readers(0)), size, size, generator=torch.Generator().manual_seed(0)).to(
+            placement.device
+        )
         self.stages = fold_batch_norm(stages, probe)
         self.cache: np.ndarray | None = None
         with torch.no_grad():
             sample = self.stages(probe)
         placement.module(self.stages)
-        count, views = len(photos.paths), recipe.views
+        count, views = len(photos.labels), recipe.views
         uses = recipe.total_passes + recipe.warm_start
         room = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, _MOST_CACHE_BYTES)
         if views < uses and sample is not probe and count * views * sample.numel() * 2 <= room:
@@ -63,9 +91,14 @@ class _FrozenPart:
         """Half-precision chunks, with the channels of a map last; no chunk spans two batches."""
         step = _FROZEN_BATCH[self.placement.device.type]
 
+        def picture(photo: int, view: int) -> np.ndarray:
+            crop = self.size, self.seed, int(self.crop_numbers[photo]), view
+            return np.concatenate(
+                [self.recipe.augmentation.load(read, *crop) for read in self.photos.readers(photo)], 2
+            )
+
         def load(picks: Picks) -> np.ndarray:
-            load_one, paths = self.recipe.augmentation.load, self.photos.paths
-            return np.stack([load_one(paths[photo], self.size, self.seed, photo, view) for photo, view in picks])
+            return np.stack([picture(*pick) for pick in picks])
 
         chunks = (batch[start : start + step] for batch in batches for start in range(0, len(batch), step))
         for pictures in ordered_map(load, chunks, ahead=8):
@@ -80,7 +113,7 @@ class _FrozenPart:
         for picks in plan:
             photos, views = np.array(picks).T
             if self.cache is not None:
-                stored = torch.from_numpy(self.cache[views * len(self.photos.paths) + photos])
+                stored = torch.from_numpy(self.cache[views * len(self.photos.labels) + photos])
             else:
                 stored = torch.cat(list(islice(chunks, -(-len(picks) // _FROZEN_BATCH[self.placement.device.type]))))
             labels = torch.from_numpy(self.photos.labels[photos]).to(self.placement.device)
@@ -94,31 +127,45 @@ def fine_tune(
     head = net.head
     assert isinstance(head, Head)
     placement.module(net.backbone)
-    stages = cut_into_stages(net.backbone, size)
+    streams, views = net.backbone if isinstance(net.backbone, TwoStreams) else None, net.pool.views if net.pool else 1
+    if streams and recipe.streams_alone:
+        for index, backbone in enumerate((streams.colour, streams.second)):
+            alone = PhotoNet(backbone, AverageHead(backbone.channels, published=True))
+            fine_tune(alone, photos.stream(index), recipe, size, placement, seed)
+    stages = net.backbone.stages(size) if isinstance(net.backbone, TwoStreams) else cut_into_stages(net.backbone, size)
     cut = max(len(stages) - recipe.stages, 0)
     frozen = _FrozenPart(nn.Sequential(*stages[:cut]), photos, recipe, size, placement, seed)
-    free = nn.Sequential(*stages[cut:])
+    free = nn.Sequential(*stages[cut:], *[placement.module(net.pool)] if net.pool else [])
+    examples = photos.examples(views)
     classifier = nn.Linear(head.width, int(photos.labels.max()) + 1)
     if recipe.warm_start:
-        chosen = _balanced_choice(photos.labels, _WARM_START_PHOTOS, seed)
-        picks = [[(photo, 0) for photo in part] for part in np.array_split(chosen, -(-len(chosen) // 16))]
+        chosen = examples[_balanced_choice(photos.labels[examples[:, 0]], _WARM_START_PHOTOS, seed)]
+        parts = np.array_split(chosen, min(-(-chosen.size // 16), len(chosen)))
+        picks = [[(photo, 0) for photo in part.ravel()] for part in parts]
         last_maps = torch.no_grad()(placement.autocast()(free.forward))
         maps = torch.cat([last_maps(inputs).half().cpu() for inputs, _ in frozen.batches(picks)])
-        warm_start(head, classifier, maps, photos.labels[chosen], photos.folds[chosen])
+        warm_start(head, classifier, maps, photos.labels[chosen[:, 0]], photos.folds[chosen[:, 0]])
     top = placement.module(nn.Sequential(head, classifier))
     random = np.random.default_rng(seed)
-    batch_size = min(recipe.batch_size, len(photos.paths))
-    steps = len(photos.paths) // batch_size
+    steps = max(len(examples) // max(recipe.batch_size // views, 2), 1)
 
-    def plan(first_pass: int, passes: int) -> Iterator[Picks]:
+    def plan(first_pass: int, passes: int) -> Iterator[np.ndarray]:
+        """Examples x views x (photo, view)."""
         for number in range(first_pass, first_pass + passes):
-            view = number % recipe.views
-            for batch in np.array_split(random.permutation(len(photos.paths)), steps):
-                yield [(photo, view) for photo in batch.tolist()]
+            for batch in np.array_split(photos.examples(views, random)[random.permutation(len(examples))], steps):
+                yield np.stack([batch, np.full_like(batch, number % recipe.views)], axis=2)
+
+    def load(batches: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        return frozen.batches(batch.reshape(-1, 2).tolist() for batch in batches)
 
     def loss_of(batch: tuple[Tensor, Tensor]) -> Tensor:
-        logits = top(free(batch[0])).float()
-        return functional.cross_entropy(logits, batch[1])
+        vectors, labels = head(free(batch[0])), batch[1][::views]
+        if not (recipe.streams_alone and streams and streams.fusion != "intermediate"):
+            return functional.cross_entropy(classifier(vectors).float(), labels)
+        # Each half of the vector has a classifier and a loss of its own. The whole layer gives their mean.
+        halves = zip(vectors.chunk(2, dim=1), classifier.weight.chunk(2, dim=1), strict=True)
+        scores = [functional.linear(half, 2 * weight, classifier.bias).float() for half, weight in halves]
+        return functional.cross_entropy(scores[0], labels) + functional.cross_entropy(scores[1], labels)
 
     new_layers = (top, NEW_LAYER_RATE * recipe.lr)
     phases = [
@@ -133,9 +180,9 @@ def fine_tune(
         # After a warm start the batch norms keep their statistics, since the head was fitted to them.
         free.requires_grad_(is_free).train(is_free and not recipe.warm_start)
         top.train(not recipe.warm_start)
-        batches = frozen.batches(plan(len(losses) * recipe.passes, epochs * recipe.passes))
+        batches = plan(len(losses) * recipe.passes, epochs * recipe.passes)
         schedule = Schedule(recipe.decay, epochs, steps * recipe.passes)
-        losses += fit(groups, batches, loss_of, schedule, placement, label)
+        losses += fit(nn.ModuleList([free, top]), groups, batches, load, loss_of, schedule, placement, label)
     return Linear(*(tensor.detach().cpu().numpy() for tensor in (classifier.weight, classifier.bias))), losses
 
 

@@ -6,13 +6,13 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
 from torch import nn
 
+from matcli.io.scratch import temporary_file
 from matcli.learn.sessions import INPUT, Session
 from matcli.nets.tuning import fold_batch_norm
 
@@ -40,13 +40,15 @@ def _trace(encoder: nn.Module, picture: np.ndarray, with_weights: bool) -> onnx.
 
 
 @torch.no_grad()
-def float_graphs(encoder: nn.Module, weights: dict[str, np.ndarray], size: int) -> tuple[dict[str, bytes], list[str]]:
+def float_graphs(
+    encoder: nn.Module, weights: dict[str, np.ndarray], shape: tuple[int, ...]
+) -> tuple[dict[str, bytes], list[str]]:
     """The graphs `float32` and `quick`, and the names of the `weights` that they refer to rather than repeat.
 
     `quick` takes those weights as inputs, so it loads at once and runs a little slower. If the encoder cannot be
     traced faithfully there are no graphs, and torch runs it.
     """
-    picture = np.random.default_rng(0).random((size, size, 3), np.float32)
+    picture = np.random.default_rng(0).random(shape, np.float32)
     try:
         model = _trace(encoder, picture, with_weights=False)
         _fuse_transposes(model)
@@ -104,11 +106,12 @@ def int8_graph(encoder: nn.Module, pictures: Sequence[np.ndarray]) -> bytes | No
 
     model = _trace(fold_batch_norm(encoder, torch.from_numpy(pictures[0][None])), pictures[0], with_weights=True)
     exact = Session(model.SerializeToString(), {})
-    with tempfile.TemporaryDirectory(prefix="matcli-") as folder, ExitStack() as cleanup:
+    with temporary_file() as path, ExitStack() as cleanup:
         # With no handler on the root logger, the quantiser would install one and print its advice.
         logging.root.addHandler(silent := logging.NullHandler())
         cleanup.callback(logging.root.removeHandler, silent)
-        path = Path(folder, "int8.onnx")
+        cleanup.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+        tempfile.tempdir = str(path.parent)  # So that the quantiser's own files are cleared after a kill.
         quantization.quantize_static(
             model,
             path,

@@ -1,6 +1,7 @@
 """What the machine offers, found out without loading torch."""
 
 import ctypes
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,9 +30,22 @@ def may_have_cuda() -> bool:
     return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
 
 
+def team_place() -> tuple[int, int]:
+    """This process's rank among those that `torchrun` started, and their number."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return 0, 1
+    return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+
 def reuse_freed_memory() -> None:
     """glibc hands each large block back to the kernel, and zeroing it again takes a fifth of a network's time."""
     with suppress(AttributeError):  # Another C library.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def return_freed_memory() -> None:
+    """Between large pieces of work, so that the gaps that each one leaves do not add up."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -27,6 +27,10 @@ def encode(
 
     A `count` of None stands for a live stream: each item is answered before the next is asked for.
     """
+    if encoder.spec.coding:
+        from matcli.learn.coded import encode_coded
+
+        return encode_coded(encoder, items, load, count is None, compute)
     if _prefers_torch(encoder, count, compute):
         return _with_torch(encoder, items, load, count is None, compute)
     return _with_graph(encoder, items, load, count, compute.precision == "int8")
@@ -41,7 +45,7 @@ def _prefers_torch(encoder: Encoder, count: int | None, compute: Compute) -> boo
         return True
     if count is not None and count <= _FEW_PHOTOS:
         return False
-    if compute.precision == "auto" and cpu_has_bf16():
+    if compute.precision == "auto" and cpu_has_bf16() and count is not None:  # Alone, a photo gains nothing by it.
         return True
     if compute.device == "auto" and may_have_cuda():
         from matcli.learn.placement import place
@@ -83,9 +87,9 @@ def _with_torch(
     from matcli.nets.tuning import fold_batch_norm
 
     placement = place(compute)
-    probe = torch.rand(1, encoder.spec.size, encoder.spec.size, 3, generator=torch.Generator().manual_seed(0))
+    probe = torch.rand(1, *encoder.spec.input_shape, generator=torch.Generator().manual_seed(0))
     net = placement.module(fold_batch_norm(restore(encoder), probe))
-    batch_size = 1 if live else _BATCH[placement.device.type]
+    batch_size = 1 if live else max(_BATCH[placement.device.type] // encoder.spec.views, 1)
 
     def pair(item: Item) -> tuple[Item, np.ndarray | None]:
         return item, load(item)
@@ -93,6 +97,8 @@ def _with_torch(
     pairs = map(pair, items) if live else ordered_map(pair, items, ahead=2 * batch_size)
     loaded = ((item, picture) for item, picture in pairs if picture is not None)
     while batch := list(islice(loaded, batch_size)):
+        # A short batch is filled up, since the size of a batch affects how its sums are rounded.
+        pictures = np.stack([batch[min(index, len(batch) - 1)][1] for index in range(batch_size)])
         with torch.inference_mode(), placement.autocast():
-            vectors = net(torch.from_numpy(np.stack([picture for _, picture in batch])).to(placement.device))
-        yield from zip((item for item, _ in batch), vectors.float().cpu().numpy(), strict=True)
+            vectors = net(torch.from_numpy(pictures).to(placement.device))
+        yield from zip((item for item, _ in batch), vectors.float().cpu().numpy(), strict=False)

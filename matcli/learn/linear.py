@@ -3,13 +3,14 @@
 One eigendecomposition per fold gives the solution for every penalty, and the rows are only ever read in blocks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 # In units of the rows' mean squared length, which standardising makes 1.
-_PENALTIES = np.geomspace(1e-3, 100, 16)
+PENALTIES = np.geomspace(1e-3, 100, 16)
 _SHARPNESSES = np.geomspace(0.1, 3000, 160)
 # Least squares under-scores rare classes, so their scores are raised by a power of their rarity.
 _BOOST_POWERS = (0, 0.25, 0.5, 0.75)
@@ -20,8 +21,13 @@ _BLOCK = 2048
 class Linear:
     """Logits are `vectors @ weight.T + bias`."""
 
+    kind: ClassVar[str] = "linear"
     weight: np.ndarray
     bias: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return self.weight.shape[1]
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         return np.exp(log_softmax((vectors @ self.weight.T + self.bias).astype(np.float64)))
@@ -29,7 +35,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Validation:
-    penalty: float
+    chosen: dict[str, float]
     accuracy: float | None
 
 
@@ -45,27 +51,35 @@ def fit_linear(
 
     Each feature is standardised and then weighted by `emphasis`; all-zero emphasis keeps the features' own scales.
     """
-    rows = _Standardised(vectors, emphasis)
+    rows = Standardised(vectors, emphasis)
     targets = np.eye(labels.max() + 1)[labels]
     solver = _DualRidge(rows, targets) if len(vectors) <= vectors.shape[1] else _PrimalRidge(rows, targets)
+    held = held_out_rows(folds)
+    scores = list(np.concatenate([solver.held_out_scores(indices) for indices in held], axis=1)) if held else []
+    best, sharpness, accuracy = choose(scores, labels, np.concatenate(held) if held else labels)
+    penalty = float(PENALTIES[best]) if held else 1.0
+    weight, bias = solver.solve(penalty)
+    return rows.classifier(weight.T, bias, sharpness), Validation({"penalty": penalty}, accuracy)
+
+
+def held_out_rows(folds: np.ndarray) -> list[np.ndarray]:
     held = [np.flatnonzero(folds == fold) for fold in np.unique(folds[folds >= 0])]
-    held = [indices for indices in held if len(indices) < len(labels)]
+    return [indices for indices in held if len(indices) < len(folds)]
+
+
+def choose(
+    scores: Sequence[np.ndarray], labels: np.ndarray, validated: np.ndarray, boosted: bool = True
+) -> tuple[int, np.ndarray, float | None]:
+    """Of several settings' scores on the `validated` rows: the best one, each class's sharpness, and the accuracy."""
     counts = np.bincount(labels)
-    boosts = np.unique([(counts.max() / counts) ** power for power in _BOOST_POWERS], axis=0)
-    if held:
-        scores = np.concatenate([solver.held_out_scores(indices) for indices in held], axis=1)
-        truth = labels[np.concatenate(held)]
-        fits = {(p, b): _calibrate(scores[p] * boosts[b], truth) for p, b in np.ndindex(len(scores), len(boosts))}
-        best = min(fits, key=fits.__getitem__)
-        sharpness = fits[best][1] * boosts[best[1]]
-        accuracy = np.mean((scores[best[0]] * sharpness).argmax(1) == truth)
-        validation = Validation(float(_PENALTIES[best[0]]), float(accuracy))
-    else:  # One photo a class leaves nothing to validate on.
-        sharpness, validation = np.full(len(counts), 4.0), Validation(1.0, None)
-    weight, bias = solver.solve(validation.penalty)
-    weight = weight.T * rows.scale
-    weight, bias = sharpness[:, None] * weight, sharpness * (bias - weight @ rows.mean)
-    return Linear(weight.astype(np.float32), bias.astype(np.float32)), validation
+    if not scores:  # One photo a class leaves nothing to validate on.
+        return 0, np.full(len(counts), 4.0), None
+    boosts = np.unique([(counts.max() / counts) ** (power * boosted) for power in _BOOST_POWERS], axis=0)
+    truth = labels[validated]
+    fits = {(p, b): _calibrate(scores[p] * boosts[b], truth) for p, b in np.ndindex(len(scores), len(boosts))}
+    best = min(fits, key=fits.__getitem__)
+    sharpness = fits[best][1] * boosts[best[1]]
+    return best[0], sharpness, float(np.mean((scores[best[0]] * sharpness).argmax(1) == truth))
 
 
 def _calibrate(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
@@ -90,7 +104,7 @@ def _calibrate(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     return loss(low), float(_SHARPNESSES[low])
 
 
-class _Standardised:
+class Standardised:
     def __init__(self, vectors: np.ndarray, emphasis: np.ndarray | None) -> None:
         self.vectors, (self.count, self.width) = vectors, vectors.shape
         self.mean = vectors.mean(0, dtype=np.float64)
@@ -108,20 +122,21 @@ class _Standardised:
             some = indices[start : start + step]
             yield some, (self.vectors[some] - self.mean) * self.scale
 
+    def classifier(self, weight: np.ndarray, bias: np.ndarray, sharpness: np.ndarray) -> Linear:
+        """For the vectors as they were, from one for these rows."""
+        weight = weight * self.scale
+        weight, bias = sharpness[:, None] * weight, sharpness * (bias - weight @ self.mean)
+        return Linear(weight.astype(np.float32), bias.astype(np.float32))
 
-class _DualRidge:
-    """For fewer rows than features: works on the rows' Gram matrix."""
 
-    def __init__(self, rows: _Standardised, targets: np.ndarray) -> None:
-        self.rows, self.targets = rows, targets
-        self.gram = np.zeros((rows.count, rows.count))
-        for start in range(0, rows.width, _BLOCK):
-            some = slice(start, start + _BLOCK)
-            block = (rows.vectors[:, some] - rows.mean[some]) * rows.scale[some]
-            self.gram += block @ block.T
+class KernelRidge:
+    """Works on the rows' Gram matrix."""
+
+    def __init__(self, gram: np.ndarray, targets: np.ndarray) -> None:
+        self.gram, self.targets = gram, targets
 
     def held_out_scores(self, held: np.ndarray) -> np.ndarray:
-        kept = np.setdiff1d(np.arange(self.rows.count), held)
+        kept = np.setdiff1d(np.arange(len(self.gram)), held)
         gram, across = self.gram[np.ix_(kept, kept)], self.gram[np.ix_(held, kept)]
         gram, across = (part - gram.mean(0) for part in (gram, across))
         gram, across = (part - part.mean(1, keepdims=True) for part in (gram, across))
@@ -129,16 +144,34 @@ class _DualRidge:
         values, basis = np.linalg.eigh(gram)
         return prior + (across @ basis) @ _shrunk(basis.T @ (self.targets[kept] - prior), values)
 
+    def dual(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's weight for each class, and the bias. It uses up the Gram matrix."""
+        self.gram[np.diag_indices_from(self.gram)] += penalty
+        solved = np.linalg.solve(self.gram, np.column_stack([self.targets, np.ones(len(self.gram))]))
+        bias = solved[:, :-1].sum(0) / solved[:, -1].sum()
+        return solved[:, :-1] - solved[:, -1:] * bias, bias
+
+
+class _DualRidge(KernelRidge):
+    """For fewer rows than features."""
+
+    def __init__(self, rows: Standardised, targets: np.ndarray) -> None:
+        super().__init__(np.zeros((rows.count, rows.count)), targets)
+        self.rows = rows
+        for start in range(0, rows.width, _BLOCK):
+            some = slice(start, start + _BLOCK)
+            block = (rows.vectors[:, some] - rows.mean[some]) * rows.scale[some]
+            self.gram += block @ block.T
+
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        prior = self.targets.mean(0)
-        dual = np.linalg.solve(self.gram + penalty * np.eye(self.rows.count), self.targets - prior)
-        return np.sum([block.T @ dual[some] for some, block in self.rows.blocks()], axis=0), prior
+        dual, bias = self.dual(penalty)
+        return np.sum([block.T @ dual[some] for some, block in self.rows.blocks()], axis=0), bias
 
 
 class _PrimalRidge:
     """For more rows than features: works on the features' scatter matrix, less the held-out rows' share."""
 
-    def __init__(self, rows: _Standardised, targets: np.ndarray) -> None:
+    def __init__(self, rows: Standardised, targets: np.ndarray) -> None:
         self.rows, self.targets = rows, targets
         self.scatter, self.cross = self._moments(None)
 
@@ -164,4 +197,4 @@ class _PrimalRidge:
 
 def _shrunk(projected: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Penalties x components x classes."""
-    return projected / (values + _PENALTIES[:, None])[..., None]
+    return projected / (values + PENALTIES[:, None])[..., None]

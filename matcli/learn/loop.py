@@ -1,17 +1,20 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from matcli.errors import InputError
+from matcli.io.checkpoints import held_signals, next_checkpoint
 from matcli.learn.placement import Placement
-from matcli.progress import track
+from matcli.learn.team import Examples, Team
+from matcli.learn.training_state import TrainingState
+from matcli.progress import log, track
 
 Batch = TypeVar("Batch")
 
@@ -21,6 +24,7 @@ _ADAMW_DECAY = 0.02
 _WARM_UP = 0.1
 _POLY_POWER = 0.9
 _EPOCHS_PER_DECAY = 10
+_LEAST_AGE = 0.1  # Of the last save, at the end of an epoch: very short epochs are not each worth one.
 
 
 @dataclass(frozen=True)
@@ -51,35 +55,53 @@ class Schedule:
 
 
 def fit(
-    groups: Iterable[tuple[nn.Module, float]],
-    batches: Iterable[Batch],
+    net: nn.Module,
+    groups: Sequence[tuple[nn.Module, float]],
+    plan: Iterable[Examples],
+    load: Callable[[Iterable[Examples]], Iterable[Batch]],
     loss_of: Callable[[Batch], Tensor],
     schedule: Schedule,
     placement: Placement,
     label: str,
 ) -> list[float]:
-    """Train each module at its own learning rate on `batches`, which cover every epoch. Returns each epoch's loss."""
+    """Train each of the `groups` in `net` at its own learning rate. Returns each epoch's loss.
+
+    `plan` lists the examples of every step, and `load` turns such lists into batches. Each process of a team loads
+    only its share, and a run that carries on loads nothing that it has been through.
+    """
     parameters = [{"params": list(module.parameters()), "lr": rate} for module, rate in groups]
+    team, checkpoint = Team(placement.device), next_checkpoint()
+    objective = team.joined(net, loss_of)
     optimiser: torch.optim.Optimizer
     if schedule.optimiser == "adamw":
         optimiser = torch.optim.AdamW(parameters, weight_decay=_ADAMW_DECAY, fused=True)
     else:
         optimiser = torch.optim.SGD(parameters, momentum=_MOMENTUM, weight_decay=_WEIGHT_DECAY, fused=True)
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, schedule.rate_factor)
-    steps = iter(track(batches, label, schedule.steps))
-    losses = []
-    for epoch in range(schedule.epochs):
-        total = torch.zeros((), device=placement.device)
-        for batch in islice(steps, schedule.steps_per_epoch):
+    state = TrainingState(net, optimiser, torch.zeros(schedule.epochs, device=placement.device))
+    if saved := checkpoint.load():
+        state.restore(*saved)
+        log.info(f"{label}: carrying on from step {state.step} of {schedule.steps}")
+    remaining, ahead = tee(islice(plan, state.step, None))
+    batches = zip(remaining, load(map(team.share, ahead)), strict=True)
+    with held_signals() as signals:
+        for examples, batch in track(batches, label, schedule.steps - state.step):
+            for group, (_, rate) in zip(optimiser.param_groups, groups, strict=True):
+                group["lr"] = rate * schedule.rate_factor(state.step)
             with placement.autocast():
-                loss = loss_of(batch)
+                loss = objective(batch) * team.weight(len(examples))
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            scheduler.step()
-            total += loss.detach()
-        losses.append(total.item() / schedule.steps_per_epoch)
-        if not math.isfinite(losses[-1]):
-            raise InputError(f"training diverged in epoch {epoch + 1}; lower --lr")
-    next(steps, None)  # Lets the progress display finish.
-    return losses
+            epoch, state.step = state.step // schedule.steps_per_epoch, state.step + 1
+            state.losses[epoch] += team.mean(loss.detach(), signals) / schedule.steps_per_epoch
+            ends_epoch = state.step % schedule.steps_per_epoch == 0
+            if ends_epoch and not state.losses[epoch].isfinite():
+                raise InputError(f"training diverged in epoch {epoch + 1}; lower --lr")
+            must_stop = team.must_stop
+            if team.rank == 0 and (must_stop or checkpoint.age >= (_LEAST_AGE if ends_epoch else 1)):
+                checkpoint.save(*state.contents())
+            if must_stop:
+                break
+    if state.step < schedule.steps:
+        raise InterruptedError("training was stopped; run the same command to carry on")
+    return state.losses.tolist()

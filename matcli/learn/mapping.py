@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from matcli.datasets.crops import look_up_histograms
+from matcli.learn.hardware import return_freed_memory
 from matcli.learn.placement import Placement
 from matcli.learn.scene_model import SceneModel
 from matcli.learn.segmenters import build_segmenter, standardised
@@ -20,7 +21,7 @@ from matcli.tiles import Shape, Window, tiles
 
 # Tiles start on multiples of the coarsest stride, so that they sample the scene just as one pass would.
 _ALIGNMENT = 64
-_MARGIN = 128
+_MARGIN = 192
 _TILE_VALUES = 60_000_000  # Bounds a tile's pixels times its bands and classes.
 _LARGEST_TILE = 2048
 _PIXEL_TILE = 256
@@ -64,7 +65,8 @@ class Mapper:
 
     def map(self, views: Views) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
         """Each tile with its class ids (0 where no view sees) and its confidence (NaN there)."""
-        size = [_aligned(extent / math.ceil(extent / self.side)) for extent in views.shape]
+        # The scene's own edges need no margin, which leaves room for more of it.
+        size = [_aligned(side / math.ceil(max(side - 2 * self.margin, 1) / self.side)) for side in views.shape]
         parts = list(tiles(views.shape, (size[0], size[1])))
         for tile in track(parts, "mapping", len(parts)):
             area = tile.grown(_aligned(crf.REACH) * self.use_crf).clipped(views.shape)
@@ -72,6 +74,9 @@ class Mapper:
                 tally = _Tally(area, len(self.model.legend), self.placement.device, self.voting and not self.use_crf)
                 (self._add_views if self.model.spec.backbone else self._add_spectra)(tally, views, area)
                 best, confidence = (part[tile.slices(area)].cpu().numpy() for part in self._decided(tally))
+            del tally
+            if self.margin:
+                return_freed_memory()
             yield tile, self.ids[best], confidence
 
     def _decided(self, tally: "_Tally") -> tuple[Tensor, Tensor]:

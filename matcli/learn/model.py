@@ -6,26 +6,49 @@ from typing import Any
 
 import numpy as np
 
+from matcli.coding.spec import CodingSpec
 from matcli.errors import InputError, first_line
 from matcli.io.models import ModelFile, write_model
-from matcli.learn.linear import Linear
+from matcli.learn.classifiers import Classifier, arrays_of, stored_classifier
 
 KIND = "photo-model"
 
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """All that it takes to build the network again. `centre` is as in `load_view`."""
+    """All that it takes to build the network again. `centre` is as in `load_view`.
+
+    `stream` is the second input: `offset`, or `diff` with its kind in `difference`. The next three are as in
+    `TwoStreams`. `multiview` is how a capture's views are joined; all but `voting` take `views` of them at once.
+    With `coding` there is no backbone, and a photo is reduced to the area of a square of the one size.
+    """
 
     arch: str
     backbones: list[str]
     sizes: list[int]
     centre: float | None = None
     published: bool = False
+    stream: str | None = None
+    difference: str | None = None
+    fusion: str = "hybrid"
+    combine: str = "sum"
+    fuse_at: int | None = None
+    multiview: str | None = None
+    views: int = 1
+    coding: CodingSpec | None = None
 
     @property
     def size(self) -> int:
         return max(self.sizes)
+
+    @property
+    def pools_views(self) -> bool:
+        return self.multiview in ("pooling", "filter3d")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one example; a second stream is three more channels."""
+        return *[self.views] * self.pools_views, self.size, self.size, 6 if self.stream else 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +66,7 @@ class Encoder:
 @dataclass(frozen=True)
 class Model:
     encoder: Encoder | None
-    classifier: Linear | None = None
+    classifier: Classifier | None = None
     classes: list[str] = field(default_factory=list)
     training: dict[str, Any] = field(default_factory=dict)
     fingerprint: str | None = None  # Of the features that the classifier takes.
@@ -54,7 +77,7 @@ class Model:
         if self.encoder:
             return len(self.encoder.emphasis)
         assert self.classifier
-        return self.classifier.weight.shape[1]
+        return self.classifier.width
 
 
 def save_model(path: Path, model: Model, made_by: dict[str, Any]) -> None:
@@ -72,7 +95,8 @@ def save_model(path: Path, model: Model, made_by: dict[str, Any]) -> None:
             "graph_weights": encoder.graph_weights,
         }
     if classifier:
-        parts["classifier"] = {"weight": classifier.weight, "bias": classifier.bias}
+        parts["classifier"] = arrays_of(classifier)
+        meta["classifier"] = classifier.kind
     write_model(path, parts, meta)
 
 
@@ -81,15 +105,17 @@ def load_model(file: ModelFile) -> Model:
     if meta.get("kind") != KIND:
         raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {KIND}; give one made by `matcli train`")
     try:
-        encoder = meta["encoder"] and Encoder(
-            EncoderSpec(**meta["encoder"]),
+        spec = meta["encoder"]
+        encoder = spec and Encoder(
+            EncoderSpec(**spec | {"coding": spec.get("coding") and CodingSpec(**spec["coding"])}),
             meta["fingerprint"],
             file.tensors("features")["emphasis"],
             file.tensors("encoder"),
             file.tensors("graph"),
             meta["graph_weights"],
         )
-        classifier = Linear(**file.tensors("classifier")) if meta["classes"] else None
+        arrays = file.tensors("classifier")
+        classifier = stored_classifier(meta.get("classifier", "linear"), arrays) if meta["classes"] else None
         return Model(encoder, classifier, meta["classes"], meta["training"], meta["fingerprint"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{file.name}: is incomplete ({first_line(error)}); train it again") from error

@@ -1,5 +1,6 @@
 """Where torch computes, and at what precision."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from matcli.errors import InputError
-from matcli.learn.hardware import Compute, cpu_has_bf16, reuse_freed_memory
+from matcli.learn.hardware import Compute, cpu_has_bf16, reuse_freed_memory, team_place
 from matcli.threads import thread_count
 
 
@@ -35,6 +36,8 @@ def place(compute: Compute) -> Placement:
             raise InputError("--device cuda: torch finds no GPU here; use --device cpu")
         device, has_bf16 = torch.device("cpu"), cpu_has_bf16()
     else:
+        if team_place()[1] > 1:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = compute.precision != "fp32"
         device, has_bf16 = torch.device("cuda"), torch.cuda.is_bf16_supported(including_emulation=False)

@@ -25,6 +25,7 @@ class Recipe:
     augmentation: Augmentation
     passes: int  # Over the photos, in one epoch.
     uses_per_view: int  # How often an augmented picture may be shown, which saves running the frozen stages.
+    streams_alone: bool = False  # As in 2.5.1: each stream is fine-tuned by itself first, and keeps a loss of its own.
 
     @property
     def total_passes(self) -> int:
@@ -50,6 +51,19 @@ def paper_recipe(multi_scale: bool) -> Recipe:
         augmentation=Augmentation(zooms, least_area=0.8, central_patch=True),
         passes=len(zooms),
         uses_per_view=1,
+    )
+
+
+def two_stream_recipe(arch: str, multi_scale: bool) -> Recipe:
+    """Sections 2.5.1 and 3.6, with a fixed schedule where the thesis waits for the accuracy to level off."""
+    zooms = _MULTI_SCALE if multi_scale else (1.0,)
+    return replace(
+        paper_recipe(multi_scale),
+        head_epochs=3,
+        lr=1e-3 if arch == "dain" else 0.01,
+        batch_size=64,
+        augmentation=Augmentation(zooms, least_area=0.65, central_patch=True, upside_down=arch == "tean"),
+        streams_alone=arch == "dain",
     )
 
 

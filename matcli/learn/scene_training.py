@@ -1,7 +1,7 @@
 """Training segmenters on crops, and the per-pixel network on labelled pixels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,8 +46,9 @@ def train_segmenter(
     sampler = CropSampler(scenes, spec.crop, recipe.zooms, views, spec.histogram_strides, seed)
     weights = _class_weights(scenes, recipe.balance).to(placement.device)
 
-    def load(step: int) -> list[Crop]:
-        return list(ordered_map(sampler, range(step * crops, (step + 1) * crops)))
+    def load(plan: Iterable[range]) -> Iterator[_Batch]:
+        workers = 1 if placement.device.type == "cpu" else None  # A CPU has no core to spare for loading ahead.
+        return map(collated, ordered_map(lambda numbers: list(ordered_map(sampler, numbers)), plan, workers))
 
     def collated(batch: list[Crop]) -> _Batch:
         images, seen = standardised(placement.maps(np.concatenate([crop.views for crop in batch])), model)
@@ -71,11 +72,9 @@ def train_segmenter(
     old = set(pretrained.parameters())
     new_layers = nn.ParameterList([parameter for parameter in net.parameters() if parameter not in old])
     schedule = _schedule(recipe)
-    steps = range(schedule.steps)
-    # A CPU has no core to spare for loading ahead.
-    batches = map(load, steps) if placement.device.type == "cpu" else ordered_map(load, steps)
+    plan = (range(step * crops, (step + 1) * crops) for step in range(schedule.steps))
     groups = [(pretrained, recipe.lr), (new_layers, recipe.lr * NEW_LAYER_RATE)]
-    return fit(groups, map(collated, batches), loss_of, schedule, placement, "training")
+    return fit(net, groups, plan, load, loss_of, schedule, placement, "training")
 
 
 def _schedule(recipe: SceneRecipe) -> Schedule:
@@ -118,7 +117,7 @@ def train_pixel_net(
         return functional.cross_entropy(net(inputs[batch]).float(), labels[batch])
 
     net.to(placement.device).train()
-    return fit([(net, recipe.lr)], picks.split(recipe.batch_size), loss_of, schedule, placement, "training")
+    return fit(net, [(net, recipe.lr)], picks.split(recipe.batch_size), iter, loss_of, schedule, placement, "training")
 
 
 def _anchor_spectra(scene: LabelledScene) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from matcli.io.arrays import stack_on_disk
 from matcli.learn.linear import fit_linear
 from matcli.nets.encoding import Encoding
-from matcli.nets.heads import DeepTenHead, DepHead, Head
+from matcli.nets.heads import DeepTenHead, DepHead, Head, TeanHead
 
 _DESCRIPTORS_USED = 8000
 _KMEANS_ROUNDS = 10
@@ -44,6 +44,8 @@ class _Examples:
 def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarray, folds: np.ndarray) -> None:
     """Set `head` and `classifier` from feature `maps` of every class. `folds` are as in `fit_linear`."""
     head.eval()
+    if isinstance(head, TeanHead):
+        return _start_tean(head, classifier, maps, labels, folds)
     examples = _Examples(maps, labels, folds)
     local = examples.descriptors
     for layer in [module for module in head.modules() if module is not head and not list(module.children())]:
@@ -62,6 +64,23 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
         weight, bias = examples.classifier(examples.vectors(head), standardise=False)
         classifier.weight.copy_(weight)
         classifier.bias.copy_(bias)
+
+
+def _start_tean(head: TeanHead, classifier: nn.Linear, maps: Tensor, labels: np.ndarray, folds: np.ndarray) -> None:
+    """Start as the mean of DEP and a linear classifier on the combined map."""
+    colour, combined = maps.chunk(2, dim=1)
+    of_texture, examples = nn.Linear(head.texture.width, classifier.out_features), _Examples(combined, labels, folds)
+    warm_start(head.texture, of_texture, colour, labels, folds)
+    averaged = examples.vectors(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    weight, bias = examples.classifier(averaged, standardise=True)
+    logits = torch.tensor(averaged) @ weight.T + bias
+    basis = torch.linalg.svd(logits.T @ logits).U[:, : head.angular.out_features]
+    rank, spread = basis.shape[1], logits.std().clamp(min=1e-6)
+    head.angular.weight.mul_(_UNUSED_SCALE)
+    head.angular.weight[:rank], head.angular.bias[:rank] = basis.T @ weight / spread, basis.T @ bias / spread
+    classifier.weight.zero_()
+    classifier.weight[:, : head.texture.width + rank] = torch.cat([of_texture.weight, basis * spread], dim=1) / 2
+    classifier.bias.copy_(of_texture.bias / 2)
 
 
 def _principal_components(convolution: nn.Conv2d, local: Tensor, mixed: bool) -> None:

@@ -4,6 +4,8 @@
 fit the training photos, so by default the vector is lengthened by a fixed gain.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -83,9 +85,26 @@ class DepHead(Head):
         return self.lengthened(self.joint(functional.normalize(pairs, dim=1)))
 
 
-HEADS: dict[str, type[AverageHead | BilinearHead | DeepTenHead | DepHead]] = {
+class TeanHead(Head):
+    """Figure 3.7: DEP on the colour stream's map, beside a linear layer on the average of the combined map."""
+
+    def __init__(self, channels: int, published: bool) -> None:
+        super().__init__(published)
+        self.texture = DepHead(channels // 2, published)
+        self.angular = nn.Linear(channels // 2, 128)
+        self.norm = nn.BatchNorm1d(128)
+        self.width = self.texture.width + 128
+
+    def forward(self, maps: Tensor) -> Tensor:
+        colour, combined = maps.chunk(2, dim=1)
+        return torch.cat([self.texture(colour), self.norm(self.angular(combined.mean((2, 3))))], dim=1)
+
+
+HEADS: dict[str, Callable[[int, bool], Head]] = {
     "cnn": AverageHead,
     "bilinear": BilinearHead,
     "deepten": DeepTenHead,
     "dep": DepHead,
+    "dain": AverageHead,
+    "tean": TeanHead,
 }

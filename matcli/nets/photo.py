@@ -1,4 +1,7 @@
-"""Whole photo encoders: batch x height x width x RGB on 0..1 in, one vector a photo out."""
+"""Whole photo encoders: batch x height x width x RGB on 0..1 in, one vector a photo out.
+
+A second stream adds three channels, and several views add an axis after the batch.
+"""
 
 from collections.abc import Sequence
 
@@ -7,39 +10,58 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from matcli.nets.backbones import Backbone
+from matcli.nets.streams import TwoStreams, ViewPool
 
 # The texture statistics count for less than what the backbone was trained to put out.
 _TEXTURE_WEIGHT = 0.3
+_SECOND_WEIGHT = 0.5
+_PHOTO_SPREAD = 0.225  # The deviation of the photos that backbones are trained on.
 
 
 class PhotoNet(nn.Module):
     """A backbone and a head that pools its last feature map."""
 
-    def __init__(self, backbone: Backbone, head: nn.Module) -> None:
+    def __init__(self, backbone: Backbone | TwoStreams, head: nn.Module, pool: ViewPool | None = None) -> None:
         super().__init__()
-        self.backbone, self.head = backbone, head
+        self.backbone, self.head, self.pool = backbone, head, pool
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return self.head(self.backbone(pictures.permute(0, 3, 1, 2)))
+        maps = self.backbone(pictures.flatten(0, -4).permute(0, 3, 1, 2))
+        return self.head(self.pool(maps) if self.pool else maps)
+
+    def set_difference_spread(self, spread: float) -> None:
+        assert isinstance(self.backbone, TwoStreams)
+        self.backbone.second.mean.fill_(0.5)
+        self.backbone.second.std.fill_(spread)
 
 
 class Probe(nn.Module):
     """Frozen backbones side by side. Each gives its usual summary, and orderless statistics of its local features."""
 
-    def __init__(self, backbones: Sequence[Backbone], sizes: Sequence[int]) -> None:
+    gain: Tensor
+
+    def __init__(self, backbones: Sequence[Backbone], sizes: Sequence[int], has_stream: bool = False) -> None:
         super().__init__()
         self.backbones, self.sizes = nn.ModuleList(backbones), list(sizes)
+        if has_stream:
+            self.register_buffer("gain", torch.ones(1))
+
+    def set_difference_spread(self, spread: float) -> None:
+        self.gain.fill_(_PHOTO_SPREAD / spread)
 
     def forward(self, pictures: Tensor) -> Tensor:
         return torch.cat([part.float() for part, _ in self.parts(pictures)], dim=1)
 
     def parts(self, pictures: Tensor) -> list[tuple[Tensor, float]]:
         """Groups of features, each with the weight that it deserves in a classifier."""
-        images = pictures.permute(0, 3, 1, 2)
+        colour, *second = pictures.flatten(0, -4).permute(0, 3, 1, 2).split(3, dim=1)
         parts = []
-        for backbone, size in zip(self.backbones, self.sizes, strict=True):
-            resized = images if size == max(self.sizes) else functional.interpolate(images, size, mode="bicubic")
-            parts += _pool(backbone, resized)  # type: ignore[arg-type]
+        for images, share in [(colour, 1.0), *(((one - 0.5) * self.gain + 0.5, _SECOND_WEIGHT) for one in second)]:
+            for backbone, size in zip(self.backbones, self.sizes, strict=True):
+                resized = images if size == max(self.sizes) else functional.interpolate(images, size, mode="bicubic")
+                parts += [(part, share * weight) for part, weight in _pool(backbone, resized)]  # type: ignore[arg-type]
+        if pictures.ndim == 5:
+            return [(part.unflatten(0, (-1, pictures.shape[1])).mean(1), weight) for part, weight in parts]
         return parts
 
 

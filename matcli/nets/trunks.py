@@ -29,8 +29,9 @@ class Trunk(nn.Module):
     def __init__(self, name: str, bands: Sequence[str], dilated: bool, weights: Path | None) -> None:
         super().__init__()
         config = pretrained_config(name)
+        options: dict[str, Any] = {"output_stride": DEEP_STRIDE} if dilated else {}
         try:
-            self.net = timm.create_model(name, num_classes=0, **{"output_stride": DEEP_STRIDE} if dilated else {})
+            self.net = timm.create_model(name, num_classes=0, **options)
             with torch.no_grad():
                 maps = self._stages(self.net.eval(), torch.zeros(1, 3, 64, 64))
             self.strides = [64 // stage.shape[2] for stage in maps]

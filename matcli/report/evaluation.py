@@ -25,7 +25,7 @@ class Mistake(NamedTuple):
     prob: float
 
 
-def evaluation_page(metrics: dict[str, Any], mistakes: Iterable[Mistake]) -> str:
+def evaluation_page(metrics: dict[str, Any], mistakes: Iterable[Mistake], keeps_order: bool = False) -> str:
     """`mistakes` come worst first."""
     confusion = np.array(metrics["confusion"])
     figures = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean class accuracy"}
@@ -33,7 +33,7 @@ def evaluation_page(metrics: dict[str, Any], mistakes: Iterable[Mistake]) -> str
         headline(metrics, figures | {"calibration_error": "Calibration error"}, "Photos scored"),
         runs_section(metrics, "Photos", {"accuracy": "Accuracy"}),
         _per_class(metrics, confusion),
-        confusion_section(metrics["classes"], confusion),
+        confusion_section(metrics["classes"], confusion, keeps_order),
         _gallery(mistakes),
     ]
     return page("Material recognition report", "\n".join(sections))
@@ -82,9 +82,9 @@ def _per_class(metrics: dict[str, Any], confusion: np.ndarray) -> str:
     return "<h2>Classes</h2>" + table("figures", header + '<th class="text">Most often taken for</th>', rows)
 
 
-def confusion_section(classes: Sequence[str], confusion: np.ndarray) -> str:
-    order, names = similar_classes_order(confusion), [escape(name) for name in classes]
-    totals = confusion.sum(1)
+def confusion_section(classes: Sequence[str], confusion: np.ndarray, keeps_order: bool = False) -> str:
+    order = range(len(classes)) if keeps_order else similar_classes_order(confusion)
+    names, totals = [escape(name) for name in classes], confusion.sum(1)
 
     def cell(truth: int, predicted: int) -> str:
         count = confusion[truth, predicted]
@@ -97,7 +97,7 @@ def confusion_section(classes: Sequence[str], confusion: np.ndarray) -> str:
 
     header = "<th></th>" + "".join(f"<th><span>{names[index]}</span></th>" for index in order)
     rows = (f"<th>{names[truth]}</th>" + "".join(cell(truth, predicted) for predicted in order) for truth in order)
-    legend = "<p>Rows are true classes, columns predicted ones. Classes taken for each other stand together.</p>"
+    legend = "<p>Rows are true classes, columns predicted ones. Similar classes stand together.</p>"
     return "<h2>Confusion matrix</h2>" + legend + table("matrix", header, rows)
 
 

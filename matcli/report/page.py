@@ -1,6 +1,7 @@
-"""A self-contained HTML page: no script, and nothing fetched."""
+"""A self-contained HTML page, which fetches nothing."""
 
 import base64
+import hashlib
 import io
 from collections.abc import Iterable
 from html import escape
@@ -10,14 +11,20 @@ import numpy as np
 from PIL import Image
 
 
-def page(title: str, body: str) -> str:
+def page(title: str, body: str, script: str | None = None) -> str:
+    """`script` names a file beside this one. The page's policy lets nothing else run."""
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+    if script:
+        code = files(__package__).joinpath(script).read_text(encoding="utf-8")
+        policy += f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
+        body += f"<script>{code}</script>"
     return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 <title>{escape(title)}</title>
 <style>{style}</style>
 </head>

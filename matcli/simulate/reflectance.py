@@ -22,8 +22,8 @@ _PROPERTIES = {
 _ALBEDO, _SPREAD, _GLOSS, _WIDTH, _BACKSCATTER = (
     np.array(column, np.float32) for column in zip(*(_PROPERTIES[name] for name in MATERIALS), strict=True)
 )
-_HAZE = np.float32(0.085 * (427 / WAVELENGTHS) ** 3)[:, None, None]
-_SKY_SHARE = np.float32(0.3 * (427 / WAVELENGTHS) ** 1.5)[:, None, None]
+_HAZE = (0.085 * (427 / WAVELENGTHS) ** 3).astype(np.float32)[:, None, None]
+_SKY_SHARE = (0.3 * (427 / WAVELENGTHS) ** 1.5).astype(np.float32)[:, None, None]
 _TRANSMISSION = 0.8
 
 

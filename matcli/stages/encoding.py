@@ -1,24 +1,35 @@
 """Rows with their vectors: computed from photos, or taken from feature files that the same encoder made."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, groupby
+from typing import Any
 
 import numpy as np
 
-from matcli.datasets.loading import load_view
+from matcli.datasets.captures import capture_row, captures_of, covering_windows, window
+from matcli.datasets.loading import Reader, load_view, load_whole
+from matcli.datasets.pairs import UnusablePair, has_partner, stream_readers
 from matcli.errors import InputError
+from matcli.io.arrays import stack_on_disk
 from matcli.io.features import FeatureFile, read_features
-from matcli.io.photos import UnreadablePhoto, read_photo
+from matcli.io.manifests import Manifest
+from matcli.io.photos import UnreadablePhoto
+from matcli.io.shards import merged, merged_rows, shard_of, whole_runs
 from matcli.io.tables import Row
 from matcli.learn.hardware import Compute
-from matcli.learn.inference import encode
-from matcli.learn.model import Encoder, Model
+from matcli.learn.inference import Item, Loader, encode
+from matcli.learn.journal import journalled
+from matcli.learn.model import Encoder, EncoderSpec, Model
 from matcli.progress import log, track
-from matcli.stages.inputs import Source, photo_file
+from matcli.stages.inputs import Source, is_own_shard, join_manifests, photo_file
 from matcli.threads import ordered_map
 
 # A longer job first makes sure that every photo can be read, so as not to fail hours in.
 _CHECKED_FROM = 2000
+
+Encoded = Iterable[tuple[Item, np.ndarray]]
 
 
 class _Skipper:
@@ -29,7 +40,7 @@ class _Skipper:
         self.skipped: list[None] = []  # Appending is safe from several threads.
 
     def met(self, error: UnreadablePhoto) -> None:
-        if not self.skip:
+        if not (self.skip or isinstance(error, UnusablePair)):
             raise InputError(f"{error}, or pass --skip-unreadable") from error
         log.warning(f"skipped {str(error).rpartition(';')[0]}")
         self.skipped.append(None)
@@ -41,13 +52,44 @@ class _Skipper:
             log.warning(f"skipped {len(self.skipped)} unreadable of {len(self.skipped) + kept} photos")
 
 
-def readable_rows(rows: Iterable[Row], count: int, skip_unreadable: bool) -> Iterator[Row]:
-    """The rows whose photos decode to the end, which is quick at the smallest size."""
-    skipper, kept = _Skipper(skip_unreadable), 0
+def readers_of(spec: EncoderSpec, row: Row) -> list[Reader]:
+    return stream_readers(photo_file(row), row, spec.stream, spec.difference)
+
+
+def load_picture(spec: EncoderSpec, row: Row) -> np.ndarray:
+    """A row as the encoder takes it."""
+    if spec.coding:
+        return load_whole(readers_of(spec, row)[0], spec.size, spec.coding.patch_size, row["path"])
+    return np.concatenate([load_view(read, spec.size, spec.centre) for read in readers_of(spec, row)], axis=2)
+
+
+def some_pictures(spec: EncoderSpec, rows: Sequence[Row], most: int, seed: int) -> Iterator[np.ndarray]:
+    chosen = np.random.default_rng(seed).permutation(len(rows))[:most]
+    return ordered_map(lambda index: load_picture(spec, rows[index]), chosen)
+
+
+def with_partners(manifest: Manifest, spec: EncoderSpec) -> Manifest:
+    """The rows that have what a second stream needs."""
+    stream = spec.stream
+    if stream is None:
+        return manifest
+    kept = Counter(has_partner(row, stream) for row in manifest)
+    if not kept[True] and not shard_of(manifest.columns):
+        needed = "offset" if stream == "offset" else "offset or diff"
+        raise InputError(f"{manifest.name}: this model takes pairs of views; give a manifest with an {needed} column")
+    if kept[False]:
+        log.warning(f"left out {kept[False]:,} rows with no offset view")
+    return replace(manifest, rows=lambda: (row for row in manifest if has_partner(row, stream)))
+
+
+def readable_rows(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> Iterator[Row]:
+    """The rows whose photos decode to the end, which is quick at the smallest size, and whose pairs register."""
+    skipper, kept, least_side = _Skipper(skip_unreadable), 0, spec.coding.patch_size if spec.coding else 1
 
     def checked(row: Row) -> Row | None:
         try:
-            read_photo(photo_file(row), least_side=1)
+            for read in readers_of(spec, row):
+                load_whole(read, least_side, least_side, row["path"])
         except UnreadablePhoto as error:
             skipper.met(error)
             return None
@@ -59,31 +101,67 @@ def readable_rows(rows: Iterable[Row], count: int, skip_unreadable: bool) -> Ite
     skipper.finish(kept)
 
 
-def check_long_job(rows: Iterable[Row], count: int, skip_unreadable: bool) -> None:
+def check_long_job(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> None:
     if count >= _CHECKED_FROM and not skip_unreadable:
-        for _ in readable_rows(rows, count, skip_unreadable):
+        for _ in readable_rows(rows, count, replace(spec, stream=None), skip_unreadable):
             pass
 
 
 def encode_rows(
-    encoder: Encoder, rows: Iterable[Row], count: int | None, compute: Compute, skip_unreadable: bool = False
+    encoder: Encoder,
+    rows: Iterable[Row],
+    count: int | None,
+    compute: Compute,
+    skip_unreadable: bool = False,
+    on_skip: Callable[[Row], None] = lambda row: None,
+    whole_count: int | None = None,
 ) -> Iterator[tuple[Row, np.ndarray]]:
-    """A `count` of None stands for a live stream."""
+    """A `count` of None stands for a live stream. An encoder that pools views gives one row for each capture.
+
+    For a shard, `whole_count` is that of the whole run, which sets the engine and with it the last digits.
+    """
     skipper, kept = _Skipper(skip_unreadable), 0
 
     def load(row: Row) -> np.ndarray | None:
         try:
-            return load_view(photo_file(row), encoder.spec.size, encoder.spec.centre)
+            return load_picture(encoder.spec, row)
         except UnreadablePhoto as error:
             skipper.met(error)
+            on_skip(row)
             return None
 
-    for row, vector in track(encode(encoder, rows, load, count, compute), "encoding photos", count):
+    def run(items: Iterable[Item], total: int | None, read: Loader[Item], **options: Any) -> Encoded[Item]:
+        def encoded(entries: Iterable[tuple[int, Item]]) -> Encoded[tuple[int, Item]]:
+            return encode(encoder, entries, lambda entry: read(entry[1]), whole_count or count, compute)
+
+        return track(journalled(items, encoded, **options), "encoding photos", total)
+
+    encoded = _encode_captures(encoder, list(rows), load, run) if encoder.spec.pools_views else run(rows, count, load)
+    for row, vector in encoded:
         if not np.isfinite(vector).all():
             raise InputError(f"{row['path']}: the model gives NaN for it; its weights are damaged, so train it again")
         kept += 1
         yield row, vector
     skipper.finish(kept)
+
+
+def _encode_captures(
+    encoder: Encoder, rows: Sequence[Row], load: Loader[Row], run: Callable[..., Encoded[Any]]
+) -> Encoded[Row]:
+    """A capture's vector is the mean over windows of consecutive views that cover it."""
+    views, captures, unusable = encoder.spec.views, captures_of(rows), set[int]()
+    windows = [(number, one) for number, members in enumerate(captures) for one in covering_windows(members, views)]
+
+    def load_window(item: tuple[int, list[int]]) -> np.ndarray | None:
+        pictures = {member: load(rows[member]) for member in dict.fromkeys(item[1])}
+        unusable.update(member for member, picture in pictures.items() if picture is None)
+        loaded = [picture for picture in pictures.values() if picture is not None]
+        return np.stack([loaded[index] for index in window(range(len(loaded)), 0, views)]) if loaded else None
+
+    encoded = run(windows, len(windows), load_window, is_repeatable=lambda: not unusable)
+    for number, parts in groupby(encoded, lambda pair: pair[0][0]):
+        mean = np.mean([vector for _, vector in parts], axis=0)
+        yield capture_row([rows[member] for member in captures[number] if member not in unusable]), mean
 
 
 def photo_encoder(model: Model, name: str) -> Encoder:
@@ -94,7 +172,7 @@ def photo_encoder(model: Model, name: str) -> Encoder:
     return model.encoder
 
 
-def open_features(sources: Sequence[Source], model: Model | None) -> list[FeatureFile]:
+def open_features(sources: Sequence[Source], model: Model | None, shard: str | None = None) -> list[FeatureFile]:
     """The feature files, if that is what the sources are. They must come from one encoder: the model's, if given."""
     if any(kind != "arrays" for _, _, kind in sources):
         return []
@@ -109,9 +187,26 @@ def open_features(sources: Sequence[Source], model: Model | None) -> list[Featur
                 f"{name}: comes from encoder {theirs}, but {owner} has encoder {fingerprint}; "
                 "run `matcli features` again"
             )
-        if file.vectors.shape[1] != width:
+        if len(file.vectors) and file.vectors.shape[1] != width:
             raise InputError(f"{name}: has {file.vectors.shape[1]} features a row, {owner} has {width}; make it again")
-    return files
+    if is_own_shard([file.manifest for file in files], shard):
+        return files
+    return [_merged_features([files[index] for index in run]) for run in whole_runs([file.manifest for file in files])]
+
+
+def _merged_features(run: Sequence[FeatureFile]) -> FeatureFile:
+    if not shard_of(run[0].manifest.columns):
+        return run[0]
+    parts = [file.manifest for file in run]
+    vectors = stack_on_disk(run[part].vectors[place] for part, place, _ in merged_rows(parts))
+    return replace(run[0], vectors=vectors, manifest=merged(parts))
+
+
+def one_feature_file(files: Sequence[FeatureFile]) -> FeatureFile:
+    if len(files) == 1:
+        return files[0]
+    vectors = stack_on_disk(vector.astype(np.float32) for _, vector in stored_rows(files))
+    return replace(files[0], vectors=vectors, manifest=join_manifests([file.manifest for file in files]))
 
 
 def stored_rows(files: Sequence[FeatureFile]) -> Iterator[tuple[Row, np.ndarray]]:

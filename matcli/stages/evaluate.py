@@ -7,17 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from matcli.datasets.labels import class_names, class_numbers
+from matcli.datasets.labels import class_key, class_names, class_numbers
 from matcli.datasets.splits import refuse_leaks
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.kinds import Kind
 from matcli.io.manifests import Manifest, read_manifest
+from matcli.io.shards import merged, whole_runs
 from matcli.io.streams import Location, as_list, display_name, provenance, write_json
 from matcli.io.tables import Row
 from matcli.learn.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
 from matcli.progress import log
-from matcli.stages.inputs import Source, files_read, join_manifests, no_rows, open_sources, select_split
+from matcli.stages.inputs import (
+    Source,
+    files_read,
+    join_manifests,
+    no_rows,
+    open_model_file,
+    open_sources,
+    select_split,
+)
 
 _HEADLINES = ("accuracy", "mean_class_accuracy")
 
@@ -29,6 +38,7 @@ def evaluate(
     truth: Location | Sequence[Location] = (),
     legend: Location | None = None,
     report: Location | None = None,
+    order: Location | None = None,
 ) -> dict[str, Any]:
     """Score predictions against their labels, or maps against `truth`. Write the metrics as JSON, and return them.
 
@@ -39,7 +49,8 @@ def evaluate(
     with ExitStack() as stack:
         sources = open_sources(stack, [*inputs, *truths])
         tables = [] if truths else [_table(*source) for source in sources]
-        protected = list(files_read([*inputs, *truths, legend], join_manifests(tables)))
+        tables = [merged([tables[index] for index in run]) for run in whole_runs(tables)]
+        protected = list(files_read([*inputs, *truths, legend, order], join_manifests(tables)))
         scratch = stack.enter_context(streams.output(output, protected))
         page = stack.enter_context(streams.output(report, protected)) if report is not None else None
         metrics = {"kind": "metrics", **provenance("evaluate")}
@@ -50,9 +61,16 @@ def evaluate(
             runs = _map_runs(sources, len(inputs)) if truths else [(table.name, _map_pairs(table)) for table in tables]
             metrics |= score_maps(runs, read_legend(legend), page)
         else:
-            metrics |= _score_tables(tables, page)
+            metrics |= _score_tables(tables, page, _class_order(stack, order) if order else None)
         write_json(scratch, metrics)
     return metrics
+
+
+def _class_order(stack: ExitStack, location: Location) -> list[str]:
+    file = open_model_file(stack, location)
+    if not file.meta.get("order"):
+        raise InputError(f"{file.name}: is not a manifold of labelled photos; make one with `embed-manifold --save`")
+    return file.meta["order"]
 
 
 def _table(location: Location, path: Path, kind: Kind) -> Manifest:
@@ -92,10 +110,13 @@ def _map_pairs(table: Manifest) -> list[tuple[Location, Location]]:
     return pairs
 
 
-def _score_tables(tables: Sequence[Manifest], report: Path | None) -> dict[str, Any]:
+def _score_tables(tables: Sequence[Manifest], report: Path | None, order: list[str] | None) -> dict[str, Any]:
     runs = [_scored_rows(table) for table in tables]
     rows = [row for run in runs for row in run]
     classes = class_names((row[column] for row in rows for column in ("label", "pred")), join_manifests(tables).name)
+    if order:
+        places = {class_key(name): place for place, name in enumerate(order)}
+        classes.sort(key=lambda name: places.get(class_key(name), len(places)))
     metrics = _score(rows, classes)
     if len(runs) > 1:
         scores = [_score(run, classes) for run in runs]
@@ -105,7 +126,7 @@ def _score_tables(tables: Sequence[Manifest], report: Path | None) -> dict[str, 
             for table, score in zip(tables, scores, strict=True)
         ]
     if report:
-        _write_report(report, metrics, rows)
+        _write_report(report, metrics, rows, keeps_order=bool(order))
     deviation = f" ± {metrics['accuracy_std']:.1%} over {len(runs)} runs" if len(runs) > 1 else ""
     log.info(f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} rows")
     return metrics
@@ -148,7 +169,7 @@ def _score(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
     return {"calibration_error": error, **summarise(confusion_matrix(truth, predicted, len(classes)), classes)}
 
 
-def _write_report(path: Path, metrics: dict[str, Any], rows: Sequence[Row]) -> None:
+def _write_report(path: Path, metrics: dict[str, Any], rows: Sequence[Row], keeps_order: bool) -> None:
     from matcli.report.evaluation import Mistake, evaluation_page
 
     truth, predicted, confidence = _numbered(rows, metrics["classes"])
@@ -158,4 +179,4 @@ def _write_report(path: Path, metrics: dict[str, Any], rows: Sequence[Row]) -> N
         for index in worst_first
         if truth[index] != predicted[index]
     )
-    path.write_text(evaluation_page(metrics, mistakes), encoding="utf-8")
+    path.write_text(evaluation_page(metrics, mistakes, keeps_order), encoding="utf-8")

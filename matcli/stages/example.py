@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from matcli.errors import InputError
-from matcli.io import streams
+from matcli.io.scratch import scratch_folder
 from matcli.io.streams import Location
 from matcli.progress import log
 
@@ -13,6 +13,8 @@ PIPELINES = Path(__file__).parents[1] / "pipelines"
 
 # The function that writes each workflow's data, and the settings that suit it.
 _WORKFLOWS = {
+    "gtos": ("surfaces", "write_gtos", {"SIZE": "128"}),
+    "s3c": ("surfaces", "write_photos", {"ATOMS": "256", "PATCH_SIZES": "12", "SPLITS": "0 1"}),
     "satellite": ("deliveries", "write_deliveries", {"GEOID": "none", "TEST": "south"}),
 }
 
@@ -25,7 +27,7 @@ def example(workflow: str, folder: Location, *, seed: int = 0) -> None:
         not target.is_dir() or any(not entry.name.endswith(".partial") for entry in target.iterdir())
     ):
         raise InputError(f"{folder}: is not empty; name a new folder")
-    with streams.scratch_folder(target / "example") as scratch:
+    with scratch_folder(target / "example") as scratch:
         getattr(import_module(f"matcli.simulate.{module}"), function)(scratch / "data", seed)
         shutil.copytree(PIPELINES, scratch / "pipelines", copy_function=shutil.copyfile)
         for copied in (scratch / "pipelines").glob("**"):

@@ -1,13 +1,49 @@
+from pathlib import Path
+
+from matcli.datasets.labels import class_key
 from matcli.datasets.layouts import index_folder
 from matcli.datasets.splits import refuse_leaks
+from matcli.errors import InputError, listing
 from matcli.io import streams
-from matcli.io.manifests import write_manifest
-from matcli.io.streams import Location
+from matcli.io.manifests import Manifest, decoded_lines, open_text, read_manifest, write_manifest
+from matcli.io.streams import Location, display_name
+from matcli.io.tables import read_table
+from matcli.progress import log
+from matcli.stages.inputs import files_read, given
 
 
-def index(folder: Location, output: Location | None = None, *, layout: str = "auto", fold: int | None = None) -> None:
-    """List a folder's photos in a manifest; with `fold`, split by the data set's official lists."""
-    manifest = index_folder(folder, layout, fold)
+def index(
+    folder: Location,
+    output: Location | None = None,
+    *,
+    layout: str = "auto",
+    fold: int | None = None,
+    pairing: str | None = None,
+    stored_diffs: bool = False,
+    classes: Location | None = None,
+) -> None:
+    """List a folder's photos in a manifest; with `fold`, split by the official lists. A manifest is copied."""
+    options = given(pairing=pairing, stored_diffs=stored_diffs or None)
+    if Path(folder).is_file() and layout == "auto" and not (fold or options):
+        manifest = read_manifest(Path(folder), folder)
+    else:
+        manifest = index_folder(folder, layout, fold, options)
     refuse_leaks(manifest)
-    with streams.output(output, (row["path"] for row in manifest)) as scratch:
-        write_manifest(scratch, output, manifest.columns, manifest)
+    with streams.output(output, files_read([folder, classes], manifest)) as scratch:
+        write_manifest(scratch, output, manifest.columns, _renamed(manifest, classes) if classes else manifest)
+
+
+def _renamed(manifest: Manifest, source: Location) -> Manifest:
+    """By a table of `from,to`. An empty `to` leaves a class out, and a class that it does not list stays."""
+    name, targets = display_name(source), dict[str, str]()
+    with streams.seekable(source) as path, open_text(path) as stream:
+        for row in read_table(decoded_lines(stream, name), name, ("from", "to"), ("from", "to"))[1]:
+            if targets.setdefault(class_key(row["from"]), row["to"]) != row["to"]:
+                raise InputError(f"{name}: maps '{row['from']}' twice; keep one row")
+    present = {class_key(row.get("label", "")) for row in manifest}
+    if not present & targets.keys():
+        raise InputError(f"{name}: names no class of {manifest.name} ({listing(sorted(present))}); correct it")
+    if unused := sorted(targets.keys() - present):
+        log.warning(f"{name}: {manifest.name} has no {listing(unused)}")
+    rows = [row | {"label": targets.get(class_key(row["label"]), row["label"])} for row in manifest]
+    return Manifest(manifest.name, manifest.columns, lambda: (row for row in rows if row["label"]))

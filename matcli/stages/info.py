@@ -1,4 +1,3 @@
-import json
 import math
 from collections import Counter
 from contextlib import ExitStack
@@ -7,12 +6,11 @@ from typing import Any
 
 from matcli.datasets.layouts import detect_layout
 from matcli.datasets.splits import sample_of
-from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.kinds import is_raster, may_be_raster
 from matcli.io.manifests import Manifest
-from matcli.io.streams import Location, display_name, write_json
-from matcli.stages.inputs import Source, open_sources, photo_manifest
+from matcli.io.streams import Location, display_name, read_json, write_json
+from matcli.stages.inputs import Source, as_manifest, files_read, open_sources
 
 
 def info(file: Location, output: Location | None = None) -> dict[str, Any]:
@@ -36,11 +34,13 @@ def _describe(source: Source) -> dict[str, Any]:
     if is_raster(path, kind):
         return _describe_image(location, path)
     if kind == "json":
-        return _read_json(path, name)
-    manifest = photo_manifest([source])
+        content = read_json(path, name)
+        return content if "kind" in content else {"kind": "json", "keys": list(content)}
+    manifest = as_manifest(*source)
     if kind == "folder":
         return {"kind": "folder", "layout": detect_layout(path), **_census(manifest)}
-    return {"kind": "predictions" if "pred" in manifest.columns else "manifest", **_census(manifest)}
+    states = streams.file_states(files_read([], manifest))
+    return {"kind": "predictions" if "pred" in manifest.columns else "manifest", **_census(manifest), "files": states}
 
 
 def _describe_arrays(location: Location, path: Path) -> dict[str, Any]:
@@ -59,6 +59,10 @@ def _describe_arrays(location: Location, path: Path) -> dict[str, Any]:
 
 
 def _describe_image(location: Location, path: Path) -> dict[str, Any]:
+    from matcli.io.differences import describe_difference
+
+    if difference := describe_difference(path):
+        return difference
     if not may_be_raster(path):
         from matcli.io.photos import describe_photo
 
@@ -81,14 +85,6 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
             "has_rpcs": bool(raster.dataset.tags(ns="RPC")),
             "satellite": meta.get("vendor", {}).get("IMAGE_1.SATID"),
         }
-
-
-def _read_json(path: Path, name: str) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes(), parse_constant=str)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name}: is not valid JSON ({error}); make it again") from error
-    return content if "kind" in content else {"kind": "json", "keys": list(content)}
 
 
 def _census(manifest: Manifest) -> dict[str, Any]:

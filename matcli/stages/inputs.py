@@ -1,5 +1,6 @@
 """Opening what the photo stages take: photos, folders, manifests, path lists, feature files and models."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
@@ -10,6 +11,7 @@ from matcli.datasets.layouts import index_folder
 from matcli.errors import InputError, UsageError, listing
 from matcli.io.kinds import Kind, kind_of
 from matcli.io.manifests import PATH_COLUMNS, Manifest, absolute, read_manifest, split_name
+from matcli.io.shards import merged, parse_shard, shard_of, whole_runs
 from matcli.io.streams import Location, display_name, is_plain_file, is_standard, seekable
 from matcli.io.tables import Row
 
@@ -31,9 +33,17 @@ def open_sources(stack: ExitStack, inputs: Sequence[Location]) -> list[Source]:
     return [(location, path, kind_of(path)) for location, path in zip(inputs, paths, strict=True)]
 
 
-def photo_manifest(sources: Sequence[Source]) -> Manifest:
-    """One manifest of all the sources, in order."""
-    return join_manifests([_as_manifest(*source) for source in sources])
+def photo_manifest(sources: Sequence[Source], shard: str | None = None) -> Manifest:
+    """One manifest of all the sources, in order, with shards joined. A stage's own `shard` may come alone."""
+    parts = [as_manifest(*source) for source in sources]
+    if is_own_shard(parts, shard):
+        return parts[0]
+    return join_manifests([merged([parts[index] for index in run]) for run in whole_runs(parts)])
+
+
+def is_own_shard(parts: Sequence[Manifest], shard: str | None) -> bool:
+    given = shard_of(parts[0].columns) if len(parts) == 1 else None
+    return bool(shard and given and given[:2] == parse_shard(shard)[:2])
 
 
 def join_manifests(parts: Sequence[Manifest]) -> Manifest:
@@ -41,7 +51,7 @@ def join_manifests(parts: Sequence[Manifest]) -> Manifest:
     return Manifest(listing((part.name for part in parts), 2), columns, lambda: chain.from_iterable(parts))
 
 
-def _as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
+def as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
     if kind == "folder":
         return index_folder(location)
     if kind == "photo":
@@ -79,6 +89,21 @@ def select_split(manifest: Manifest, split: str | None) -> Manifest:
         return filter(is_wanted, manifest)
 
     return Manifest(manifest.name, manifest.columns, rows)
+
+
+def chosen_rows(manifest: Manifest, split: str | None) -> Manifest:
+    """As `select_split`, but only a shard may have none."""
+    chosen = select_split(manifest, split)
+    if next(iter(chosen), None) is None and not shard_of(manifest.columns):
+        raise no_rows(manifest.name, split)
+    return chosen
+
+
+def rows_digest(rows: Iterable[Row]) -> str:
+    content = hashlib.sha256()
+    for row in rows:
+        content.update(ascii(row).encode())
+    return content.hexdigest()
 
 
 def no_rows(name: str, split: str | None) -> InputError:

@@ -47,7 +47,7 @@ def labels(
     """Make a label raster from polygons or a mask; or, with `from_map`, give outlines their majority class in it."""
     if from_map and (like or test or fill or field):
         raise UsageError("--from classifies outlines; leave out --like, --field, --test and --fill")
-    with ExitStack() as stack:
+    with ExitStack() as outputs, ExitStack() as stack:  # A mask has its last check when it closes.
         names = read_legend(legend)
         if from_map:
             return _classify_outlines(stack, file, stack.enter_context(open_raster(from_map)), names, output)
@@ -63,7 +63,7 @@ def labels(
             raise InputError(f"{mask.name}: labels no pixel of {template.name}; check the grid and --legend")
         classes = dict(sorted((mask.legend | with_unnamed(mask.legend, areas.sum(1))).items()))
         inputs = [file, legend, *files_of(*filter(None, (template, filler, mask.raster)))]
-        scratch = stack.enter_context(class_output(output, inputs, classes))
+        scratch = outputs.enter_context(class_output(output, inputs, classes))
         bands = ("class", "use") if areas[1:, TEST:].any() else ("class",)
         parts = map_tiles(lambda tile: np.stack(mask.read(tile))[: len(bands)], template.grid.shape, "writing")
         meta = {"kind": LABELS, **provenance("labels", test=test, seed=seed), "is_split": mask.is_split}

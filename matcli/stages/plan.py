@@ -1,4 +1,3 @@
-import hashlib
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -8,7 +7,7 @@ from pathlib import Path
 from matcli.datasets.deliveries import DeliveredScene, Delivery, delivered_scenes
 from matcli.errors import InputError, listing
 from matcli.io import streams
-from matcli.io.names import distinct_names, plain_name
+from matcli.io.names import digest, distinct_names, plain_name
 from matcli.io.rasters import Grid, open_raster
 from matcli.io.streams import Location
 from matcli.progress import log
@@ -90,7 +89,7 @@ def _variables(
         min(candidates, key=lambda key: 90 if named[key].off_nadir is None else named[key].off_nadir or 0),
     )
     yield f"RES.{name}", f"{grid.transform.a:g}"
-    yield f"GRID.{name}", _digest([grid.shape, grid.transform, grid.crs])
+    yield f"GRID.{name}", digest([grid.shape, grid.transform, grid.crs])
     inputs = {f"VIEW.{name}.{key}": [view.path, *view.files] for key, view in named.items()}
     for key, path in (("DSM", scene.dsm), ("AOI", scene.aoi), ("LABELS", scene.labels)):
         inputs |= {f"{key}.{name}": [path]} if path else {}
@@ -98,8 +97,4 @@ def _variables(
         if "\n" in str(files[0]) or "\\" in str(files[0]):
             raise InputError(f"{files[0]}: Make cannot take a name with a line break or a backslash; rename it")
         yield key, shlex.quote(str(files[0])).replace("$", "$$").replace("#", "\\#")
-        yield f"STATE.{key}", _digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
-
-
-def _digest(content: object) -> str:
-    return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
+        yield f"STATE.{key}", digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])

@@ -18,7 +18,8 @@ from matcli.io import streams
 from matcli.io.class_rasters import class_output, write_classes
 from matcli.io.geotiffs import Layout, raster_output, raster_writer
 from matcli.io.kinds import is_raster
-from matcli.io.manifests import absolute, write_manifest
+from matcli.io.manifests import Manifest, absolute, write_manifest
+from matcli.io.models import fingerprint
 from matcli.io.names import distinct_names
 from matcli.io.rasters import files_of, open_raster, require_same_grid
 from matcli.io.segments import read_ids
@@ -27,6 +28,7 @@ from matcli.learn.hardware import Compute
 from matcli.learn.scene_model import SceneModel
 from matcli.stages.inputs import Source, no_rows, photo_manifest, select_split
 from matcli.stages.scene_inputs import open_histograms, require_same_bins, scene_key
+from matcli.stages.sharding import own_shard
 from matcli.tiles import Window
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ def predict_scenes(
     compute: Compute,
     *,
     split: str | None = None,
+    shard: str | None = None,
     superpixels: Location | None = None,
     anghist: Location | None = None,
     out_dir: Location | None = None,
@@ -59,8 +62,10 @@ def predict_scenes(
         raise UsageError(
             "--multiview none makes a map of each view; it needs --out-dir, and a model other than pixelnet"
         )
+    if shard and (out_dir is None or all(is_raster(path, kind) for _, path, kind in sources)):
+        raise UsageError("with a scene model, --shard takes a manifest of scenes and --out-dir")
     maker = _MapMaker(model, compute, {"multiview": multiview, "crf": crf, "tile": tile}, co)
-    inputs = [model_file, *(location for location, _, _ in sources)]
+    inputs: list[Location | None] = [model_file, *(location for location, _, _ in sources)]
     if all(is_raster(path, kind) for _, path, kind in sources):
         maker.spooled = {location: path for location, path, _ in sources}
         scenes = [Scene([location for location, _, _ in sources], None, superpixels, anghist)]
@@ -88,15 +93,15 @@ def predict_scenes(
     names = _file_names(scenes)
     if confidence is not None and Path(confidence).resolve() == Path(out_dir).resolve():
         raise UsageError("with --out-dir, --confidence names another folder; give two")
+    columns = [c for c in _TABLE_COLUMNS if c == "path" or any(c in row for s in scenes for row in s.rows[:1])]
+    maps = {absolute(name, out_dir): scene for scene, name in zip(scenes, names, strict=True)}
+    rows = [(scene.rows[0] if scene.rows else {}) | {"path": path} for path, scene in maps.items()]
+    table = Manifest("maps", [c for c in columns if c != "view" or multiview == "none"], lambda: iter(rows))
+    table = own_shard(table, shard, ["predict", maker.settings, fingerprint(None, *model.weights.values())])
     with streams.output(output, inputs) as scratch:
-        for scene, name in zip(scenes, names, strict=True):
-            maker.write(scene, Path(out_dir, name), confidence and Path(confidence, name), inputs)
-        columns = [c for c in _TABLE_COLUMNS if c == "path" or any(c in row for s in scenes for row in s.rows[:1])]
-        rows = [
-            (scene.rows[0] if scene.rows else {}) | {"path": absolute(name, out_dir)}
-            for scene, name in zip(scenes, names, strict=True)
-        ]
-        write_manifest(scratch, output, [c for c in columns if c != "view" or multiview == "none"], rows)
+        for path in (Path(row["path"]) for row in table):
+            maker.write(maps[str(path)], path, confidence and Path(confidence, path.name), inputs)
+        write_manifest(scratch, output, table.columns, table)
 
 
 def _file_names(scenes: Sequence[Scene]) -> list[str]:

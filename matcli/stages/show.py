@@ -32,13 +32,18 @@ def show(
     window: tuple[int, int, int, int] | None = None,
     size: int = 1024,
 ) -> None:
-    """Draw rasters, segment outlines or histograms as a PNG. `window` is left, top, width and height in pixels."""
+    """Draw rasters, outlines, histograms or filters as a PNG. `window` is left, top, width and height in pixels."""
     if streams.is_plain_file(output) and Path(str(output)).suffix.lower() != ".png":
         raise UsageError(f"{output}: `show` draws a PNG; name it .png")
     with ExitStack() as stack:
         rasters, histograms = [], []
         for file in as_list(files):
             path = stack.enter_context(seekable(file))
+            if kind_of(path) == "model":
+                if len(as_list(files)) > 1:
+                    raise UsageError("give a model alone, to draw its filters")
+                with streams.output(output, [file], binary=True) as scratch:
+                    return Image.fromarray(_filters(path, display_name(file), size)).save(scratch, "PNG")
             if kind_of(path) == "arrays":
                 histograms.append(read_histograms(path, display_name(file)))
             else:
@@ -67,6 +72,17 @@ def show(
             drawn.append(pictures.outlined(picture, view.ids(segments)) if segments and images else picture)
         sheet = pictures.checkered(drawn) if checker else pictures.side_by_side(drawn)
         Image.fromarray(sheet).save(scratch, "PNG", compress_level=3)
+
+
+def _filters(path: Path, name: str, size: int) -> np.ndarray:
+    from matcli.io.models import read_model
+    from matcli.learn.model import load_model
+    from matcli.report.filters import filter_sheet
+
+    encoder = load_model(read_model(path, name)).encoder
+    if not (encoder and encoder.spec.coding and encoder.weights):
+        raise InputError(f"{name}: has no dictionary to draw; give a model such as s3c or ms4c")
+    return filter_sheet(encoder.spec.arch, encoder.spec.coding, encoder.weights, size)
 
 
 class _View:

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -7,7 +8,7 @@ from matcli.datasets.splits import deal_folds, held_out_samples, refuse_leaks, s
 from matcli.errors import InputError, UsageError, listing
 from matcli.io import streams
 from matcli.io.manifests import Manifest, write_manifest
-from matcli.io.streams import Location
+from matcli.io.streams import Location, as_list
 from matcli.progress import log
 from matcli.stages.inputs import files_read, no_rows, open_sources, photo_manifest
 
@@ -15,7 +16,7 @@ DEFAULT_TEST_FRACTION = 0.25
 
 
 def split(
-    data: Location,
+    data: Location | Sequence[Location],
     output: Location | None = None,
     *,
     test: float | None = None,
@@ -35,14 +36,15 @@ def split(
     if sum(way is not None for way in (test, folds, test_samples)) > 1:
         raise UsageError("give only one of --test, --folds and --test-samples")
     with ExitStack() as stack:
-        [(_, path, kind)] = sources = open_sources(stack, [data])
+        sources = open_sources(stack, as_list(data))
         stored = None
-        if kind == "arrays":
-            from matcli.io.features import read_features, write_features
+        if all(kind == "arrays" for _, _, kind in sources):
+            from matcli.io.features import write_features
+            from matcli.stages.encoding import one_feature_file, open_features
 
-            stored = read_features(path, data)
+            stored = one_feature_file(open_features(sources, None))
         manifest = stored.manifest if stored else photo_manifest(sources)
-        scratch = stack.enter_context(streams.output(output, files_read([data], manifest), binary=bool(stored)))
+        scratch = stack.enter_context(streams.output(output, files_read(as_list(data), manifest), binary=bool(stored)))
         rows = list(manifest)
         if not rows:
             raise no_rows(manifest.name, None)

@@ -1,6 +1,4 @@
 import math
-import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
@@ -11,12 +9,11 @@ from matcli.imaging.composite import mean_of_valid
 from matcli.imaging.slic import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
 from matcli.io.geotiffs import Layout, raster_output, write_raster
 from matcli.io.rasters import Raster, files_of, open_views, reading_size, single_pass
+from matcli.io.row_store import RowStore
 from matcli.io.segments import MOST_SEGMENTS
 from matcli.io.streams import Location, as_list, provenance
 from matcli.progress import log
-from matcli.tiles import Shape, Window, map_tiles, tiles
-
-_MOST_BYTES_IN_MEMORY = 256 << 20
+from matcli.tiles import Window, map_tiles
 
 
 def superpixel(
@@ -40,7 +37,7 @@ def superpixel(
             raise InputError(f"{first.name}: would have more than {MOST_SEGMENTS:,} segments; crop it, or raise --size")
         is_plain = len(views) == 1 and first.is_complete and first.dtype == np.uint8
         tile_size = reading_size(views)
-        store = _RowStore(stack, shape, tile_size, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
+        store = RowStore(stack, shape, tile_size, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
 
         def prepare(tile: Window) -> tuple[np.ndarray, int]:
             rows = (first.read(tile) if is_plain else _composite(views, tile)).transpose(1, 0, 2)
@@ -71,40 +68,3 @@ def _composite(views: Sequence[Raster], tile: Window) -> np.ndarray:
     if len(views) == 1:
         return views[0].read_float(tile)
     return mean_of_valid(((view.read(tile), view.nodata) for view in views), (len(views[0].bands), *tile.shape))
-
-
-class _RowStore:
-    """An image as rows x bands x width, for SLIC's several passes: in memory if small, else in a temporary file."""
-
-    def __init__(self, stack: ExitStack, shape: Shape, tile_size: Shape, bands: int, dtype: np.dtype) -> None:
-        self.shape, self.tile_size, self.dtype = (shape[0], bands, shape[1]), tile_size, dtype
-        is_small = math.prod(self.shape) * dtype.itemsize <= _MOST_BYTES_IN_MEMORY
-        self.array = np.empty(self.shape, dtype) if is_small else None
-        self.file = stack.enter_context(tempfile.TemporaryFile(prefix="matcli-"))  # noqa: SIM115
-
-    def put(self, tile: Window, rows: np.ndarray) -> None:
-        if self.array is not None:
-            self.array[tile.top : tile.bottom, :, tile.left : tile.right] = rows
-            return
-        data, start = np.ascontiguousarray(rows).data.cast("B"), self._offset(tile, tile.top)
-        while data:  # A nearly full disk takes a part, and raises on the rest.
-            written = os.pwrite(self.file.fileno(), data, start)
-            data, start = data[written:], start + written
-
-    def _offset(self, tile: Window, row: int) -> int:
-        """Tiles lie one after another in reading order."""
-        pixels = tile.top * self.shape[2] + tile.left * tile.height + (row - tile.top) * tile.width
-        return pixels * self.shape[1] * self.dtype.itemsize
-
-    def rows(self, top: int, bottom: int) -> np.ndarray:
-        if self.array is not None:
-            return self.array[top:bottom]
-        height, bands, width = self.shape
-        wanted, result = Window(top, 0, bottom - top, width), np.empty((bottom - top, bands, width), self.dtype)
-        for tile in tiles((height, width), self.tile_size):
-            if (shared := tile.overlap(wanted)).area:
-                rows, columns = shared.slices(wanted)
-                part = np.empty((shared.height, bands, shared.width), self.dtype)
-                os.preadv(self.file.fileno(), [part.data], self._offset(tile, shared.top))
-                result[rows, :, columns] = part
-        return result

@@ -1,24 +1,23 @@
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from matcli.coding.spec import CODED
+from matcli.datasets.pairs import difference_kind, has_partner
 from matcli.datasets.splits import refuse_leaks
 from matcli.errors import UsageError
 from matcli.io import streams
-from matcli.io.arrays import stack_on_disk
-from matcli.io.features import FeatureFile
+from matcli.io.checkpoints import resumable
+from matcli.io.manifests import Manifest
 from matcli.io.streams import Location, as_list, display_name, provenance
 from matcli.io.tables import Row
-from matcli.learn.architectures import FINE_TUNED, SCENE_ARCHITECTURES, check_options, encoder_spec
-from matcli.learn.hardware import Compute
-from matcli.learn.linear import fit_linear
-from matcli.learn.model import Encoder, EncoderSpec, Model, save_model
-from matcli.progress import log
-from matcli.stages.encoding import encode_rows, open_features, photo_encoder, readable_rows, stored_rows
+from matcli.learn.architectures import FINE_TUNED, SCENE_ARCHITECTURES, check_options, coded_specs, encoder_spec
+from matcli.learn.classifiers import CLASSIFIERS
+from matcli.learn.hardware import Compute, team_place
+from matcli.learn.model import EncoderSpec, Model, save_model
+from matcli.stages.encoding import open_features, photo_encoder, readable_rows, stored_rows, with_partners
 from matcli.stages.inputs import (
     band_list,
     files_read,
@@ -28,8 +27,10 @@ from matcli.stages.inputs import (
     open_model,
     open_sources,
     photo_manifest,
+    rows_digest,
 )
-from matcli.stages.training_set import TrainingSet, is_for_training, training_rows
+from matcli.stages.train_photos import PhotoTrainer
+from matcli.stages.training_set import is_for_training, matches, matching, training_rows
 
 
 def train(
@@ -40,7 +41,8 @@ def train(
     backbone: str | Sequence[str] = (),
     weights: Location | Sequence[Location] = (),
     size: int | None = None,
-    classifier: str = "linear",
+    classifier: str | None = None,
+    neighbours: int | None = None,
     model: Location | None = None,
     recipe: str | None = None,
     epochs: int | None = None,
@@ -49,6 +51,21 @@ def train(
     lr: float | None = None,
     batch_size: int | None = None,
     multi_scale: bool | None = None,
+    stream: str | None = None,
+    fusion: str | None = None,
+    combine: str | None = None,
+    fuse_at: int | None = None,
+    views: int | None = None,
+    multiview: str | None = None,
+    patch_size: int | str | None = None,
+    stride: int | None = None,
+    atoms: int | None = None,
+    patches: int | None = None,
+    pooling: str | None = None,
+    signed: bool | None = None,
+    colour: bool | None = None,
+    pattern: str | None = None,
+    where: Mapping[str, Sequence[str]] | None = None,
     bands: str | Sequence[str] = (),
     legend: Location | None = None,
     steps: int | None = None,
@@ -67,12 +84,21 @@ def train(
     tuning = given(epochs=epochs, head_epochs=head_epochs, stages=stages, lr=lr, batch_size=batch_size)
     tuning |= given(multi_scale=multi_scale, steps=steps, coarse_weight=coarse_weight)
     shape = given(arch=arch, backbone=backbones, weights=weights, size=size, recipe=recipe)
+    angular = given(stream=stream, fusion=fusion, combine=combine, fuse_at=fuse_at, views=views, multiview=multiview)
+    coding = given(patch_size=patch_size, stride=stride, atoms=atoms, patches=patches, pooling=pooling, pattern=pattern)
+    coding |= given(signed=signed or None, colour=colour or None)
+    shape |= angular | coding
     scenery = given(bands=band_list(bands), legend=legend, dilation=dilation, histograms=histograms)
     scenery |= given(stacks=stacks, residual=residual)
-    flags = given(classifier=classifier if classifier != "linear" else None, model=model)
+    flags = given(classifier=classifier if classifier != "linear" else None, model=model, neighbours=neighbours)
     check_options(arch, [*tuning, *shape, *scenery, *flags, *["skip_unreadable"] * skip_unreadable])
-    if classifier == "none" and (arch in FINE_TUNED or model):
-        raise UsageError("--classifier none makes a frozen encoder; use it with --arch probe or fv-cnn, without -m")
+    if classifier not in (None, "none", *CLASSIFIERS) or (neighbours and classifier != "knn"):
+        raise UsageError(f"--classifier takes {', '.join(CLASSIFIERS)} or none, and --neighbours goes with knn")
+    if classifier == "none" and (model or patch_size == "auto"):
+        raise UsageError("--classifier none makes a new encoder without labels; leave out -m and --patch-size auto")
+    rank, processes = team_place()
+    if processes > 1 and arch not in FINE_TUNED + SCENE_ARCHITECTURES:
+        raise UsageError("only fine-tuned and scene models train on several processes; use `features --shard` instead")
     if precision == "int8":
         raise UsageError("--precision int8 is for `predict` and `features`; training needs fp32 or bf16")
     compute = Compute(device, precision)
@@ -84,69 +110,48 @@ def train(
             option = first_option(shape) if shape else "--classifier none"
             raise UsageError(f"{option} describes a new encoder; -m or a feature file has one")
         manifest = join_manifests([file.manifest for file in stored]) if stored else photo_manifest(sources)
-        inputs = files_read([*data, *weights, model, legend], manifest)
-        scratch = stack.enter_context(streams.output(output, inputs, binary=True))
-        refuse_leaks(manifest)
+        inputs = list(files_read([*data, *weights, model, legend], manifest))
         settings = {"classifier": classifier, "recipe": recipe or "tuned", "seed": seed, **asdict(compute), **tuning}
+        state = [settings, shape, scenery, where, skip_unreadable, processes, base and base.fingerprint]
+        state.append(rows_digest(manifest))
+        # A manifest may be written again with the same rows, as Make does; only the files that it lists count.
+        stack.enter_context(resumable(output, state, files_read([*weights, legend], manifest), is_owner=rank == 0))
+        scratch = stack.enter_context(streams.output(os.devnull if rank else output, inputs, binary=True))
+        refuse_leaks(manifest)
+        manifest = matching(manifest, where or {})
         files = [stack.enter_context(streams.seekable(file)) for file in weights]
         if arch in SCENE_ARCHITECTURES:
             from matcli.learn.scene_model import save_scene_model
             from matcli.stages.train_scenes import train_scenes
 
-            options = shape | scenery | tuning | {"weights": files}
+            options: dict[str, Any] = shape | scenery | tuning | {"weights": files}
             segmenter = train_scenes(manifest, compute=compute, seed=seed, **options)
             return save_scene_model(scratch, segmenter, provenance("train", **settings))
         if "mask" in manifest.columns and "label" not in manifest.columns and classifier != "none":
             raise UsageError(f"{manifest.name} lists scenes; choose --arch from {', '.join(SCENE_ARCHITECTURES)}")
-        rows = training_rows(manifest, labelled=classifier != "none")
+        trainer = PhotoTrainer(manifest.name, classifier, neighbours, files, tuning, compute, seed)
         if stored:
-            result = _from_features(stored, base, TrainingSet(rows, manifest.name, seed))
+            training_rows(manifest, labelled=True)
+            pairs = (
+                (row, one) for row, one in stored_rows(stored) if is_for_training(row) and matches(row, where or {})
+            )
+            base = base or Model(None, fingerprint=stored[0].meta.get("fingerprint"))
+            result = trainer.from_vectors(base, pairs, base.encoder.emphasis if base.encoder else stored[0].emphasis)
+        elif base and model:
+            encoder = photo_encoder(base, display_name(model))
+            result = trainer.from_photos(encoder, _usable_rows(manifest, encoder.spec, classifier, skip_unreadable))
+        elif arch in CODED:
+            specs = coded_specs(arch, size, **coding)
+            result = trainer.best_of(specs, _usable_rows(manifest, specs[-1], classifier, skip_unreadable))
         else:
-            kept = photo_encoder(base, display_name(model)) if base and model else None
-            start = kept or encoder_spec(arch or "probe", backbones, size, recipe == "paper", len(weights))
-            rows = list(readable_rows(rows, len(rows), skip_unreadable))
-            examples = TrainingSet(rows, manifest.name, seed) if classifier != "none" else None
-            result = _from_photos(start, files, rows, examples, tuning, compute, seed)
+            spec = encoder_spec(arch or "probe", backbones, size, recipe == "paper", len(weights), **angular)
+            if spec.stream == "diff":
+                paired = (row for row in manifest if is_for_training(row) and has_partner(row, "diff"))
+                spec = replace(spec, difference=difference_kind(next(paired, {})))
+            result = trainer.from_photos(spec, _usable_rows(manifest, spec, classifier, skip_unreadable))
         save_model(scratch, result, provenance("train", **settings))
 
 
-def _from_features(stored: Sequence[FeatureFile], base: Model | None, examples: TrainingSet) -> Model:
-    vectors = stack_on_disk(vector for row, vector in stored_rows(stored) if is_for_training(row))
-    base = base or Model(None, fingerprint=stored[0].meta.get("fingerprint"))
-    return _with_classifier(base, vectors, base.encoder.emphasis if base.encoder else stored[0].emphasis, examples)
-
-
-def _from_photos(
-    start: Encoder | EncoderSpec,
-    weights: Sequence[Path],
-    rows: Sequence[Row],
-    examples: TrainingSet | None,
-    tuning: dict[str, Any],
-    compute: Compute,
-    seed: int,
-) -> Model:
-    """`start` is an encoder to keep, or describes one to make. Without `examples` the model gets no classifier."""
-    if isinstance(start, EncoderSpec):
-        from matcli.stages.networks import fine_tuned_model, frozen_encoder
-
-        if examples and start.arch in FINE_TUNED:
-            return fine_tuned_model(start, weights, examples, tuning, compute, seed)
-        start = frozen_encoder(start, weights, rows, compute, seed)
-    model = Model(start, fingerprint=start.fingerprint)
-    if not examples:
-        return model
-    vectors = stack_on_disk(vector for _, vector in encode_rows(start, rows, len(rows), compute))
-    return _with_classifier(model, vectors, start.emphasis, examples)
-
-
-def _with_classifier(model: Model, vectors: np.ndarray, emphasis: np.ndarray | None, examples: TrainingSet) -> Model:
-    linear, validation = fit_linear(vectors, examples.labels, examples.folds, emphasis)
-    summary = f"{len(vectors)} photos of {len(examples.classes)} classes"
-    if validation.accuracy is None:
-        log.warning(f"{summary}: too few to cross-validate, so prob is not calibrated")
-    elif examples.validates_by_photo:
-        log.warning(f"{summary}: with one sample a class, validation is by photo and prob will be too confident")
-    else:
-        log.info(f"{summary}; cross-validated accuracy {validation.accuracy:.1%}")
-    training = examples.summary() | {"penalty": validation.penalty, "validation_accuracy": validation.accuracy}
-    return replace(model, classifier=linear, classes=examples.classes, training=training)
+def _usable_rows(manifest: Manifest, spec: EncoderSpec, classifier: str | None, skip_unreadable: bool) -> list[Row]:
+    rows = training_rows(with_partners(manifest, spec), labelled=classifier != "none")
+    return list(readable_rows(rows, len(rows), spec, skip_unreadable))

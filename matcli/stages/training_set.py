@@ -1,11 +1,11 @@
 """The rows that `train` may learn from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from matcli.datasets.labels import class_names, class_numbers
+from matcli.datasets.labels import class_key, class_names, class_numbers
 from matcli.datasets.splits import deal_folds, sample_of, samples_by_class
 from matcli.errors import InputError
 from matcli.io.manifests import Manifest
@@ -17,6 +17,17 @@ _FOLDS = 5
 
 def is_for_training(row: Row) -> bool:
     return row.get("split", "train") == "train"
+
+
+def matches(row: Row, where: Mapping[str, Sequence[str]]) -> bool:
+    return all(class_key(row[column]) in map(class_key, values) for column, values in where.items())
+
+
+def matching(manifest: Manifest, where: Mapping[str, Sequence[str]]) -> Manifest:
+    """The rows that have one of the given values in each of the given columns."""
+    if missing := [column for column in where if column not in manifest.columns]:
+        raise InputError(f"{manifest.name}: has no column '{missing[0]}'; correct --where")
+    return Manifest(manifest.name, manifest.columns, lambda: (row for row in manifest if matches(row, where)))
 
 
 def training_rows(manifest: Manifest, labelled: bool) -> list[Row]:
@@ -41,7 +52,7 @@ class TrainingSet:
     """Labelled rows with their class numbers, and validation folds that keep each sample whole."""
 
     def __init__(self, rows: Sequence[Row], name: str, seed: int) -> None:
-        self.rows = rows
+        self.rows, self.name = rows, name
         self.classes = class_names((row["label"] for row in rows), name)
         if len(self.classes) < 2:
             raise InputError(f"{name}: has only the class '{self.classes[0]}' to train on; give at least two")

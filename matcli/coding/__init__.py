@@ -1,0 +1,1 @@
+"""Features that need no pretrained weights: learned patch dictionaries, and hand-crafted texture histograms."""

@@ -1,0 +1,103 @@
+"""What a long stage has done so far, kept beside its target so that the same command can carry on."""
+
+import itertools
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli import __version__
+from matcli.errors import InputError
+from matcli.io import streams
+from matcli.io.arrays import read_arrays, write_arrays
+from matcli.io.names import digest
+from matcli.io.streams import Location
+
+SECONDS_BETWEEN_SAVES = 60.0
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Checkpoint:
+    """The saved state of one long loop, in numbered parts. With no `prefix` nothing is kept."""
+
+    def __init__(self, prefix: Path | None) -> None:
+        self.prefix, self._saved_at = prefix, time.monotonic()
+
+    @property
+    def age(self) -> float:
+        """In units of the time between saves."""
+        return (time.monotonic() - self._saved_at) / SECONDS_BETWEEN_SAVES
+
+    def load(self, part: int = 0) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
+        path = Path(f"{self.prefix}-{part}.npz")
+        if self.prefix and path.exists():
+            with suppress(InputError):  # Damaged, as by a power cut: the work is done again.
+                return read_arrays(path, str(path))
+        return None
+
+    def save(self, arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any], part: int = 0) -> None:
+        if self.prefix:
+            with streams.output(f"{self.prefix}-{part}.npz") as scratch:
+                write_arrays(scratch, arrays, meta)
+        self._saved_at = time.monotonic()
+
+
+_checkpoints: ContextVar[Iterator[Checkpoint] | None] = ContextVar("checkpoints", default=None)
+
+
+def next_checkpoint() -> Checkpoint:
+    """The same command meets its loops in the same order, so each finds its own."""
+    return next(_checkpoints.get() or iter([Checkpoint(None)]))
+
+
+@contextmanager
+def resumable(
+    target: Location | None, settings: object, inputs: Iterable[Location | None], is_owner: bool = True
+) -> Iterator[None]:
+    """State made from other `settings` or `inputs` is dropped, and so is all of it once the stage is done.
+
+    A process that is not the owner only reads it.
+    """
+    if target is None or not streams.is_plain_file(target):
+        yield
+        return
+    final = Path(target).resolve()
+    folder = final.with_name(f".{final.name[:40]}.{digest(final.name)[:8]}.state")
+    key = digest([__version__, settings, streams.file_states(inputs)])
+    for old in folder.glob("*.npz") if is_owner else ():
+        if not old.name.startswith(key):
+            old.unlink()
+    token, is_over = _checkpoints.set(Checkpoint(folder / f"{key}-{loop}") for loop in itertools.count()), False
+    try:
+        yield
+        is_over = True
+    except InputError:
+        is_over = True
+        raise
+    finally:
+        _checkpoints.reset(token)
+        if is_over and is_owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def held_signals() -> Iterator[list[int]]:
+    """Notes the signals that ask to stop, so that a loop can save between two steps. They take effect at the end."""
+    received: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    previous = {number: signal.signal(number, lambda one, _: received.append(one)) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

@@ -1,0 +1,70 @@
+"""Differential image files: signed float32 TIFF, or PNG holding 0.5 + d/2. Both carry a JSON description."""
+
+import json
+import struct
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from matcli.errors import first_line
+from matcli.io.kinds import may_be_raster
+from matcli.io.photos import UnreadablePhoto, read_photo
+
+KIND = "differential-image"
+_KEY = "matcli"
+_PNG_HEADER_BYTES = 33
+
+
+def write_difference(path: Path, difference: np.ndarray, meta: dict[str, Any], png_type: type | None) -> None:
+    """A TIFF, or with `png_type` (uint8 or uint16) a PNG, in which no overlap is mid-grey."""
+    text = json.dumps({"kind": KIND, **meta})
+    if png_type is None:
+        with path.open("r+b" if path.exists() else "wb") as file:
+            tifffile.imwrite(file, difference, photometric="rgb", description=text, metadata=None)
+        return
+    import cv2
+
+    white = np.iinfo(png_type).max
+    pixels = np.nan_to_num(difference) * np.float32(white / 2) + np.float32(white / 2 + 0.5)
+    content = cv2.imencode(".png", pixels.astype(png_type)[..., ::-1])[1].tobytes()
+    chunk = f"tEXt{_KEY}\0{text}".encode()
+    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    path.write_bytes(content[:_PNG_HEADER_BYTES] + chunk + content[_PNG_HEADER_BYTES:])
+
+
+def describe_difference(path: Path) -> dict[str, Any]:
+    """Empty for any file that `diffimg` did not make."""
+    with suppress(OSError, ValueError, KeyError, IndexError, TypeError, struct.error, tifffile.TiffFileError):
+        if may_be_raster(path):
+            with tifffile.TiffFile(path) as file:
+                meta = json.loads(file.pages.first.description)
+        else:
+            with Image.open(path) as picture:
+                meta = json.loads(picture.info[_KEY])
+        if meta["kind"] == KIND:
+            return meta
+    return {}
+
+
+def as_picture(difference: np.ndarray) -> np.ndarray:
+    """Changes a signed difference in place to 0.5 + d/2."""
+    np.copyto(difference, 0, where=np.isnan(difference))
+    difference *= 0.5
+    difference += 0.5
+    return difference
+
+
+def read_difference(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
+    """As a picture, like `read_photo`'s, and with its description."""
+    meta = describe_difference(path)
+    if not (meta and may_be_raster(path)):
+        return read_photo(path), meta
+    try:
+        return as_picture(tifffile.imread(path)), meta
+    except (OSError, ValueError, tifffile.TiffFileError) as error:
+        raise UnreadablePhoto(f"{path}: cannot be read ({first_line(error)}); delete it and run `diffimg`") from error

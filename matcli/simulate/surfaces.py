@@ -1,0 +1,110 @@
+"""Simulated ground surfaces with relief and gloss, seen from an arc of cameras under several lights."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from matcli.progress import track
+from matcli.simulate.reflectance import direction
+
+_SIDE = 128
+_MARGIN = 48
+_ANGLES = range(-40, 41, 10)  # GTOS's nine views along an arc, in degrees.
+_PARTNER_ANGLE = 5
+_FOLDS = 5
+
+
+class Material(NamedTuple):
+    colour: tuple[float, float, float]
+    grain: float  # In pixels.
+    stretch: float
+    relief: float  # Height over grain.
+    mottle: float
+    gloss: float
+
+
+# Each pair has one colour and grain, and differs in relief or gloss.
+MATERIALS = {
+    "gravel": Material((0.50, 0.48, 0.45), 3.0, 1, 0.9, 0.10, 0.02),
+    "terrazzo": Material((0.42, 0.40, 0.38), 2.2, 1, 0.1, 0.34, 0.05),
+    "dry_soil": Material((0.42, 0.31, 0.22), 1.6, 1, 0.4, 0.15, 0.0),
+    "mud": Material((0.38, 0.28, 0.20), 1.6, 1, 0.3, 0.15, 0.12),
+    "grass": Material((0.25, 0.42, 0.16), 1.0, 4, 1.1, 0.15, 0.04),
+    "turf": Material((0.21, 0.36, 0.14), 0.8, 4, 0.2, 0.36, 0.02),
+}
+
+
+class Surface:
+    def __init__(self, material: Material, random: np.random.Generator) -> None:
+        grain, turn = material.grain * np.exp(random.normal(0, 0.15)), random.uniform(0, np.pi)
+        rows, columns = np.meshgrid(*[np.fft.fftfreq(_SIDE + 2 * _MARGIN)] * 2, indexing="ij")
+        along, across = (columns * np.cos(angle) + rows * np.sin(angle) for angle in (turn, turn + np.pi / 2))
+        spectrum = np.exp(-2 * (np.pi * grain) ** 2 * ((along * material.stretch) ** 2 + across**2))
+
+        def field(shape: np.ndarray) -> np.ndarray:
+            values = np.fft.ifft2(np.fft.fft2(random.normal(size=shape.shape)) * shape).real
+            return (values / values.std()).astype(np.float32)
+
+        self.height, self.gloss = material.relief * grain * field(spectrum), material.gloss
+        south, east = np.gradient(self.height)
+        normals = np.stack([-east, south, np.ones_like(east)], axis=2)
+        self.normals = normals / np.linalg.norm(normals, axis=2, keepdims=True)
+        mottle = np.exp(material.mottle * field(spectrum) + 0.05 * field(spectrum**0.05))
+        self.albedo = mottle[..., None] * material.colour * np.exp(random.normal(0, 0.06, 3) + random.normal(0, 0.1))
+
+    def photo(self, sun: np.ndarray, along: float, across: float, random: np.random.Generator) -> Image.Image:
+        """From a distant camera that is tilted by so many degrees along the arc, and across it."""
+        tilt = np.radians([along, across])
+        eye = np.array([*np.tan(tilt) * [1, -1], 1])
+        halfway = sun + eye / np.linalg.norm(eye)
+        lobe = self.gloss * (self.normals @ (halfway / np.linalg.norm(halfway))).clip(0) ** 40
+        radiance = self.albedo * (0.25 + (self.normals @ sun).clip(0))[..., None] + 4 * lobe[..., None]
+        pixels = np.indices((_SIDE, _SIDE))[::-1] - _SIDE / 2 + random.normal(0, 1.5, (2, 1, 1))  # The arm shakes.
+        ground = pixels / np.cos(tilt)[:, None, None] + _SIDE / 2 + _MARGIN
+
+        def seen(values: np.ndarray, height: np.ndarray) -> np.ndarray:
+            x, y = (ground + height * np.tan(tilt)[:, None, None]).astype(np.float32)
+            return cv2.remap(values.astype(np.float32), x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+
+        height = np.zeros((_SIDE, _SIDE))
+        for _ in range(6):  # Where each line of sight meets the relief.
+            height = (height + seen(self.height, height)) / 2
+        values = seen(radiance, height) + random.normal(0, 0.005, (_SIDE, _SIDE, 3))
+        return Image.fromarray((255 * values.clip(0, 1) ** 0.8).astype(np.uint8))
+
+
+def _sun(random: np.random.Generator) -> np.ndarray:
+    return direction(random.uniform(0, 360), random.uniform(45, 75))
+
+
+def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -> None:
+    """In GTOS's layout. Fold K tests on the K-th surface of each class and the one after it."""
+    random, lists = np.random.default_rng(seed), dict[str, list[str]]()
+    samples = [(label, name, own) for label, name in enumerate(MATERIALS, 1) for own in range(surfaces)]
+    for number, (label, name, own) in enumerate(track(samples, "simulating surfaces", len(samples)), 1):
+        surface = Surface(MATERIALS[name], random)
+        for light in range(1, lights + 1):
+            capture, sun = f"sample{number:03}_{light:02}", _sun(random)
+            (folder := root / "color_imgs" / f"n_{capture}").mkdir(parents=True)
+            for view, tilt in enumerate((along, across) for along in _ANGLES for across in (0, _PARTNER_ANGLE)):
+                surface.photo(sun, *tilt, random).save(folder / f"{capture}_i{view:02}n.jpg", quality=95)
+            for fold in range(surfaces):
+                side = "test" if (own - fold) % surfaces < min(surfaces - 1, 2) else "train"
+                lists.setdefault(f"{side}{fold + 1}.txt", []).append(f"{name}/{folder.name} {label}\n")
+    lists["classInd.txt"] = [f"{label} {name}\n" for label, name in enumerate(MATERIALS, 1)]
+    (root / "labels").mkdir()
+    for name, lines in lists.items():
+        (root / "labels" / name).write_text("".join(lines))
+
+
+def write_photos(root: Path, seed: int, surfaces: int = 24) -> None:
+    """A folder for each class, with one photo of each surface."""
+    random = np.random.default_rng(seed)
+    for name, material in MATERIALS.items():
+        (root / name).mkdir(parents=True)
+        for number in range(surfaces):
+            photo = Surface(material, random).photo(_sun(random), *random.uniform(-30, 30, 2), random=random)  # type: ignore[misc]
+            photo.save(root / name / f"{number:02}.jpg", quality=95)

@@ -1,0 +1,129 @@
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matcli.datasets.pairs import UnusablePair, registered_pair
+from matcli.errors import InputError, UsageError
+from matcli.io import streams
+from matcli.io.differences import describe_difference, write_difference
+from matcli.io.manifests import absolute, write_manifest
+from matcli.io.names import digest, plain_name
+from matcli.io.photos import UnreadablePhoto
+from matcli.io.streams import Location, display_name, provenance, write_json
+from matcli.io.tables import Row
+from matcli.learn.hardware import reuse_freed_memory
+from matcli.progress import log, track
+from matcli.stages.inputs import files_read, open_sources, photo_manifest
+from matcli.stages.sharding import own_shard
+from matcli.threads import ordered_map, single_threaded_libraries
+
+
+def diffimg(
+    base: Location,
+    offset: Location | None = None,
+    output: Location | None = None,
+    *,
+    motion: str = "affine",
+    report: Location | None = None,
+    out_dir: Location | None = None,
+    format: str | None = None,
+    shard: str | None = None,
+    skip_unreadable: bool = False,
+) -> dict[str, Any]:
+    """Write the differential image of a pair, or one for each row of a manifest. Returns the fit report."""
+    if (offset is None) == (out_dir is None):
+        raise UsageError("give BASE and OFFSET, or a manifest with --out-dir")
+    if shard and offset is not None:
+        raise UsageError("--shard is for a manifest of pairs")
+    streams.keep_apart(report, output)
+    made_by = provenance("diffimg", motion=motion)
+    with ExitStack() as stack:
+        sources = open_sources(stack, [base] if offset is None else [base, offset])
+        manifest = photo_manifest(sources, shard) if offset is None else None
+        inputs = list(files_read([base], manifest)) if manifest else [base, offset]
+        scratch = stack.enter_context(streams.output(output, inputs, binary=manifest is None))
+        report_scratch = stack.enter_context(streams.output(report, inputs)) if report is not None else None
+        if manifest is None:
+            names = [display_name(location) for location, _, _ in sources]
+            fit = _write(sources[0][1], sources[1][1], names, scratch, _format(output, format), made_by)
+            log.info(f"correlation {fit['correlation'] or math.nan:.2f}; overlap {fit['overlap']:.0%}")
+            result = {"kind": "fit", **made_by, **fit}
+        else:
+            if "offset" not in manifest.columns:
+                raise InputError(f"{manifest.name}: has no offset column; name each photo's partner in one")
+            batch = _Batch(Path(str(out_dir)), format or "tif", made_by, skip_unreadable)
+            manifest = replace(manifest, columns=list(dict.fromkeys([*manifest.columns, "diff"])))
+            manifest = own_shard(manifest, shard, [made_by, format])
+            write_manifest(scratch, output, manifest.columns, batch.rows(list(manifest)))
+            if not (batch.fits or shard):
+                raise InputError(f"{manifest.name}: has no pair that registers; check its offset column, or --motion")
+            result = {"kind": "fits", **made_by, "pairs": batch.fits, "failed": batch.failures}
+        if report_scratch:
+            write_json(report_scratch, result)
+    return result
+
+
+def _format(output: Location | None, given: str | None) -> str:
+    suffix = Path(str(output)).suffix.lower() if streams.is_plain_file(output) else ""
+    named = {".png": "png", ".tif": "tif", ".tiff": "tif"}.get(suffix)
+    if suffix in (".jpg", ".jpeg") or (named and given and named != given):
+        raise UsageError(f"{output}: a differential image is a .tif or a .png, as --format says; name it so")
+    return named or given or "tif"
+
+
+def _write(base: Location, offset: Location, names: list[str], path: Path, format: str, meta: dict) -> dict[str, Any]:
+    difference, fit, is_deep = registered_pair(base, offset, meta["settings"]["motion"], names)
+    correlation = None if math.isnan(fit.correlation) else fit.correlation
+    report = {"matrix": fit.matrix.tolist(), "correlation": correlation, "overlap": fit.overlap}
+    png_type = (np.uint16 if is_deep else np.uint8) if format == "png" else None
+    write_difference(path, difference, {**meta, "fit": report}, png_type)
+    return report
+
+
+class _Batch:
+    def __init__(self, folder: Path, format: str, made_by: dict[str, Any], skip_unreadable: bool) -> None:
+        self.folder, self.format, self.made_by, self.skip_unreadable = folder, format, made_by, skip_unreadable
+        self.fits: list[dict[str, Any]] = []
+        self.failures: list[dict[str, str]] = []
+
+    def rows(self, rows: list[Row]) -> Iterator[Row]:
+        """Those that have a difference now."""
+        pairs = list(dict.fromkeys((row["path"], row["offset"]) for row in rows if row["offset"]))
+        made, reused = {}, 0
+        reuse_freed_memory()
+        with single_threaded_libraries():
+            outcomes = track(ordered_map(self._make, pairs, ahead=32), "differences", len(pairs))
+            for pair, outcome in zip(pairs, outcomes, strict=True):
+                named = {"path": pair[0], "offset": pair[1]}
+                if isinstance(outcome, str):
+                    log.warning(f"left out {outcome}")
+                    self.failures.append(named | {"cause": outcome})
+                else:
+                    made[pair], reused = outcome[0], reused + outcome[2]
+                    self.fits.append(named | outcome[1])
+        unpaired = sum(not row["offset"] for row in rows)
+        log.info(f"{len(made):,} differences, {reused:,} of them up to date")
+        if self.failures or unpaired:
+            log.warning(f"left out {len(self.failures):,} pairs that failed, and {unpaired:,} rows with no offset")
+        return (row | {"diff": made[pair]} for row in rows if (pair := (row["path"], row["offset"])) in made)
+
+    def _make(self, pair: tuple[str, str]) -> tuple[str, dict[str, Any], bool] | str:
+        """The file, its fit and whether it was up to date; or the cause of failure."""
+        name = f"{plain_name(Path(pair[0]).stem)[:40]}-{digest([pair, self.made_by['settings']])}.{self.format}"
+        target = self.folder / name
+        meta = self.made_by | {"sources": streams.file_states(pair)}
+        if meta.items() <= (stored := describe_difference(target) if target.exists() else {}).items():
+            return absolute(target), stored["fit"], True
+        try:
+            with streams.output(target) as scratch:
+                return absolute(target), _write(*pair, list(pair), scratch, self.format, meta), False
+        except UnreadablePhoto as error:
+            if not (self.skip_unreadable or isinstance(error, UnusablePair)):
+                raise InputError(f"{error}, or pass --skip-unreadable") from error
+            target.unlink(missing_ok=True)  # An older manifest may still name it.
+            return str(error).rpartition(";")[0]

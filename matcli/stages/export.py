@@ -1,0 +1,22 @@
+from contextlib import ExitStack
+
+from matcli.errors import InputError
+from matcli.io import streams
+from matcli.io.streams import Location, display_name, provenance
+from matcli.learn.linear import Linear
+from matcli.learn.portable import portable_graph
+from matcli.stages.inputs import open_model
+
+
+def export(model: Location, output: Location | None = None) -> None:
+    """Write a photo model as one ONNX file of standard operators, preprocessing included."""
+    with ExitStack() as stack:
+        loaded, name = open_model(stack, model), display_name(model)
+        if not (loaded.encoder and "float32" in loaded.encoder.graphs and isinstance(loaded.classifier, Linear)):
+            raise InputError(
+                f"{name}: only a network that can be traced, with a linear or logistic classifier, can be exported; "
+                "train one, such as --arch probe or dep"
+            )
+        scratch = stack.enter_context(streams.output(output, [model], binary=True))
+        graph = portable_graph(loaded.encoder, loaded.classifier, loaded.classes, provenance("export"))
+        scratch.write_bytes(graph.SerializeToString())

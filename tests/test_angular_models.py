@@ -1,0 +1,127 @@
+"""Two streams and several views, on simulated pairs whose classes differ only between the views."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+from matcli.errors import InputError
+from matcli.io.arrays import read_arrays
+from matcli.stages.diffimg import diffimg
+from matcli.stages.evaluate import evaluate
+from matcli.stages.features import features
+from matcli.stages.predict import predict
+from matcli.stages.train import train
+from tests.support import COMMAND, rows_of
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    """Base views are alike in both classes. On `glossy` surfaces, glints appear in the offset view."""
+    root, random, lines = tmp_path_factory.mktemp("pairs"), np.random.default_rng(0), []
+    for sample in range(24):
+        for view in range(2 if sample == 23 else 3):
+            texture = 110 + 120 * ndimage.gaussian_filter(random.normal(size=(70, 70)), 1.2)
+            glints = ndimage.maximum_filter(random.random((64, 64)) > 0.99, 3) * 50 * (sample % 2)
+            name = f"{sample}-{view}"
+            for suffix, pixels in (("", texture[:64, :64]), ("o", texture[2:66, 1:65] + glints)):
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / f"{name}{suffix}.png")
+            label, side = ("matte", "glossy")[sample % 2], "test" if sample >= 12 else "train"
+            lines.append(f"{name}.png,{name}o.png,{label},s{sample},{view},{side}\n")
+    (root / "views.csv").write_text("path,offset,label,sample,view,split\n" + "".join(lines))
+    diffimg(root / "views.csv", None, root / "pairs.csv", out_dir=root / "diffs")
+    return root / "pairs.csv"
+
+
+def answers(manifest, model, **options):
+    predict(manifest, model, model.with_suffix(".csv"), split="test", **options)
+    return rows_of(model.with_suffix(".csv")), evaluate(model.with_suffix(".csv"), model.with_suffix(".json"))[
+        "accuracy"
+    ]
+
+
+@pytest.fixture(scope="module")
+def tean(pairs, tiny):
+    train(pairs, pairs.with_name("tean.safetensors"), arch="tean", **tiny)
+    return pairs.with_name("tean.safetensors")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"arch": "dain"},
+        {"arch": "dain", "fusion": "final"},
+        {"arch": "dain", "fusion": "intermediate", "combine": "max", "fuse_at": 3},
+        {"arch": "dain", "multiview": "filter3d", "views": 3},
+        {"arch": "tean", "multiview": "pooling", "views": 2},
+        {"arch": "probe", "stream": "diff", "views": 3},
+    ],
+    ids=lambda options: "-".join(map(str, options.values())),
+)
+def test_a_second_stream_sees_what_one_view_cannot(pairs, tiny, tmp_path, options):
+    train(pairs, tmp_path / "m.safetensors", **options, **tiny)
+    rows, accuracy = answers(pairs, tmp_path / "m.safetensors")
+    assert accuracy >= 0.9
+    if "views" in options:
+        assert [row["views"] for row in rows] == ["3"] * 11 + ["2"]
+
+
+def test_tean_succeeds_where_cnn_cannot(pairs, tean, tiny, tmp_path):
+    train(pairs, tmp_path / "cnn.safetensors", arch="cnn", **tiny)
+    assert answers(pairs, tmp_path / "cnn.safetensors")[1] < 0.72
+    assert answers(pairs, tean)[1] >= 0.9
+
+
+def test_the_published_recipe_lowers_its_loss(pairs, tiny, tmp_path):
+    from matcli.stages.info import info
+
+    options = {"recipe": "paper", "epochs": 2, "head_epochs": 2, "batch_size": 12, "stream": "offset"}
+    train(pairs, tmp_path / "m.safetensors", arch="dain", **options, **tiny)
+    losses = info(tmp_path / "m.safetensors", tmp_path / "info.json")["training"]["losses"]
+    assert len(losses) == 4 and min(losses[1:]) < losses[0]
+
+
+def test_votes_are_the_majority_of_single_answers(pairs, tean):
+    single = answers(pairs, tean)[0]
+    for row in answers(pairs, tean, multiview="voting")[0]:
+        votes = [one["pred"] for one in single if one["sample"] == row["sample"]]
+        assert float(row["prob"]) == pytest.approx(votes.count(row["pred"]) / len(votes), abs=1e-3)
+        assert float(row["prob"]) >= 0.5
+
+
+def test_differences_are_computed_when_missing_and_refused_when_of_another_kind(pairs, tean, tmp_path):
+    for name in ("views", "pairs"):
+        features(pairs.with_name(f"{name}.csv"), tean, tmp_path / f"{name}.npz", split="test")
+    assert np.allclose(*(read_arrays(tmp_path / f"{name}.npz", "")[0]["features"] for name in ("views", "pairs")))
+    diffimg(pairs.with_name("views.csv"), None, tmp_path / "plain.csv", out_dir=tmp_path, motion="none")
+    with pytest.raises(InputError, match=r"--motion none.*--motion affine"):
+        predict(tmp_path / "plain.csv", tean, tmp_path / "p.csv")
+
+
+def test_a_live_pipe_answers_every_pair_even_a_failed_one(pairs, tean):
+    command = [*COMMAND, "predict", "-q", "-m", tean, "--stream", "-"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=pairs.parent) as live:
+
+        def ask(line):
+            print(line, file=live.stdin, flush=True)
+            return live.stdout.readline().strip().split(",")[2]
+
+        assert ask("path,offset") == "pred"
+        lines = ("13-0.png,13-0o.png", "13-0.png,14-0o.png", "14-0.png,14-0o.png")
+        assert [ask(line) for line in lines] == ["glossy", "", "matte"]
+
+
+def test_export_takes_the_difference(pairs, tean, tmp_path):
+    import onnxruntime
+    import tifffile
+
+    from matcli.io.photos import read_photo
+    from matcli.stages.export import export
+
+    export(tean, tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    for row in answers(pairs, tean)[0][:6]:
+        inputs = {"photo": read_photo(pairs.parent / row["path"]), "diff": tifffile.imread(pairs.parent / row["diff"])}
+        assert session.run(None, inputs)[0].max() == pytest.approx(float(row["prob"]), abs=2e-3)

@@ -1,0 +1,132 @@
+"""diffimg, frames and the GTOS layout."""
+
+import json
+import os
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from scipy import ndimage
+
+from matcli.errors import InputError
+from matcli.imaging.differences import difference, fit_pair
+from matcli.stages.diffimg import diffimg
+from matcli.stages.frames import frames
+from matcli.stages.index import index
+from tests.support import modules_loaded_by, refusal, rows_of, run, touch
+
+
+def surface(seed, shape=(160, 200)):
+    noise = np.random.default_rng(seed).normal(size=(*shape, 3))
+    field = ndimage.gaussian_filter(noise, (1.5, 1.5, 1)) + 3 * ndimage.gaussian_filter(noise, (6, 6, 1))
+    return (128 + 30 * field / field.std()).clip(0, 255).astype(np.uint8)
+
+
+def save_pair(folder, seed, name="a.png"):
+    folder.mkdir(parents=True, exist_ok=True)
+    whole = surface(seed)
+    Image.fromarray(whole[:150, :190]).save(folder / name)
+    Image.fromarray(whole[3:153, 5:195] + 10).save(folder / f"o{name}")
+    return folder / name, folder / f"o{name}"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_known_warps_are_recovered_and_subtracted_as_scipy_does(seed):
+    random, base = np.random.default_rng(seed), surface(seed)
+    matrix = cv2.getRotationMatrix2D((100, 80), random.uniform(-5, 5), random.uniform(0.97, 1.03))
+    matrix[:, 2] += random.uniform(-15, 15, 2)
+    offset = cv2.warpAffine(base * np.float32(0.9), matrix, (200, 160), flags=cv2.INTER_CUBIC, borderMode=2)
+    offset = offset.clip(0, 255).round().astype(np.uint8)
+    found, corners = fit_pair(base, offset).matrix, np.array([[0, 199, 0, 199], [0, 0, 159, 159], [1, 1, 1, 1]])
+    assert np.abs(found[:2] @ corners - matrix @ corners).max() < 0.25
+    x, y = np.einsum("ij,jhw->ihw", found[:2], [*np.indices((160, 200))[::-1], np.ones((160, 200))])
+    warped = ndimage.map_coordinates(offset[..., 1].astype(float), [y, x], order=1, cval=np.nan)
+    inside = np.isfinite(warped)
+    assert np.allclose(
+        difference(base, offset, found)[..., 1][inside], (warped - base[..., 1])[inside] / 255, atol=1e-5
+    )
+
+
+def test_a_quarter_turn_falls_back_to_keypoints():
+    base = surface(0, (200, 200))
+    assert np.allclose(fit_pair(base, np.rot90(base)).matrix, [[0, 1, 0], [-1, 0, 199], [0, 0, 1]], atol=0.1)
+
+
+def test_sign_scale_and_overlap_of_both_formats(tmp_path):
+    pair = save_pair(tmp_path, 0)
+    diffimg(*pair, tmp_path / "d.tif", report=tmp_path / "fit.json")
+    signed, fit = tifffile.imread(tmp_path / "d.tif"), json.loads((tmp_path / "fit.json").read_text())
+    assert np.allclose(fit["matrix"], [[1, 0, -5], [0, 1, -3], [0, 0, 1]], atol=0.03)
+    assert np.isnan(signed[:3]).all() and np.allclose(signed[4:-1, 6:-1], 10 / 255, atol=0.004)
+    assert "torch" not in modules_loaded_by("diffimg", *pair, "-o", tmp_path / "d.png")
+    assert np.abs(np.asarray(Image.open(tmp_path / "d.png")) / 255 - 0.5 - np.nan_to_num(signed) / 2).max() < 0.003
+    assert json.loads(run("info", tmp_path / "d.png").stdout)["kind"] == "differential-image"
+    assert "cannot be registered" in refusal(
+        "diffimg", pair[0], save_pair(tmp_path / "b", 1)[0], "-o", tmp_path / "x.tif"
+    )
+
+
+def test_a_batch_keeps_names_apart_drops_failures_and_skips_what_is_done(tmp_path):
+    first, second = save_pair(tmp_path / "one", 0), save_pair(tmp_path / "two", 1)
+    lines = [first, second, (first[0], second[1]), (first[1], "")]
+    (tmp_path / "m.csv").write_text("path,offset\n" + "".join(f"{a},{b}\n" for a, b in lines))
+    command = ("diffimg", tmp_path / "m.csv", "--out-dir", tmp_path / "diffs")
+    result = run(*command)
+    files = [row["diff"] for row in rows_of(result.stdout)]
+    assert len(set(files)) == 2 and b"1 pairs that failed, and 1 rows with no offset" in result.stderr
+    assert sorted(map(str, (tmp_path / "diffs").iterdir())) == sorted(files)
+    os.utime(second[1], (1e9, 1e9))
+    assert b"2 differences, 1 of them up to date" in run(*command).stderr
+
+
+def test_gtos_names_index_completely(real_data, tmp_path):
+    names = (real_data / "gtos-lists/file-names.txt").read_text().split()
+    touch(tmp_path / "color_imgs", *names)
+    shutil.copytree(real_data / "gtos-lists", tmp_path / "labels")
+    for fold in range(1, 6):
+        index(tmp_path, tmp_path / "m.csv", fold=fold, pairing="none" if fold == 1 else None)
+        rows = rows_of(tmp_path / "m.csv")
+        train, test = ([row for row in rows if row["split"] == side] for side in ("train", "test"))
+        assert not {row["sample"] for row in train} & {row["sample"] for row in test}
+        assert len({row["label"] for row in rows}) == 39
+        if fold == 1:
+            assert [len({row["capture"] for row in side}) for side in (train, test)] == [1320, 489]
+            listed = {row["capture"].lower() for row in rows}
+            assert len(rows) == sum(name.partition("/")[0].lower() in listed for name in names)
+
+
+def test_pairing_rules_and_class_mapping(tmp_path):
+    touch(tmp_path, *(f"color_imgs/n_sample00{s}_01/sample00{s}_01_i0{v}n.jpg" for s in (1, 2) for v in range(3)))
+    touch(tmp_path, "labels/train1.txt").joinpath("labels/train1.txt").write_text("Mud/n_sample001_01 1\n")
+    (tmp_path / "labels/test1.txt").write_text("ice/n_sample002_01 2\n")
+    (tmp_path / "map.csv").write_text("From;To\nmud;soil\nice;\n")
+    for pairing, expected in {"even-odd": ["01", "2"], "odd-even": ["0", "12"], "next": ["01", "12"]}.items():
+        index(tmp_path, tmp_path / "m.csv", fold=1, pairing=pairing, classes=tmp_path / "map.csv")
+        rows = rows_of(tmp_path / "m.csv")
+        assert [row["view"] + row["offset"][-6:-5] for row in rows] == expected
+        assert {row["label"] for row in rows} == {"soil"}
+
+
+def test_frames_are_upright_paired_and_one_sample(tmp_path):
+    video, whole = tmp_path / "walk.mp4", surface(0, (64, 200))
+    writer = cv2.VideoWriter(str(video), cv2.VideoWriter.fourcc(*"mp4v"), 10, (96, 64))
+    for step in range(20):
+        writer.write(np.ascontiguousarray(whole[:, 2 * step :][:, :96, ::-1]))
+    writer.release()
+    content = bytearray(video.read_bytes())
+    at = content.rindex(b"tkhd") + 44  # The track's matrix: a quarter turn clockwise, as a phone stores it.
+    content[at : at + 20] = np.array([0, 1 << 16, 0, -(1 << 16), 0], ">i4").tobytes()
+    video.write_bytes(content)
+    frames(video, tmp_path / "frames", tmp_path / "m.csv", label="gravel")
+    rows = rows_of(tmp_path / "m.csv")
+    assert [row["time"] for row in rows] == ["0.000", "0.500", "1.000", "1.500"]
+    assert len({row["sample"] for row in rows}) == 1
+    for column, step in (("path", 5), ("offset", 6)):
+        frame = np.asarray(Image.open(tmp_path / rows[1][column]), float)
+        assert np.abs(frame - np.rot90(whole[:, 2 * step :][:, :96], -1)).mean() < 8
+    video.write_bytes(content[:2000])
+    with pytest.raises(InputError, match="cut off"):
+        frames(video, tmp_path / "frames", tmp_path / "m.csv")

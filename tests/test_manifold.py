@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.spatial import cKDTree
+
+from matcli.errors import InputError
+from matcli.learn import tsne
+from matcli.stages.embed_manifold import embed_manifold
+from matcli.stages.evaluate import evaluate
+from matcli.stages.info import info
+from tests.support import modules_loaded_by, rows_of
+
+NAMES = ["b", "</script><img src=x>", "$a_{$", "c"]
+
+
+def clusters(path, seed, count=60, shift=0):
+    """Four classes in a row, in the order of NAMES."""
+    labels = np.arange(4 * count) % 4
+    vectors = np.random.default_rng(seed).normal(size=(len(labels), 20))
+    vectors[:, 0] += 9 * labels
+    vectors[:, 1] += shift
+    np.savez(path, features=vectors, label=np.array(NAMES)[labels])
+    return path
+
+
+def positions(table):
+    return np.array([[row["x"], row["y"]] for row in rows_of(table)], float)
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    root = tmp_path_factory.mktemp("manifold")
+    embed_manifold(clusters(root / "f.npz", 0), root / "f.csv", save=root / "m.safetensors", plot=root / "m.html")
+    return root
+
+
+def test_neighbours_are_exact():
+    rows, others = np.random.default_rng(0).normal(size=(2, 700, 9)).astype(np.float32)
+    (numbers, distances), expected = tsne.neighbours(rows, others, 5), cKDTree(others).query(rows, 5)
+    assert (numbers == expected[1]).mean() > 0.999 and np.allclose(distances, expected[0], atol=1e-4)
+
+
+def test_new_points_join_their_class_and_move_no_old_one(fitted, tmp_path):
+    files = [fitted / "f.npz", clusters(tmp_path / "new.npz", 1, 25), clusters(tmp_path / "odd.npz", 2, 5, shift=12)]
+    loaded = modules_loaded_by("embed-manifold", *files, "-m", fitted / "m.safetensors", "-o", tmp_path / "all.csv")
+    assert not loaded & {"torch", "openTSNE"}
+    old, every, rows = positions(fitted / "f.csv"), positions(tmp_path / "all.csv"), rows_of(tmp_path / "all.csv")
+    assert np.allclose(every[:240], old, atol=2e-4)
+    assert np.mean(cKDTree(old).query(every[240:340])[1] % 4 == np.arange(100) % 4) > 0.97
+    assert all(row["nearest"] == row["label"] for row in rows[:340])
+    assert sum(row["novel"] == "yes" for row in rows[240:340]) <= 5
+    assert all(row["novel"] == "yes" for row in rows[340:])
+
+
+def test_parametric_tsne_separates_classes_and_draws_a_mosaic(fitted, tmp_path):
+    embed_manifold(fitted / "f.npz", tmp_path / "p.csv", method="parametric", plot=tmp_path / "m.png")
+    points = positions(tmp_path / "p.csv")
+    assert np.mean(cKDTree(points).query(points, 2)[1][:, 1] % 4 == np.arange(240) % 4) > 0.97
+    assert np.asarray(Image.open(tmp_path / "m.png").convert("RGB")).std() > 10
+
+
+def test_its_order_sorts_the_confusion_matrix(fitted, tmp_path):
+    (tmp_path / "p.csv").write_text("label,pred\n" + "".join(f"{name},{name}\n" for name in NAMES))
+    metrics = evaluate(tmp_path / "p.csv", tmp_path / "m.json", order=fitted / "m.safetensors")
+    assert metrics["classes"] == info(fitted / "m.safetensors", tmp_path / "i.json")["order"]
+    assert metrics["classes"] in (NAMES, NAMES[::-1])
+
+
+def test_class_names_stay_text_in_the_page(fitted):
+    page = (fitted / "m.html").read_text()
+    assert page.count("</script>") == 2 and "<img src=x>" not in page
+
+
+def test_other_features_are_refused(fitted, tmp_path):
+    np.savez(tmp_path / "f.npz", features=np.ones((9, 7)))
+    with pytest.raises(InputError, match=r"7 features.*takes 20"):
+        embed_manifold(tmp_path / "f.npz", tmp_path / "p.csv", model=fitted / "m.safetensors")
+    with pytest.raises(InputError, match="all the features are the same"):
+        embed_manifold(tmp_path / "f.npz", tmp_path / "p.csv")

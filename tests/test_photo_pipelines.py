@@ -1,0 +1,51 @@
+"""gtos.mk and s3c.mk, on simulated surfaces."""
+
+import json
+import os
+import sys
+
+from matcli.simulate.surfaces import write_gtos, write_photos
+from matcli.stages.example import PIPELINES
+from matcli.stages.table import table
+from tests.support import make, rows_of
+
+
+def workflow(name, folder, *settings):
+    common = ("-j2", "-f", PIPELINES / f"{name}.mk", f"MATCLI={sys.executable} -m matcli", "DATA=my data", "OUT=out")
+    return lambda *more: [stage for stage, _ in make(folder, *common, *settings, *more)]
+
+
+def test_gtos(tmp_path, tiny):
+    write_gtos(tmp_path / "my data", 0, surfaces=2, lights=1)
+    network = f"BACKBONE={tiny['backbone']}", "SIZE=64", f"TRAIN_FLAGS=--weights {tiny['weights']} --epochs 0"
+    run = workflow("gtos", tmp_path, "MODELS=dain-final", "MULTIVIEW=single", *network)
+    assert set(run()) == {"index", "diffimg", "train", "predict", "evaluate", "features", "embed-manifold", "table"}
+    assert run() == [] and run("-q") == []
+    assert run("MULTIVIEW=single voting") == ["predict", "evaluate", "table"]
+    assert json.loads((tmp_path / "out/metrics/dain-final.voting.json").read_text())["n"] == 6
+    assert "| DAIN, final fusion |" in (tmp_path / "out/table.md").read_text()
+    next((tmp_path / "my data").rglob("*i00n.jpg")).unlink()
+    assert run("out/fold1/pairs.csv") == ["index", "diffimg"]
+
+
+def test_s3c(tmp_path):
+    write_photos(tmp_path / "my data", 0, surfaces=8)
+    small = "PATCH_SIZES=6", "ATOMS=32", "CODING_FLAGS=--patches 3000", "CLASSIFIERS=linear", "SPLITS=0 1"
+    run = workflow("s3c", tmp_path, "METHODS=lbp s3c", "DICTIONARY=shared", "SHARDS=2", "PUBLISHED=fmd", *small)
+    assert run().count("features") == 4
+    assert run() == [] and run("-q") == []
+    learned = {row["path"] for row in rows_of(tmp_path / "out/photos/shared.csv") if row["split"] == "train"}
+    tested = {row["path"] for file in tmp_path.glob("out/predictions/*") for row in rows_of(file)}
+    assert learned and not learned & tested
+    assert json.loads((tmp_path / "out/metrics/s3c-6.linear.json").read_text())["accuracy"] > 0.6
+    assert "| 42.6 |" in (tmp_path / "out/table.md").read_text()
+    assert run("METHODS=lbp") == ["table"]
+    os.utime(next((tmp_path / "my data").rglob("*.jpg")), (1e9, 1e9))
+    assert run("out/photos/0.csv") == ["index", "split"]
+
+
+def test_table_keeps_titles_as_text(tmp_path):
+    (tmp_path / "a.x.json").write_text('{"accuracy": 0.5, "accuracy_std": 0.012}')
+    (tmp_path / "paper.csv").write_text("Row;Title;x\na;<b>|[c](d);7\n")
+    table(tmp_path / "a.x.json", tmp_path / "t.md", published=tmp_path / "paper.csv")
+    assert (tmp_path / "t.md").read_text().splitlines()[2] == r"| \<b\>\|\[c\](d) | 50.0 ± 1.2 | 7 |"
