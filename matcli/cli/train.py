@@ -47,7 +47,9 @@ def _values(context: click.Context, parameter: click.Parameter, pairs: tuple[str
 @click.option("--fuse-at", type=options.COUNT, metavar="STAGE", help="Where they join, from 1.  [default: the last]")
 @click.option("--views", type=click.IntRange(2, 64), metavar="N", help="Consecutive views of a capture.  [default: 4]")
 @click.option("--multiview", type=click.Choice(["pooling", "voting", "filter3d"]), help="One answer for each capture.")
-@click.option("--patch-size", metavar="PIXELS|auto", help="auto: 6, 12 or 24, by cross-validation.  [default: 12]")
+@click.option(
+    "--patch-size", metavar="PIXELS|auto", help="auto: 6, 12 or 24, by cross-validation.  [default: 12; ms4c 8]"
+)
 @click.option("--stride", type=click.IntRange(1, 256), metavar="PIXELS", help="Between the patches that are coded.")
 @click.option("--atoms", type=click.IntRange(2, 16384), metavar="N", help="In a dictionary.  [default: 1600]")
 @click.option("--patches", type=click.IntRange(1000, 2_000_000), metavar="N", help="To learn from.  [default: 200000]")

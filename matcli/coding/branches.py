@@ -11,7 +11,7 @@ from matcli.coding.textons import mr8_responses
 
 SHARP = Scale(0, 1)
 _STACKED = (SHARP, Scale(1, 1), Scale(1, 2))
-_PYRAMID = (SHARP, Scale(1, 1), Scale(1, 2))
+_PYRAMID = (SHARP, Scale(0.87, 2), Scale(1.94, 4))
 _COLOUR_PATCH = 6
 _TEXTON_SAMPLING = 12
 

@@ -1,19 +1,24 @@
 """Differential angular images (thesis 2.4.1): the offset view, registered on the base, minus the base."""
 
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from matcli.imaging.grey import Grey
+from matcli.imaging.grey import Grey, moved, sampled
 from matcli.imaging.lucas_kanade import Fit, RegistrationError
-from matcli.imaging.registration import QUICK, at_level, least_difference, register
+from matcli.imaging.registration import QUICK, at_level, least_difference, polished, register
 from matcli.kernels import kernel
 
 _FITTED_PIXELS = 40_000  # The views are reduced to no fewer, which still places a point to a fraction of a pixel.
 _MOST_REDUCTION = 4
 _FLAT = 0.9  # Detail that correlates this well lies in one plane.
 _LEAST_OVERLAP = 0.3
+_MOST_DOUBT = 0.032  # In reduced pixels. Beyond it, as when the texture is all in one place, the fit looks closer.
+_BURNT = 0.98
+_LEAST_BURNT_SHARE = 0.03
+_LEAST_GAIN = 0.03
 
 
 def _white(photo: np.ndarray) -> float:
@@ -31,11 +36,39 @@ def fit_pair(base: np.ndarray, offset: np.ndarray, motion: str = "affine") -> Fi
     factor = min(factor, max(_MOST_REDUCTION, factor // 4))
     first, second = (_reduced_grey(view, factor) for view in (base, offset))
     fit = register(Grey.of(first), Grey.of(second), motion, QUICK)
+    if clipped := _clipped_alike(base, offset, first, second, fit):
+        base, offset = clipped
+        first, second = (_reduced_grey(view, factor) for view in clipped)
+        fit = polished(first, second, fit, motion)
     if fit.correlation < _FLAT:
         fit = least_difference(first, second, fit, motion)
+    elif fit.doubt > _MOST_DOUBT and factor > 1:
+        factor, fit = factor // 2, replace(fit, matrix=at_level(fit.matrix, 0.5))
+        fit = polished(_reduced_grey(base, factor), _reduced_grey(offset, factor), fit, motion, 5 * QUICK.points)
     if fit.overlap < _LEAST_OVERLAP:
         raise RegistrationError(f"they share only {fit.overlap:.0%} of the base view")
-    return Fit(at_level(fit.matrix, 1 / factor), fit.correlation, fit.overlap)
+    return Fit(at_level(fit.matrix, 1 / factor), fit.correlation, fit.overlap, fit.doubt * factor)
+
+
+def _clipped_alike(
+    base: np.ndarray, offset: np.ndarray, first: np.ndarray, second: np.ndarray, fit: Fit
+) -> list[np.ndarray]:
+    """Where the brighter view is burnt out its edges seem to move, so the darker one is cut off at the same level.
+
+    Gives both views, or nothing if there is no need. `first` and `second` are the reduced views.
+    """
+    shares = [np.mean(view[::8, ::8] >= _BURNT * _white(view)) for view in (base, offset)]
+    if max(shares) < _LEAST_BURNT_SHARE:
+        return []
+    rows, columns = np.mgrid[: first.shape[0] : 6, : first.shape[1] : 6]
+    pairs = np.array([first[rows, columns], sampled(second, *moved(fit.matrix, columns, rows).astype(np.float32))])
+    pairs = pairs[:, ((pairs > 0.1) & (pairs < 0.8)).all(0)]
+    gain = float(np.median(pairs[1] / pairs[0])) if pairs.size else 1.0
+    if abs(gain - 1) < _LEAST_GAIN or shares[gain > 1] < _LEAST_BURNT_SHARE:
+        return []
+    darker = base if gain > 1 else offset
+    clipped = cv2.threshold(np.ascontiguousarray(darker), _white(darker) * min(gain, 1 / gain), 0, cv2.THRESH_TRUNC)[1]
+    return [clipped, offset] if gain > 1 else [base, clipped]
 
 
 def _reduced_grey(photo: np.ndarray, factor: int) -> np.ndarray:

@@ -13,6 +13,10 @@ SETTLED = 0.003  # Pixels moved in a step.
 _PIXELS_PER_OBSERVATION = 12  # Smoothing makes neighbours alike.
 _LEAST_OVERLAP = 0.05
 _PARAMETERS = {"translation": 2, "affine": 6, "homography": 8}
+# How each parameter moves each corner across, and then down.
+_CORNERS = np.array(
+    [row for x in (-1, 1) for y in (-1, 1) for row in ([1, 0, x, y, 0, 0, -1, -x * y], [0, 1, 0, 0, x, y, -x * y, -1])]
+)
 
 
 class RegistrationError(Exception):
@@ -22,11 +26,13 @@ class RegistrationError(Exception):
 @dataclass(frozen=True)
 class Fit:
     """`matrix` takes the base's pixel centres to the other image's. `overlap` is the share of the base's valid pixels
-    that the other covers, and `correlation` is that of their fine detail there."""
+    that the other covers, and `correlation` is that of their fine detail there. `doubt` is how far noise may have
+    moved a corner, in pixels."""
 
     matrix: np.ndarray
     correlation: float
     overlap: float
+    doubt: float = 0.0
 
 
 class Patch:
@@ -60,7 +66,7 @@ def refine(
     centre, radius = points.mean(1), max(np.ptp(points, axis=1).max() / 2, 1)
     unit = np.array([[radius, 0, centre[0]], [0, radius, centre[1]], [0, 0, 1]])
     from_unit, local, count = np.linalg.inv(unit), (points - centre[:, None]) / radius, _PARAMETERS[motion]
-    for _ in range(_STEPS):
+    for _ in range(_STEPS if robust else 3 * _STEPS):
         found = np.concatenate([patch.look_up(matrix) for patch in patches], axis=1)
         seen, energy, found_energy, product = _agreement(template[0], found[0])
         if seen < max(32, _LEAST_OVERLAP * points.shape[1]):
@@ -76,14 +82,17 @@ def refine(
         if not middle - half_gap > 5e-3 * (middle + half_gap):
             raise RegistrationError("the texture runs one way only, so the shift along it is unknown")
         step = np.zeros(8)
-        step[:count] = np.linalg.solve(hessian + 1e-9 * middle * np.eye(count), slope)
+        inverse = np.linalg.inv(hessian + 1e-9 * middle * np.eye(count))
+        step[:count] = inverse @ slope
         update = np.eye(3) + np.array([[*step[2:4], step[0]], [*step[4:6], step[1]], [*step[6:], 0]]) / radius
         matrix = matrix @ unit @ np.linalg.solve(update, from_unit)
         if np.abs(step).sum() < settled:
             break
     correlation, overlap = product / math.sqrt(energy * found_energy), seen / points.shape[1]
     observations = min(seen, sum(patch.area for patch in patches) * overlap / _PIXELS_PER_OBSERVATION)
-    return Fit(matrix / matrix[2, 2], correlation, overlap), correlation * math.sqrt(observations)
+    leverage = np.einsum("ij,jk,ik->i", _CORNERS[:, :count], inverse, _CORNERS[:, :count]).max()
+    doubt = math.sqrt(max((1 - correlation**2) * energy / seen * leverage, 0))
+    return Fit(matrix / matrix[2, 2], correlation, overlap, doubt), correlation * math.sqrt(observations)
 
 
 @kernel

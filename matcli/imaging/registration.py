@@ -96,7 +96,7 @@ class _Pyramid:
             fit, significance = refine([self.patches[number]], matrix, motion, settled)
             matrix = at_level(fit.matrix, 0.5)
         _check(fit, significance, self.images[0][0].shape)
-        return Fit(at_level(fit.matrix, 1 / self.factor), fit.correlation, fit.overlap)
+        return Fit(at_level(fit.matrix, 1 / self.factor), fit.correlation, fit.overlap, fit.doubt * self.factor)
 
 
 def _best_shift(base: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -187,13 +187,22 @@ def register(base: Grey, other: Grey, motion: str, effort: Effort = THOROUGH) ->
     return _on_patches(base, other, pyramid, best, motion) if pyramid.factor > 1 else best
 
 
+def polished(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str, points: int = QUICK.points) -> Fit:
+    """A fit that is nearly right already, refined between two grey images."""
+    windows = [Window(0, 0, *image.shape) for image in (base, other)]
+    with suppress(RegistrationError, np.linalg.LinAlgError):
+        patch = Patch(detail(base), windows[0], detail(other), windows[1], points)
+        return refine([patch], fit.matrix, motion, QUICK.settled)[0]
+    return fit
+
+
 def least_difference(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str) -> Fit:
     """From a fit that follows one plane of a relief, the nearby one that leaves the least between two grey images."""
-    levels = [[(image - image.mean()) / max(image.std(), 1e-6) for image in (base, other)]]
+    levels = [[image / max(image.mean(), 1e-6) for image in (base, other)]]
     while min(side for image in levels[-1] for side in image.shape) >= 2 * _COARSEST_SIDE:
         levels.append([shrunk(image, 2) for image in levels[-1]])
     windows = [[Window(0, 0, *image.shape) for image in pair] for pair in levels]
-    patches = [Patch(a, at_a, b, at_b, QUICK.points) for (a, b), (at_a, at_b) in zip(levels, windows, strict=True)]
+    patches = [Patch(a, at_a, b, at_b, 3 * QUICK.points) for (a, b), (at_a, at_b) in zip(levels, windows, strict=True)]
 
     def left_by(matrix: np.ndarray) -> float:
         return float(np.nanmean(np.square(patches[0].look_up(matrix)[0] - patches[0].values[0])))
@@ -201,7 +210,9 @@ def least_difference(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str)
     with suppress(RegistrationError, np.linalg.LinAlgError):
         matrix = at_level(fit.matrix, 2 ** len(levels))
         for patch in reversed(patches):
-            closer = refine([patch], at_level(matrix, 0.5), motion, _ROUGHLY_SETTLED / 2, robust=False)[0]
+            # On a relief the descent is slow, so the small levels, which cost little, go all the way.
+            settled = _ROUGHLY_SETTLED / 2 if patch is patches[0] else QUICK.settled
+            closer = refine([patch], at_level(matrix, 0.5), motion, settled, robust=False)[0]
             matrix = closer.matrix
         if left_by(matrix) < left_by(fit.matrix):
             return Fit(matrix, fit.correlation, closer.overlap)

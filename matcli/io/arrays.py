@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,16 @@ def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str,
     try:
         with zipfile.ZipFile(path) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            size = sum(member.file_size for member in members)
+            if size > _MAPPED_FROM_BYTES and size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+                raise InputError(f"{name}: unpacks to {size / 1e9:.3g} GB, and TMPDIR has {free / 1e9:.3g}; make room")
+            if any(member.filename == "meta.npy" and member.file_size > _MAPPED_FROM_BYTES for member in members):
+                raise ValueError(f"its description is past the limit of {_MAPPED_FROM_BYTES >> 20} MB")
             arrays = {member.filename.removesuffix(".npy"): _read_member(archive, member) for member in members}
         if not arrays:
             raise InputError(f"{name}: is an archive or a workbook, not an .npz file; unpack it, or save it as CSV")
-        return arrays, json.loads(str(arrays.pop("meta", "{}")))
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+        return arrays, dict(json.loads(str(arrays.pop("meta", "{}"))))
+    except (zipfile.BadZipFile, zlib.error, ValueError, TypeError, EOFError, RuntimeError, TokenError) as error:
         raise InputError(f"{name}: is not a whole .npz of plain arrays ({first_line(error)}); make it again") from error
 
 

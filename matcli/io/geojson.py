@@ -1,6 +1,5 @@
 """GeoJSON, as QGIS and web tools save it."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,7 @@ import numpy as np
 from rasterio.crs import CRS
 
 from matcli.errors import InputError, first_line
-
-MOST_BYTES = 1 << 30
+from matcli.io.streams import read_json
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,8 @@ class Outlines:
 
 
 def read_outlines(path: Path, name: str) -> Outlines:
-    if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"{name}: is past the limit of {MOST_BYTES >> 20} MB of GeoJSON; clip it to the scene")
+    document = read_json(path, name)
     try:
-        document = json.loads(path.read_bytes())
         crs = CRS.from_user_input(document["crs"]["properties"]["name"] if document.get("crs") else "EPSG:4326")
         features = [Outline(list(_polygons(feature)), feature) for feature in document.get("features", [document])]
         if not all(isinstance(feature.properties, dict) for feature in features):

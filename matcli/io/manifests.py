@@ -15,6 +15,8 @@ from matcli.io.tables import Row, read_table, write_table
 
 PATH_COLUMNS = ("path", "offset", "diff", "mask", "superpixels", "anghist")
 KNOWN_COLUMNS = frozenset({*PATH_COLUMNS, "label", "sample", "capture", "view", "split", "pred", "prob"})
+MOST_ROWS = 10_000_000
+_LONGEST_LINE = 1_000_000
 _SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validate": "val", "validation": "val"}
 
 
@@ -56,8 +58,17 @@ def read_manifest(path: Path, source: Location, required: Collection[str] = ("pa
         with open_text(path) as stream:
             yield from parse_manifest(stream, name, base, required)[1]
 
+    _check_length(path, name)
     with open_text(path) as stream:
         return Manifest(name, parse_manifest(stream, name, base, required)[0], rows)
+
+
+def _check_length(path: Path, name: str) -> None:
+    lines = 0
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 22):
+            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > MOST_ROWS:
+                raise InputError(f"{name}: is past the limit of {MOST_ROWS:,} rows; cut it into several")
 
 
 def open_text(path: Location | int) -> TextIO:
@@ -65,7 +76,7 @@ def open_text(path: Location | int) -> TextIO:
 
 
 def parse_manifest(
-    stream: Iterable[str], name: str, base: Path, required: Collection[str] = ("path",)
+    stream: TextIO, name: str, base: Path, required: Collection[str] = ("path",)
 ) -> tuple[list[str], Iterator[Row]]:
     """Reads no further ahead than the row asked for, so it can follow a live pipe."""
     lines = decoded_lines(stream, name)
@@ -85,11 +96,13 @@ def parse_manifest(
     return columns, (_normalised(row, name, base) for row in rows)
 
 
-def decoded_lines(stream: Iterable[str], name: str) -> Iterator[str]:
+def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
     try:
-        for line in stream:
+        while line := stream.readline(_LONGEST_LINE + 1):
             if "\0" in line:
                 raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8', with one path a line")
+            if len(line) > _LONGEST_LINE:
+                raise InputError(f"{name}: has a line past the limit of {_LONGEST_LINE:,} characters; give a CSV table")
             yield line
     except UnicodeDecodeError as error:
         raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from matcli import __version__
-from matcli.errors import InputError, UsageError
+from matcli.errors import InputError, UsageError, first_line
 from matcli.io.scratch import scratch_folder, temporary_file
 
 Location = str | os.PathLike[str]
@@ -64,7 +64,7 @@ def read_json(path: Path, name: str) -> Any:
     try:
         return json.loads(path.read_bytes(), parse_constant=str)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{name}: is not valid JSON ({error}); make it again") from error
+        raise InputError(f"{name}: is not valid JSON ({first_line(error)}); save it again") from error
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, TextIO
@@ -31,7 +32,7 @@ def read_table(
             header = [_column_name(cell, known) for cell in next(_cells([line], form, name, number - 1))[1]]
             if all(column in header for column in required):
                 columns = [column for column in header if column]
-                if twice := [column for column in columns if columns.count(column) > 1]:
+                if twice := [column for column, count in Counter(columns).items() if count > 1]:
                     raise InputError(f"{name}: has two columns named '{twice[0]}'; rename one")
                 return columns, _rows(_cells(lines, form, name, number), header, known, name)
     wanted = " and ".join(f"'{column}'" for column in required)

@@ -55,8 +55,9 @@ def check_options(arch: str | None, options: Iterable[str]) -> None:
             raise UsageError(f"--{option.replace('_', '-')} is for --arch {', '.join(_OPTION_USERS[option])}")
 
 
-def coded_specs(arch: str, size: int | None, patch_size: int | str = 12, **options: Any) -> list[EncoderSpec]:
+def coded_specs(arch: str, size: int | None, patch_size: int | str | None = None, **options: Any) -> list[EncoderSpec]:
     """One, or with the patch size `auto` one for each size to choose from."""
+    patch_size = patch_size or (8 if arch == "ms4c" else 12)
     if patch_size != "auto" and not (str(patch_size).isdecimal() and 3 <= int(patch_size) <= 32):
         raise UsageError("--patch-size takes auto, or 3 to 32 pixels")
     # The hand-crafted features have no patch; for them it is the smallest photo.
@@ -64,7 +65,7 @@ def coded_specs(arch: str, size: int | None, patch_size: int | str = 12, **optio
     options = {"pattern": "uniform" if arch == "mlbp" else "plain"} | options
     specs = []
     for side in sides:
-        stride = max(side // 2, {"sparse": 12, "s4c": 8, "ms4c": 8, "texton": 4}.get(arch, 6))
+        stride = max(side // 2, {"sparse": 12, "s4c": 8, "texton": 4}.get(arch, 6))
         coding = replace(CodingSpec(side, stride, pooling="root" if arch in SPIKE_SLAB else "mean"), **options)
         specs.append(EncoderSpec(arch, [], [size or _CODED_SIZE], coding=coding))
     return specs

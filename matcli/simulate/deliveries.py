@@ -81,8 +81,8 @@ def _first_hit(heights: np.ndarray, towards: np.ndarray) -> tuple[np.ndarray, np
     cells, is_wall = np.full(heights.shape, -1), np.zeros(heights.shape, bool)
     for height in np.arange(heights.max(), heights.min() - _HEIGHT_STEP, -_HEIGHT_STEP):
         east, north = towards[:2] / towards[2] * (height - GROUND_HEIGHT) / CELL
-        cells: list[np.ndarray] = [rows[:, :1] - round(north), columns[:1] + round(east)]
-        under = np.asarray(np.ravel_multi_index(cells, heights.shape, "clip"))
+        places: list[np.ndarray] = [rows[:, :1] - round(north), columns[:1] + round(east)]
+        under = np.asarray(np.ravel_multi_index(places, heights.shape, "clip"))
         hit = (cells < 0) & (heights.take(under) >= height)
         cells[hit], is_wall[hit] = under[hit], heights.take(under[hit]) > height + 2.5
     return cells, is_wall

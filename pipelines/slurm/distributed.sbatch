@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Training on several nodes: sbatch --nodes=2 --gpus-per-node=4 distributed.sbatch split.csv --arch dep -o dep.safetensors
+# PROCESSES is the number on each node; by default one for each GPU.
+# The processes meet at HEAD_NODE; by default the node that runs this script.
+#SBATCH --job-name=matcli
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+processes=${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}
+export OMP_NUM_THREADS=$(( SLURM_CPUS_PER_TASK > processes ? SLURM_CPUS_PER_TASK / processes : 1 ))
+exec srun torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "$processes" --rdzv-backend c10d \
+    --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "${HEAD_NODE:-$SLURMD_NODENAME}:$(( 20000 + SLURM_JOB_ID % 9000 ))" -m matcli train "$@"
