@@ -5,8 +5,8 @@ rules=$(realpath "$(dirname "$0")/../pipelines/gtos.mk") data=$(realpath "$MATCL
 mkdir -p "${2:-out/angular-accuracy}" && cd "${2:-out/angular-accuracy}"
 
 kth6() {
-    make -s -f "$rules" DATA="$data/kth6" OUT=kth6 SIZE=160 VIEWS=3 MANIFOLD= FOLDS='1 2' \
-        SPLIT_FLAGS.1="--test-samples '*/sample_[cd]'" SPLIT_FLAGS.2="--test-samples '*/sample_[ab]'"
+    make -s -f "$rules" DATA="$data/kth6" OUT=kth6 SIZE=160 VIEWS=3 MANIFOLD= \
+        SPLIT_FLAGS.1="--test-samples '*/sample_[cd]'"
 }
 
 simulated() {

@@ -54,5 +54,5 @@ settings := $(OUT)/.settings
 setting_of = $(strip $(call setting.$(word 1,$1),$(word 2,$1),$(word 3,$1),$(word 4,$1)))
 setting = $(call setting_of,$(subst /, ,$1))
 .PRECIOUS: $(settings)/%
-$(settings)/%: $$(if $$(call differs,$$(strip $$(file <$$@)),= $$(call setting,$$*)),FORCE)
+$(settings)/%: $$(if $$(call differs,$$(strip $$(file <$$@)),$$(strip = $$(call setting,$$*))),FORCE)
 	@mkdir -p $(@D) && printf '= %s\n' $(call quote,$(call setting,$*)) > $@

@@ -14,10 +14,11 @@ include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
 data_state := $(call input_state,$(data))
 at = $(OUT)/fold$1
 
-# A folder goes by its official lists. A manifest is cut into five folds, or as SPLIT_FLAGS.<fold> says.
+# A folder goes by its official lists, and a manifest by its own split or else five folds; or as SPLIT_FLAGS.<fold> says.
 is_manifest := $(shell test -f $(data) && echo yes)
-listing = $(if $(SPLIT_FLAGS.$1)$(is_manifest),split $(data) --resplit $(or $(SPLIT_FLAGS.$1),--folds 5 --fold $1) \
-	--seed $(SEED),index $(data) --fold $1 $(INDEX_FLAGS))
+is_unsplit := $(if $(is_manifest),$(shell $(MATCLI) info $(data) | grep -F '"splits": {}'))
+listing = $(if $(SPLIT_FLAGS.$1)$(is_unsplit),split $(data) --resplit $(or $(SPLIT_FLAGS.$1),--folds 5 --fold $1) \
+	--seed $(SEED),index $(data) $(if $(is_manifest),,--fold $1) $(INDEX_FLAGS))
 
 # A model's name is its architecture, and then any of these.
 flags.final := --fusion final

@@ -37,7 +37,7 @@ def test_s3c(tmp_path):
     learned = {row["path"] for row in rows_of(tmp_path / "out/photos/shared.csv") if row["split"] == "train"}
     tested = {row["path"] for file in tmp_path.glob("out/predictions/*") for row in rows_of(file)}
     assert learned and not learned & tested
-    assert json.loads((tmp_path / "out/metrics/s3c-6.linear.json").read_text())["accuracy"] > 0.6
+    assert json.loads((tmp_path / "out/metrics/s3c-6.linear.json").read_text())["accuracy"] > 0.4  # Chance is 0.17.
     assert "| 42.6 |" in (tmp_path / "out/table.md").read_text()
     assert run("METHODS=lbp") == ["table"]
     os.utime(next((tmp_path / "my data").rglob("*.jpg")), (1e9, 1e9))

@@ -1,5 +1,6 @@
 """Arrays that may be larger than memory, and the self-describing .npz files that hold them."""
 
+import errno
 import json
 import shutil
 import tempfile
@@ -61,7 +62,18 @@ def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str,
         if not arrays:
             raise InputError(f"{name}: is an archive or a workbook, not an .npz file; unpack it, or save it as CSV")
         return arrays, dict(json.loads(str(arrays.pop("meta", "{}"))))
-    except (zipfile.BadZipFile, zlib.error, ValueError, TypeError, EOFError, RuntimeError, TokenError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ValueError,
+        TypeError,
+        EOFError,
+        RuntimeError,
+        TokenError,
+        OSError,
+    ) as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # The disk's fault, and not the file's.
+            raise
         raise InputError(f"{name}: is not a whole .npz of plain arrays ({first_line(error)}); make it again") from error
 
 
