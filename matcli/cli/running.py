@@ -75,6 +75,7 @@ def _prepare(threads: int | None, quiet: bool) -> None:
     handler.setFormatter(logging.Formatter(_prefix() + "%(message)s"))
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.ERROR if quiet else logging.INFO)
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It copes with a read-only home folder, but says so.
     shows_bars = sys.stderr.isatty() and not quiet
     set_display(_bar if shows_bars else _log_lines)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

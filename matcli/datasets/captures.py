@@ -32,7 +32,7 @@ def captures_of(rows: Sequence[Row]) -> list[list[int]]:
 
 def _view_order(view: str) -> tuple[float, list[str]]:
     """Numbers, such as angles, by value; names as a file manager sorts them."""
-    if re.fullmatch(r"[+-]?\d+([.,]\d*)?", view):
+    if re.fullmatch(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", view):
         return float(view.replace(",", ".")), []
     return 0, [part.zfill(20) if part.isdecimal() else part.lower() for part in re.split(r"(\d+)", view)]
 
