@@ -43,7 +43,12 @@ def neighbour_accuracy(fitted: np.ndarray, new: np.ndarray | None = None) -> str
     classes = np.unique(labels, return_inverse=True)[1]
     nearest = cKDTree(fitted).query(fitted, 11)[1][:, 1:] if new is None else cKDTree(fitted).query(new, 10)[1]
     votes = np.eye(classes.max() + 1)[classes[nearest]].sum(1).argmax(1)
-    return f"{np.mean(votes == (classes[:FITTED] if new is None else classes[FITTED:])):.2%}"
+    return f"{np.mean(votes == (classes[:FITTED] if new is None else classes[FITTED:][: len(new)])):.2%}"
+
+
+def timed(function, argument):
+    started = time.perf_counter()
+    return function(argument), time.perf_counter() - started
 
 
 describe_machine()
@@ -55,13 +60,14 @@ np.savez(WORK / "fitted.npz", features=vectors[:FITTED], label=labels[:FITTED])
 ours = cost("matcli embed-manifold -q", WORK / "fitted.npz", "--save", WORK / "m.safetensors", "-o", WORK / "m.csv")
 with (WORK / "m.csv").open() as table:
     positions = np.array([[row["x"], row["y"]] for row in csv.DictReader(table)], float)
-manifold, started = load_manifold(read_model(WORK / "m.safetensors", "")), time.perf_counter()
-placed, placing = manifold.place(vectors[FITTED:]).positions, time.perf_counter() - started
 print(f"matcli, whole process: {ours}; 10-NN accuracy {neighbour_accuracy(positions)}")
-print(f"  placing {NEW:,}: {placing:.2f} s; accuracy {neighbour_accuracy(positions, placed)}", flush=True)
-started = time.perf_counter()
-embedding = TSNE(perplexity=30, n_jobs=thread_count(), random_state=0).fit(vectors[:FITTED, :50])
-fitting, started = time.perf_counter() - started, time.perf_counter()
-placed, transforming = embedding.transform(vectors[FITTED:, :50]), time.perf_counter() - started
+manifold = load_manifold(read_model(WORK / "m.safetensors", ""))
+embedding, fitting = timed(TSNE(perplexity=30, n_jobs=thread_count(), random_state=0).fit, vectors[:FITTED, :50])
 print(f"openTSNE, fit alone: {fitting:.1f} s ({fitting / ours.seconds:.2f}x); accuracy {neighbour_accuracy(embedding)}")
-print(f"  transform: {transforming:.2f} s ({transforming / placing:.0f}x); {neighbour_accuracy(embedding, placed)}")
+for count in (NEW, NEW // 10):
+    new = vectors[FITTED:][:count]
+    theirs, transforming = timed(embedding.transform, new[:, :50])
+    placed, alone = timed(lambda rows: manifold.positions(manifold.projection(rows)), new)
+    print(f"placing {count:,}: transform {transforming:.2f} s, accuracy {neighbour_accuracy(embedding, theirs)}")
+    print(f"  matcli {alone:.3f} s ({transforming / alone:.0f}x), accuracy {neighbour_accuracy(positions, placed)}")
+    print(f"  with nearest classes and novelty {transforming / timed(manifold.place, new)[1]:.0f}x")

@@ -11,7 +11,7 @@ from matcli.coding.textons import mr8_responses
 
 SHARP = Scale(0, 1)
 _STACKED = (SHARP, Scale(1, 1), Scale(1, 2))
-_PYRAMID = (SHARP, Scale(0.87, 2), Scale(1.94, 4))
+_PYRAMID = (SHARP, Scale(1.7, 2), Scale(3.9, 4))  # Blurred more than sampling needs, so the levels differ.
 _COLOUR_PATCH = 6
 _TEXTON_SAMPLING = 12
 

@@ -1,16 +1,19 @@
 """A fitted texture manifold (thesis 3.5): it places vectors in two dimensions, with numpy alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from matcli.errors import InputError, first_line
 from matcli.io.models import ModelFile, write_model
+from matcli.threads import ordered_map
 
 KIND = "manifold"
-_BLOCK = 1024
+_BLOCK = 512
 
 
 class Projection(NamedTuple):
@@ -51,24 +54,25 @@ class Manifold:
     fingerprint: str | None
 
     def positions(self, projected: np.ndarray) -> np.ndarray:
-        parts = []
-        for start in range(0, len(projected), _BLOCK):
-            values = projected[start : start + _BLOCK, :-1]
+        def network(values: np.ndarray) -> np.ndarray:
             for number, (weight, bias) in enumerate(self.layers):
                 values = (np.maximum(values, 0, out=values) if number else values) @ weight
                 values += bias
-            parts.append(values)
-        return np.concatenate(parts)
+            return values
+
+        return _in_blocks(network, projected[:, :-1])
 
     def place(self, vectors: np.ndarray) -> Placed:
         projected = self.projection(vectors)
-        nearest, least = [], []
-        for start in range(0, len(projected), _BLOCK):
-            by_class = squared_distances(projected[start : start + _BLOCK], self.known, self.starts)
-            nearest.append(np.argsort(by_class, axis=1, kind="stable")[:, :3])
-            least.append(by_class.min(1))
-        novelty = np.sqrt(np.concatenate(least)) / self.usual_distance
-        return Placed(self.positions(projected), np.concatenate(nearest), novelty)
+        by_class = _in_blocks(lambda rows: squared_distances(rows, self.known, self.starts), projected)
+        nearest = np.argsort(by_class, axis=1, kind="stable")[:, :3]
+        return Placed(self.positions(projected), nearest, np.sqrt(by_class.min(1)) / self.usual_distance)
+
+
+def _in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """A block on each thread, so that the steps between matrix products use every core too."""
+    with threadpool_limits(1):
+        return np.concatenate(list(ordered_map(function, np.array_split(rows, len(rows) // _BLOCK + 1))))
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray, starts: np.ndarray | None = None) -> np.ndarray:

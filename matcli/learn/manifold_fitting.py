@@ -21,11 +21,11 @@ from matcli.learn.placement import Placement
 
 _WIDTHS = (128, 500, 500, 2000)
 _MOST_PCA_VALUES = 40_000_000
-_KNOWN = 4000
+_KNOWN = 3000
 _USUAL = 99  # The percentile of the distances between samples, beyond which a vector is new.
 _BATCH = 256
 _PARAMETRIC_BATCH = 1000
-_RATE = 4e-3
+_RATE = 1e-2
 _EPOCHS = 10  # Of the log; the length is in steps.
 
 
@@ -84,7 +84,7 @@ def _trained_layers(
     if method == "tsne":
         layout = tsne.tsne_layout(points, perplexity, seed)
         targets = torch.from_numpy((layout - layout.mean(0)) / layout.std()).to(placement.device)
-        steps, plan = min(max(len(points) // 4, 300), 2000), _batches(len(points), seed)
+        steps, plan = min(300 + len(points) // 10, 6000), _batches(len(points), seed)
 
         def loss_of(batch: Tensor) -> Tensor:  # Nearly the distance itself, so that a point goes to one cluster.
             return ((net(inputs[batch]).float() - targets[batch]).square().sum(1) + 1e-4).sqrt().mean()
