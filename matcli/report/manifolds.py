@@ -27,7 +27,7 @@ class Points:
 
     def __init__(self, rows: Sequence[Row], positions: np.ndarray, background: np.ndarray) -> None:
         self.rows, every = rows, np.concatenate([positions, background])
-        middle, extent = (every.max(0) + every.min(0)) / 2, max(np.ptp(every, axis=0).max(), 1e-6) * 1.02
+        middle, extent = (every.max(0) + every.min(0)) / 2, max(np.ptp(every, axis=0).max(), 1e-6) * 1.08
         # In a unit square, with y downwards.
         self.positions, self.background = ((part - middle) / extent * [1, -1] + 0.5 for part in (positions, background))
         names = [row.get("label") or row.get("nearest") or "no label" for row in rows]
