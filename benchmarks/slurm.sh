@@ -19,7 +19,8 @@ until compgen -G '.requeued*.state/*.npz' > /dev/null; do sleep 0.2; done
 scancel --batch --signal=USR1 "$job" # As the time limit would.
 until [ "$(squeue -h -j "$job" -o %T)" = PENDING ]; do sleep 0.5; done
 scontrol update JobId="$job" StartTime=now && finish
-grep 'carrying on' "slurm-$job.out" && cmp whole.safetensors requeued.safetensors
+grep 'carrying on' "slurm-$job.out"
+cmp whole.safetensors requeued.safetensors
 echo "a requeued training ends with the same weights"
 
 submit --ntasks=2 $scripts/workflow.sbatch MODELS=cnn MULTIVIEW=single SIZE=64 MANIFOLD= && finish

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import matcli  # noqa: F401 - turns telemetry off before a test loads ONNX Runtime
 from tests.support import CLASSES, TINY_BACKBONE, simulated_photo
 
 

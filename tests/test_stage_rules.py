@@ -140,3 +140,9 @@ def test_ordered_map_keeps_order_and_reads_little_ahead():
     results = ordered_map(lambda number: -number, (taken.append(n) or n for n in range(1000)), workers=2, ahead=4)
     assert [next(results) for _ in range(10)] == [-number for number in range(10)]
     assert len(taken) <= 15
+
+
+def test_prediction_leaves_no_telemetry_behind(model, photos, tmp_path):
+    environment = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    assert b"bars" in run("predict", "-m", model, photos / "bars/00.jpg", env=environment).stdout
+    assert list(tmp_path.iterdir()) == []
