@@ -14,7 +14,17 @@ PIPELINES = Path(__file__).parents[1] / "pipelines"
 # The function that writes each workflow's data, and the settings that suit it.
 _WORKFLOWS = {
     "gtos": ("surfaces", "write_gtos", {"SIZE": "128"}),
-    "s3c": ("surfaces", "write_photos", {"ATOMS": "256", "PATCH_SIZES": "12", "SPLITS": "0 1"}),
+    "s3c": (
+        "surfaces",
+        "write_photos",
+        {
+            "ATOMS": "256",
+            "CODING_FLAGS": "--patches 30000",
+            "PATCH_SIZES": "12",
+            "SPLITS": "0 1",
+            "DICTIONARY": "shared",
+        },
+    ),
     "satellite": ("deliveries", "write_deliveries", {"GEOID": "none", "TEST": "south"}),
 }
 
