@@ -68,7 +68,7 @@ def write_pairs(folder: Path, side: int, count: int) -> Path:
 
 
 def speed(folder: Path) -> None:
-    for side, count in ((512, 500), (2048, 60)):
+    for side, count in ((512, 1500), (2048, 100)):
         pairs = write_pairs(folder, side, count)
         cost("matcli diffimg -q", *pairs.read_text().split()[1].split(",")[:2], "-o", folder / "warm.tif")
         peer = cost(PYTHON, PEERS / "ecc.py", pairs, folder / "theirs")

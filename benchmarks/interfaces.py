@@ -1,4 +1,4 @@
-"""One job through commands, a pipe, Make and Python, on a small and a large set. Usage: MATCLI_DATA=... interfaces.py"""
+"""One job through commands, a pipe, Make and Python, small and large. Usage: MATCLI_DATA=... interfaces.py"""
 
 import os
 import tempfile

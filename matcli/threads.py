@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -78,7 +78,7 @@ def single_threaded_libraries() -> Iterator[None]:
 
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None, ahead: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map` on threads. At most `ahead` results wait to be taken, so memory does not grow with the input."""
     workers = workers or thread_count()
     if workers == 1 or threading.current_thread().name.startswith(_WORKER):  # No core is spare.

@@ -31,17 +31,18 @@ _ROUGHLY_SETTLED = 0.1  # Pixels; enough to start the next level from.
 
 @dataclass(frozen=True)
 class Effort:
-    """`points` are compared at each level, and shifts are searched for at these `sides` in turn. No other start is
-    tried once a fit's correlation is `convincing`."""
+    """`points` are compared at the last level and `rough_points` before it. Shifts are searched for at these `sides`
+    in turn. No other start is tried once a fit's correlation is `convincing`."""
 
     points: int
+    rough_points: int
     sides: tuple[int, ...]
     convincing: float
     settled: float
 
 
-THOROUGH = Effort(40_000, (400,), 0.6, SETTLED)
-QUICK = Effort(5000, (64, 160), 0.5, 0.01)
+THOROUGH = Effort(40_000, 40_000, (400,), 0.6, SETTLED)
+QUICK = Effort(5000, 1000, (64, 160), 0.5, 0.01)
 
 
 def at_level(matrix: np.ndarray, factor: float) -> np.ndarray:
@@ -69,9 +70,10 @@ class _Pyramid:
         while min(side for image in self.images[-1] for side in image.shape) >= 2 * _COARSEST_SIDE:
             self.images.append([shrunk(image, 2) for image in self.images[-1]])
         self.details = [list(ordered_map(detail, pair, None if pair[0].size > 10**5 else 1)) for pair in self.images]
+        points = [effort.points, *[effort.rough_points] * (len(self.images) - 1)]
         self.patches = [
-            Patch(first, Window(0, 0, *first.shape), second, Window(0, 0, *second.shape), effort.points)
-            for first, second in self.details
+            Patch(first, Window(0, 0, *first.shape), second, Window(0, 0, *second.shape), count)
+            for (first, second), count in zip(self.details, points, strict=True)
         ]
 
     def level_within(self, side: int) -> int:
@@ -210,9 +212,7 @@ def least_difference(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str)
     with suppress(RegistrationError, np.linalg.LinAlgError):
         matrix = at_level(fit.matrix, 2 ** len(levels))
         for patch in reversed(patches):
-            # On a relief the descent is slow, so the small levels, which cost little, go all the way.
-            settled = _ROUGHLY_SETTLED / 2 if patch is patches[0] else QUICK.settled
-            closer = refine([patch], at_level(matrix, 0.5), motion, settled, robust=False)[0]
+            closer = refine([patch], at_level(matrix, 0.5), motion, _ROUGHLY_SETTLED / 2, robust=False)[0]
             matrix = closer.matrix
         if left_by(matrix) < left_by(fit.matrix):
             return Fit(matrix, fit.correlation, closer.overlap)

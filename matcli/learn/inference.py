@@ -16,6 +16,7 @@ Loader = Callable[[Item], np.ndarray | None]
 
 # Below this, loading torch takes longer than a GPU or bf16 would save.
 _FEW_PHOTOS = 64
+_LEAST_BF16_WORK = 1.5e15  # Photos x pixels x bytes of weights: some 700 photos for ResNet-18.
 _QUICK_PHOTOS = 4  # And below this, so does rearranging the weights for speed.
 _BATCH = {"cpu": 8, "cuda": 64}
 
@@ -46,7 +47,9 @@ def _prefers_torch(encoder: Encoder, count: int | None, compute: Compute) -> boo
     if count is not None and count <= _FEW_PHOTOS:
         return False
     if compute.precision == "auto" and cpu_has_bf16() and count is not None:  # Alone, a photo gains nothing by it.
-        return True
+        work = count * encoder.spec.size**2 * sum(array.nbytes for array in encoder.weights.values())
+        if work >= _LEAST_BF16_WORK:
+            return True
     if compute.device == "auto" and may_have_cuda():
         from matcli.learn.placement import place
 

@@ -84,7 +84,7 @@ def _trained_layers(
     if method == "tsne":
         layout = tsne.tsne_layout(points, perplexity, seed)
         targets = torch.from_numpy((layout - layout.mean(0)) / layout.std()).to(placement.device)
-        steps, plan = min(300 + len(points) // 10, 6000), _batches(len(points), seed)
+        steps, plan = min(300 + len(points) // 8, 7500), _batches(len(points), seed)
 
         def loss_of(batch: Tensor) -> Tensor:  # Nearly the distance itself, so that a point goes to one cluster.
             return ((net(inputs[batch]).float() - targets[batch]).square().sum(1) + 1e-4).sqrt().mean()

@@ -9,7 +9,7 @@ from matcli.learn.manifold import squared_distances
 from matcli.threads import thread_count
 
 COMPONENTS = 50
-LANDMARKS = 15_000
+LANDMARKS = 24_000
 _BLOCK = 512
 _FFT_FROM = 10_000  # Points; below it, Barnes-Hut is faster.
 

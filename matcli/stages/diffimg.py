@@ -1,7 +1,8 @@
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from matcli.io.differences import describe_difference, write_difference
 from matcli.io.manifests import absolute, write_manifest
 from matcli.io.names import digest, plain_name
 from matcli.io.photos import UnreadablePhoto
+from matcli.io.scratch import scratch_folder
 from matcli.io.streams import Location, display_name, provenance, write_json
 from matcli.io.tables import Row
 from matcli.learn.hardware import reuse_freed_memory
@@ -96,9 +98,12 @@ class _Batch:
         pairs = list(dict.fromkeys((row["path"], row["offset"]) for row in rows if row["offset"]))
         made, reused = {}, 0
         reuse_freed_memory()
-        with single_threaded_libraries():
-            outcomes = track(ordered_map(self._make, pairs, ahead=32), "differences", len(pairs))
-            for pair, outcome in zip(pairs, outcomes, strict=True):
+        with (
+            single_threaded_libraries(),
+            scratch_folder(self.folder / "differences") as scratch,
+            closing(ordered_map(partial(self._make, scratch), pairs, ahead=32)) as outcomes,
+        ):
+            for pair, outcome in zip(pairs, track(outcomes, "differences", len(pairs)), strict=True):
                 named = {"path": pair[0], "offset": pair[1]}
                 if isinstance(outcome, str):
                     log.warning(f"left out {outcome}")
@@ -112,7 +117,7 @@ class _Batch:
             log.warning(f"left out {len(self.failures):,} pairs that failed, and {unpaired:,} rows with no offset")
         return (row | {"diff": made[pair]} for row in rows if (pair := (row["path"], row["offset"])) in made)
 
-    def _make(self, pair: tuple[str, str]) -> tuple[str, dict[str, Any], bool] | str:
+    def _make(self, scratch: Path, pair: tuple[str, str]) -> tuple[str, dict[str, Any], bool] | str:
         """The file, its fit and whether it was up to date; or the cause of failure."""
         name = f"{plain_name(Path(pair[0]).stem)[:40]}-{digest([pair, self.made_by['settings']])}.{self.format}"
         target = self.folder / name
@@ -120,8 +125,8 @@ class _Batch:
         if meta.items() <= (stored := describe_difference(target) if target.exists() else {}).items():
             return absolute(target), stored["fit"], True
         try:
-            with streams.output(target) as scratch:
-                return absolute(target), _write(*pair, list(pair), scratch, self.format, meta), False
+            fit = _write(*pair, list(pair), scratch / name, self.format, meta)
+            return absolute((scratch / name).replace(target)), fit, False
         except UnreadablePhoto as error:
             if not (self.skip_unreadable or isinstance(error, UnusablePair)):
                 raise InputError(f"{error}, or pass --skip-unreadable") from error
