@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from matcli import __version__
-from matcli.errors import InputError
+from matcli.errors import InputError, first_line
 from matcli.io import streams
 from matcli.io.arrays import read_arrays, write_arrays
 from matcli.io.names import digest
 from matcli.io.streams import Location
+from matcli.progress import log
 
 SECONDS_BETWEEN_SAVES = 60.0
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -43,9 +44,12 @@ class Checkpoint:
         return None
 
     def save(self, arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any], part: int = 0) -> None:
-        if self.prefix:
-            with streams.output(f"{self.prefix}-{part}.npz") as scratch:
-                write_arrays(scratch, arrays, meta)
+        try:
+            if self.prefix:
+                with streams.output(f"{self.prefix}-{part}.npz") as scratch:
+                    write_arrays(scratch, arrays, meta)
+        except (OSError, InputError) as error:  # The work itself may still succeed.
+            log.warning(f"the progress so far cannot be saved ({first_line(error)})")
         self._saved_at = time.monotonic()
 
 

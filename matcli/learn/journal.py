@@ -1,7 +1,6 @@
 """Vectors that are kept as they come, so that a stopped stage encodes only the rest."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
@@ -24,7 +23,7 @@ def journalled(
     """Each item with its vector. An item that `encode` left out before is given to it again, to be left out again."""
     checkpoint, numbered, part, done = next_checkpoint(), enumerate(items), 0, 0
     left_out: list[Numbered[Item]] = []
-    while saved := checkpoint.load(part):
+    while (saved := checkpoint.load(part)) and saved[1]["start"] == done:  # A part may have failed to be saved.
         for number, vector in zip(saved[0]["numbers"].tolist(), saved[0]["vectors"], strict=True):
             *passed, (_, item) = islice(numbered, number + 1 - done)
             left_out, done = left_out + passed, number + 1
@@ -35,9 +34,11 @@ def journalled(
     waiting: list[tuple[int, np.ndarray]] = []
 
     def save() -> None:
+        nonlocal done
         if waiting and is_repeatable():
             numbers, vectors = map(np.array, zip(*waiting, strict=True))
-            checkpoint.save({"numbers": numbers, "vectors": vectors}, {}, part)
+            checkpoint.save({"numbers": numbers, "vectors": vectors}, {"start": done}, part)
+            done = int(numbers[-1]) + 1
         waiting.clear()
 
     try:
@@ -49,6 +50,5 @@ def journalled(
                     part += 1
             yield item, vector
     except (SystemExit, KeyboardInterrupt):
-        with suppress(OSError):
-            save()
+        save()
         raise
