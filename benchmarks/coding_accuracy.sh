@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Li and Fritz's tables. Usage: MATCLI_DATA=... coding_accuracy.sh fmd|kth6|scales|neighbours|transfer [WORK]
-# In one WORK folder, the last three use what the first two have made.
+# Li and Fritz's tables. Usage: MATCLI_DATA=... coding_accuracy.sh fmd|kth6|scales|transfer|neighbours [WORK]
+# In one WORK folder, `scales` uses what `kth6` has made, and `neighbours` what `transfer` has.
 set -euo pipefail
 rules=$(realpath "$(dirname "$0")/../pipelines/s3c.mk") data=$(realpath "$MATCLI_DATA")
 mkdir -p "${2:-out/coding-accuracy}" && cd "${2:-out/coding-accuracy}"
@@ -11,6 +11,7 @@ two_samples=(DATA="$data/kth6" SPLITS=cd SPLIT_FLAGS.cd="--test-samples '*/sampl
 fmd() {
     run DATA="$data/fmd" OUT=fmd DICTIONARY=shared PUBLISHED=fmd \
         METHODS="$baselines sparse-6 sparse-12 s3c s4c ms4c ms4c-colour s4c-colour-signed"
+    run DATA="$data/fmd" OUT=fmd DICTIONARY=shared METHODS="mlbp s3c-12 s4c ms4c" CLASSIFIERS="logistic knn"
 }
 
 kth6() {

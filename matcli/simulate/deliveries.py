@@ -77,12 +77,11 @@ def _draw_pass(random: np.random.Generator, number: int, views: int) -> _Pass:
 
 def _first_hit(heights: np.ndarray, towards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cell that each pixel shows from a direction, and whether it shows that cell's wall rather than its top."""
-    rows, columns = np.indices(heights.shape)
+    rows, columns = np.arange(heights.shape[0])[:, None], np.arange(heights.shape[1])
     cells, is_wall = np.full(heights.shape, -1), np.zeros(heights.shape, bool)
     for height in np.arange(heights.max(), heights.min() - _HEIGHT_STEP, -_HEIGHT_STEP):
         east, north = towards[:2] / towards[2] * (height - GROUND_HEIGHT) / CELL
-        places: list[np.ndarray] = [rows[:, :1] - round(north), columns[:1] + round(east)]
-        under = np.asarray(np.ravel_multi_index(places, heights.shape, "clip"))
+        under = np.asarray(np.ravel_multi_index((rows - round(north), columns + round(east)), heights.shape, "clip"))
         hit = (cells < 0) & (heights.take(under) >= height)
         cells[hit], is_wall[hit] = under[hit], heights.take(under[hit]) > height + 2.5
     return cells, is_wall
