@@ -57,7 +57,7 @@ with tempfile.TemporaryDirectory() as name:
     for title, photo in (("0.2", PHOTOS[0]), ("48", large)):
         print(f"one photo of {title} megapixels:", cost("matcli predict -q -m", file, photo))
     weights = {key: torch.tensor(array) for key, array in read_model(file, "").tensors("encoder.grey").items()}
-model, photos = SpikeSlab(*map(weights.get, SpikeSlab._fields)), [whitened(path, 20) for path in PHOTOS[::2]]
+model, photos = SpikeSlab(*map(weights.get, SpikeSlab._fields)), [whitened(path, 20) for path in PHOTOS]
 reuse_freed_memory()
 plain = run("plain float32", photos, lambda patches: [plain_s3c.infer(model, part) for part in patches.split(256)])
 for products in (torch.bfloat16, torch.float32):

@@ -66,7 +66,7 @@ def refine(
     centre, radius = points.mean(1), max(np.ptp(points, axis=1).max() / 2, 1)
     unit = np.array([[radius, 0, centre[0]], [0, radius, centre[1]], [0, 0, 1]])
     from_unit, local, count = np.linalg.inv(unit), (points - centre[:, None]) / radius, _PARAMETERS[motion]
-    for _ in range(_STEPS):
+    for _ in range(_STEPS if robust else 3 * _STEPS):
         found = np.concatenate([patch.look_up(matrix) for patch in patches], axis=1)
         seen, energy, found_energy, product = _agreement(template[0], found[0])
         if seen < max(32, _LEAST_OVERLAP * points.shape[1]):

@@ -212,7 +212,9 @@ def least_difference(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str)
     with suppress(RegistrationError, np.linalg.LinAlgError):
         matrix = at_level(fit.matrix, 2 ** len(levels))
         for patch in reversed(patches):
-            closer = refine([patch], at_level(matrix, 0.5), motion, _ROUGHLY_SETTLED / 2, robust=False)[0]
+            # On a relief the descent is slow, so the small levels, which cost little, go all the way.
+            settled = _ROUGHLY_SETTLED / 2 if patch is patches[0] else QUICK.settled
+            closer = refine([patch], at_level(matrix, 0.5), motion, settled, robust=False)[0]
             matrix = closer.matrix
         if left_by(matrix) < left_by(fit.matrix):
             return Fit(matrix, fit.correlation, closer.overlap)
