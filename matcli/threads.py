@@ -47,8 +47,6 @@ def set_threads(count: int | None = None) -> None:
     global _chosen
     _chosen = count or allotted_cpus()
     os.environ.update(dict.fromkeys(_LIBRARY_VARIABLES, str(_chosen)))
-    # On a busy machine, a thread that spins for long keeps the one that it waits for from running.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     if "numpy" in sys.modules:
         from threadpoolctl import threadpool_limits
 

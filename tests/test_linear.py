@@ -27,7 +27,7 @@ def test_solvers_agree_with_scikit_learn(count, width, monkeypatch):
         np.testing.assert_allclose(scores[7], expected, atol=1e-5)
     fitted, validation = fit_linear(vectors, labels, np.arange(count) % 5)
     logits = vectors @ fitted.weight.T + fitted.bias
-    expected = Ridge(validation.penalty).fit(standard, targets).predict(standard)
+    expected = Ridge(validation.chosen["penalty"]).fit(standard, targets).predict(standard)
     assert np.corrcoef(logits.ravel(), expected.ravel())[0, 1] > 0.99999
 
 

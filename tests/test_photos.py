@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from matcli.datasets.loading import Augmentation, load_view
+from matcli.datasets.loading import Augmentation, load_view, photo_reader
 from matcli.io import photos
 from matcli.io.photos import UnreadablePhoto, read_photo
 
@@ -67,8 +67,8 @@ def test_large_jpeg_is_decoded_small_and_looks_the_same(tmp_path):
 def test_augmentation_is_seeded_and_magnifies(tmp_path):
     Image.fromarray(np.tile(np.arange(256, dtype=np.uint8), (256, 1))).save(tmp_path / "ramp.png")
     augmentation = Augmentation((1.0, 2.0), least_area=0.8, central_patch=True)
-    views = [augmentation.load(tmp_path / "ramp.png", 32, 0, 0, view) for view in range(40)]
-    np.testing.assert_array_equal(views[3], augmentation.load(tmp_path / "ramp.png", 32, 0, 0, 3))
+    views = [augmentation.load(photo_reader(tmp_path / "ramp.png"), 32, 0, 0, view) for view in range(40)]
+    np.testing.assert_array_equal(views[3], augmentation.load(photo_reader(tmp_path / "ramp.png"), 32, 0, 0, 3))
     assert all(np.ptp(view) > 0.7 for view in views[::2])
     assert all(view.min() > 0.24 and view.max() < 0.76 for view in views[1::2])
     assert 10 < sum(view[0, 0, 0] > view[0, -1, 0] for view in views) < 30

@@ -9,6 +9,7 @@ import numpy as np
 
 from matcli.imaging.resample import centred, resample, whole_view
 from matcli.io.photos import UnreadablePhoto, read_photo
+from matcli.io.streams import Location
 
 # JPEG's own reduction is crude, so it stops this far above the size wanted and proper resampling does the rest.
 _DECODE_MARGIN = 1.4
@@ -17,13 +18,13 @@ _DECODE_MARGIN = 1.4
 Reader = Callable[[float], np.ndarray]  # Gives a picture, perhaps reduced, but with no side shorter than asked for.
 
 
-def photo_reader(path: str) -> Reader:
+def photo_reader(path: Location) -> Reader:
     return partial(read_photo, path)
 
 
-def load_view(source: str | Reader, size: int, centre: float | None = None) -> np.ndarray:
+def load_view(source: Location | Reader, size: int, centre: float | None = None) -> np.ndarray:
     """The whole photo, or the central square that spans the fraction `centre` of its shorter side."""
-    photo = (photo_reader(source) if isinstance(source, str) else source)(_DECODE_MARGIN * size / (centre or 1))
+    photo = (source if callable(source) else photo_reader(source))(_DECODE_MARGIN * size / (centre or 1))
     height, width = photo.shape[:2]
     if centre is None:
         return resample(photo, whole_view(height, width), size)
