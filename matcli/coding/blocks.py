@@ -18,6 +18,10 @@ def map_blocks(function: Callable[[Tensor], Result], patches: Tensor) -> Iterato
     return ordered_map(function, patches.split(BLOCK[patches.device.type]), None if patches.is_cpu else 1)
 
 
+def sum_blocks(function: Callable[[Tensor], tuple[Tensor, ...]], patches: Tensor) -> list[Tensor]:
+    return [torch.stack(parts).sum(0) for parts in zip(*map_blocks(function, patches), strict=True)]
+
+
 def strongest_rows(rows: Tensor, count: int) -> Tensor:
     """Unit vectors from the longest of the first rows. A little noise keeps them apart where rows repeat."""
     some = rows[: max(2 * count, 256)]

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from matcli.coding.blocks import map_blocks, strongest_rows
+from matcli.coding.blocks import strongest_rows, sum_blocks
+from matcli.coding.spec import SPIKE_SLAB
 from matcli.coding.spike_slab import Inference, SpikeSlab
 from matcli.coding.spike_slab_learning import learn_spike_slab
 from matcli.progress import track
@@ -92,7 +93,7 @@ def _autoencoder_coder(weights: Weights, products: torch.dtype) -> Coder:
     return code
 
 
-def _sparse_coder(weights: Weights, products: torch.dtype, steps: int = _ADMM_STEPS) -> Coder:
+def _sparse_coder(weights: Weights, products: torch.dtype) -> Coder:
     """The lasso by ADMM, whose linear system is only as large as a patch."""
     atoms, threshold = weights["atoms"], L1_PENALTY / _ADMM_STIFFNESS
     system = atoms.T @ atoms + _ADMM_STIFFNESS * torch.eye(atoms.shape[1]).to(atoms)
@@ -101,7 +102,7 @@ def _sparse_coder(weights: Weights, products: torch.dtype, steps: int = _ADMM_ST
     def code(patches: Tensor) -> tuple[Tensor, Tensor]:
         patches = patches.to(products)
         total = patches @ analysis
-        for _ in range(steps):
+        for _ in range(_ADMM_STEPS):
             sparse = functional.softshrink(total, threshold)
             total = torch.addmm(sparse, patches - total.lerp_(sparse, 2) @ synthesis, analysis)
         sparse = functional.softshrink(total, threshold).float()
@@ -117,14 +118,13 @@ def _learn_sparse(patches: Tensor, count: int, products: torch.dtype) -> Weights
 
     atoms, batches = strongest_rows(patches, count), patches.split(_SPARSE_BATCH)
     for batch in track(batches, "learning the dictionary", len(batches)):
-        blocks = map_blocks(partial(sums, _sparse_coder({"atoms": atoms}, products), atoms), batch)
-        gradient, use = (torch.stack(parts).sum(0) for parts in zip(*blocks, strict=True))
+        gradient, use = sum_blocks(partial(sums, _sparse_coder({"atoms": atoms}, products), atoms), batch)
         atoms = functional.normalize(atoms + 0.3 * gradient / (use + use.mean() + 1e-9)[:, None])
     return {"atoms": atoms}
 
 
 METHODS = {
-    **dict.fromkeys(("s3c", "s4c", "ms4c"), Method(_learn_spike_slab, _spike_slab_coder, 0.02)),
+    **dict.fromkeys(SPIKE_SLAB, Method(_learn_spike_slab, _spike_slab_coder, 0.02)),
     **dict.fromkeys(("kmeans", "texton"), Method(_learn_kmeans, _kmeans_coder, 1.0)),
     "autoencoder": Method(_learn_autoencoder, _autoencoder_coder, 0.02),
     "sparse": Method(_learn_sparse, _sparse_coder, 0.3),

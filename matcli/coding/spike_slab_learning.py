@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from matcli.coding.blocks import map_blocks, strongest_rows
+from matcli.coding.blocks import strongest_rows, sum_blocks
 from matcli.coding.spike_slab import Inference, SpikeSlab
 from matcli.errors import InputError
 from matcli.progress import log, track
@@ -31,8 +31,7 @@ def learn_spike_slab(patches: Tensor, count: int, products: torch.dtype) -> Spik
     watched, use = patches[-_BOUND_PATCHES:], 0 * ones
     first = _report(model, watched, products)[0]
     for number, batch in enumerate(track(batches, "learning the dictionary", len(batches)), 1):
-        blocks = map_blocks(partial(_sums, Inference(model, products)), batch)
-        sums = [torch.stack(parts).sum(0) / len(batch) for parts in zip(*blocks, strict=True)]
+        sums = [total / len(batch) for total in sum_blocks(partial(_sums, Inference(model, products)), batch)]
         model = _maximised(model, _RATE * min(1, 3 * (1 - (number - 1) / len(batches))), *sums)
         use += sums[2]
         if number % _REVIVAL_ROUNDS == 0 and number < len(batches) * 0.7:

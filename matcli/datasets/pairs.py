@@ -22,6 +22,13 @@ class UnusablePair(UnreadablePhoto):
     """Such a row is named, counted and left out; it does not stop the stage."""
 
 
+def cause_of_skipping(error: UnreadablePhoto, skip_unreadable: bool) -> str:
+    """Raises unless the row may be left out."""
+    if not (skip_unreadable or isinstance(error, UnusablePair)):
+        raise InputError(f"{error}, or pass --skip-unreadable") from error
+    return str(error).rpartition(";")[0]
+
+
 def registered_pair(
     base: Location | np.ndarray, offset: Location, motion: str, names: Sequence[str]
 ) -> tuple[np.ndarray, "Fit", bool]:

@@ -61,11 +61,12 @@ def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
     distances = np.concatenate(list(ordered_map(lambda block: _distances(block, anchors), blocks)))
     gammas = np.array(_WIDTHS) / max(distances.mean(), 1e-20)
     some = np.sort(np.random.default_rng(0).permutation(len(labels))[:_VALIDATED_ROWS])
-    # Each kernel is scaled to the rows' spread under it, as the linear classifier's is.
-    spreads = [max(1 - np.exp(-gamma * distances[np.ix_(some, some)]).mean(), 1e-9) for gamma in gammas]
-    held, scores = held_out_rows(folds[some]), []
-    for gamma, spread in zip(gammas, spreads, strict=True):
-        solver = KernelRidge(np.exp(-gamma * distances[np.ix_(some, some)]) / spread, targets[some])
+    among_some, held, scores, spreads = distances[np.ix_(some, some)], held_out_rows(folds[some]), [], []
+    for gamma in gammas:
+        similarities = np.exp(-gamma * among_some)
+        # Each kernel is scaled to the rows' spread under it, as the linear classifier's is.
+        spreads.append(max(1 - similarities.mean(), 1e-9))
+        solver = KernelRidge(similarities / spreads[-1], targets[some])
         scores += list(np.concatenate([solver.held_out_scores(rows) for rows in held], axis=1)) if held else []
     best, sharpness, accuracy = choose(scores, labels, some[np.concatenate(held)] if held else some)
     width, step = divmod(best, len(PENALTIES)) if held else (1, len(PENALTIES) // 2)

@@ -26,7 +26,8 @@ def journalled(
     while (saved := checkpoint.load(part)) and saved[1]["start"] == done:  # A part may have failed to be saved.
         for number, vector in zip(saved[0]["numbers"].tolist(), saved[0]["vectors"], strict=True):
             *passed, (_, item) = islice(numbered, number + 1 - done)
-            left_out, done = left_out + passed, number + 1
+            left_out += passed
+            done = number + 1
             yield item, vector
         part += 1
     if done:

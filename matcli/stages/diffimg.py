@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from matcli.datasets.pairs import UnusablePair, registered_pair
+from matcli.datasets.pairs import cause_of_skipping, registered_pair
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.differences import describe_difference, write_difference
@@ -128,7 +128,6 @@ class _Batch:
             fit = _write(*pair, list(pair), scratch / name, self.format, meta)
             return absolute((scratch / name).replace(target)), fit, False
         except UnreadablePhoto as error:
-            if not (self.skip_unreadable or isinstance(error, UnusablePair)):
-                raise InputError(f"{error}, or pass --skip-unreadable") from error
+            cause = cause_of_skipping(error, self.skip_unreadable)
             target.unlink(missing_ok=True)  # An older manifest may still name it.
-            return str(error).rpartition(";")[0]
+            return cause

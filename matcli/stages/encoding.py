@@ -10,7 +10,7 @@ import numpy as np
 
 from matcli.datasets.captures import capture_row, captures_of, covering_windows, window
 from matcli.datasets.loading import Reader, load_view, load_whole
-from matcli.datasets.pairs import UnusablePair, has_partner, stream_readers
+from matcli.datasets.pairs import cause_of_skipping, has_partner, stream_readers
 from matcli.errors import InputError
 from matcli.io.arrays import stack_on_disk
 from matcli.io.features import FeatureFile, read_features
@@ -40,9 +40,7 @@ class _Skipper:
         self.skipped: list[None] = []  # Appending is safe from several threads.
 
     def met(self, error: UnreadablePhoto) -> None:
-        if not (self.skip or isinstance(error, UnusablePair)):
-            raise InputError(f"{error}, or pass --skip-unreadable") from error
-        log.warning(f"skipped {str(error).rpartition(';')[0]}")
+        log.warning(f"skipped {cause_of_skipping(error, self.skip)}")
         self.skipped.append(None)
 
     def finish(self, kept: int) -> None:
