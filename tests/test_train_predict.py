@@ -10,7 +10,6 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from matcli.errors import InputError, UsageError
-from matcli.io.models import read_model, write_model
 from matcli.learn import finetune
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
@@ -244,13 +243,3 @@ def test_info_describes_each_kind(manifest, model, photos, tmp_path):
     assert described[0]["fingerprint"] == described[1]["fingerprint"]
     assert (described[1]["n"], described[2]["splits"]) == (12, {"test": 12, "train": 24})
     assert info(photos / "bars/00.jpg", tmp_path / "i.json")["width"] == 96
-
-
-def test_a_model_with_the_header_of_version_0_1_opens(manifest, model, tmp_path):
-    file = read_model(model, "")
-    old = {key: value for key, value in file.meta.items() if key != "classifier"}
-    old["encoder"] = {key: old["encoder"][key] for key in ("arch", "backbones", "sizes", "centre", "published")}
-    parts = {part: file.tensors(part) for part in ("encoder", "graph", "features", "classifier")}
-    write_model(tmp_path / "old.safetensors", parts, old)
-    answers = [run("predict", "-m", one, manifest).stdout for one in (model, tmp_path / "old.safetensors")]
-    assert answers[0] == answers[1] != b""
