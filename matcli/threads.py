@@ -1,5 +1,6 @@
 """How many CPUs this job may use, and the one way that work is spread over them."""
 
+import contextvars
 import math
 import os
 import sys
@@ -87,7 +88,7 @@ def ordered_map(
     pool = ThreadPoolExecutor(workers, _WORKER)
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(contextvars.copy_context().run, function, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

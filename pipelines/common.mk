@@ -1,4 +1,8 @@
-# What the workflows share. Needs GNU Make 4.3 or later.
+# What the workflows share.
+
+ifeq ($(filter grouped-target,$(.FEATURES)),)
+$(error this workflow needs GNU Make 4.3 or later, and this is $(MAKE_VERSION); get a newer one from your package manager or conda-forge)
+endif
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
@@ -14,9 +18,6 @@ SEED ?= 0
 ifeq ($(strip $(DATA)),)
 $(error give the data folder as DATA=...)
 endif
-ifneq ($(words $(OUT)),1)
-$(error Make cannot build in a folder with a space in its name; give another OUT=...)
-endif
 
 comma := ,
 quote = '$(subst ','\'',$1)'
@@ -28,11 +29,24 @@ option = $(if $2,$1 $(call file_argument,$2))
 pipelines := $(dir $(lastword $(MAKEFILE_LIST)))
 data := $(call file_argument,$(DATA))
 
+# OUT is part of every rule's name, where neither Make nor the shell can quote anything.
+override OUT := $(call home,$(OUT))
+ifneq ($(words $(OUT)),1)
+$(error Make cannot build in a folder with a space in its name; give another OUT=...)
+endif
+special := \# : ; , = % $$ * ? [ ] ( ) { } < > | & ! ' " ` \$(strip)
+special_in_out := $(strip $(foreach one,$(special),$(findstring $(one),$(OUT))) $(if $(filter -% ~%,$(OUT)),a leading - or ~))
+ifneq ($(special_in_out),)
+$(error Make cannot build in a folder with $(special_in_out) in its name; give another OUT=...)
+endif
+
 # Changes whenever a file in or at the quoted path is added, changed or removed, whatever its date.
 state_of = $(shell find -L $1 $(if $(wildcard $(OUT)),-samefile $(OUT) -prune -o) -type f ! -name '.*' \
 	-printf '%P %s %T@\n' | LC_ALL=C sort | cksum)
 # The same for a folder, or for a manifest and the photos that it lists.
 input_state = $(call state_of,$1) $(shell test ! -f $1 || $(MATCLI) info $1 | cksum)
+# Changes with any file that these shell words name as an input, and with the sources of a VRT among them.
+files_state = $(if $(strip $1),$(shell $(SHELL) $(pipelines)files-state.sh $(call quote,$(MATCLI)) $1 | cksum))
 
 # Under -j, light recipes share the cores. A heavy one waits until it has them all.
 CORES := $(or $(THREADS),$(SLURM_CPUS_PER_TASK),$(shell nproc))

@@ -12,6 +12,7 @@ MANIFOLD ?= $(lastword $(MODELS))
 include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
 
 data_state := $(call input_state,$(data))
+train_state := $(call files_state,$(TRAIN_FLAGS))
 at = $(OUT)/fold$1
 
 # A folder goes by its official lists, and a manifest by its own split or else five folds; or as SPLIT_FLAGS.<fold> says.
@@ -33,13 +34,13 @@ train = --arch $(firstword $(subst -, ,$1)) \
 predict = --split test $(if $(filter single,$1),,--multiview $1 --views $(VIEWS)) $(PREDICT_FLAGS)
 trained_for = $(if $(filter voting,$1),single,$1)
 
-setting.index = $(listing) $(data_state)
+setting.index = $(listing) $(data_state) $(call files_state,$(INDEX_FLAGS))
 setting.diffimg = $(DIFF_FLAGS)
-setting.train = $(train)
-setting.predict = $(predict)
+setting.train = $(train) $(train_state)
+setting.predict = $(predict) $(call files_state,$(PREDICT_FLAGS))
 setting.folds = $(FOLDS)
 setting.table = $(MODELS) $(MULTIVIEW)
-setting.manifold = $(MANIFOLD) $(firstword $(FOLDS)) $(SEED) $(MANIFOLD_FLAGS)
+setting.manifold = $(MANIFOLD) $(firstword $(FOLDS)) $(SEED) $(MANIFOLD_FLAGS) $(call files_state,$(MANIFOLD_FLAGS))
 
 $(FOLDS:%=$(call at,%)/index.csv): $(call at,%)/index.csv: $(settings)/index/%
 	$(light) $(call listing,$*) -o $@

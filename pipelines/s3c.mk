@@ -14,6 +14,8 @@ include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
 data_state := $(call input_state,$(data))
 other_data := $(if $(filter-out split shared,$(DICTIONARY)),$(call file_argument,$(DICTIONARY)))
 other_state := $(if $(other_data),$(call input_state,$(other_data)))
+encoder_state := $(call files_state,$(CODING_FLAGS) $(TRAIN_FLAGS))
+classifier_state := $(call files_state,$(CLASSIFIER_FLAGS) $(TRAIN_FLAGS))
 published := --published $(pipelines)s3c-$(or $(PUBLISHED),titles).csv
 
 # A method's name is its architecture, and then a patch size or any of these.
@@ -41,9 +43,9 @@ setting.index = $(data) $(data_state)
 setting.other = $(other_data) $(other_state)
 setting.split = $(splitting)
 setting.splits = $(SPLITS)
-setting.encoder = $(encoder)
+setting.encoder = $(encoder) $(encoder_state)
 setting.shards = $(SHARDS)
-setting.classifier = $(classifier) $(DICTIONARY)
+setting.classifier = $(classifier) $(DICTIONARY) $(classifier_state)
 setting.table = $(rows) $(CLASSIFIERS) $(published)
 
 $(OUT)/photos/all.csv: $(settings)/index

@@ -10,11 +10,12 @@ TEST_FRACTION ?= 0.3
 
 include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
 
-file_state = $(if $1,$(shell stat -L -c '%s %y' $(call file_argument,$1) 2>/dev/null))
-legend := $(call option,--legend,$(or $(LEGEND),$(shell ls $(data)/legend.csv 2>/dev/null)))
+file_state = $(if $1,$(call files_state,$(call file_argument,$1)))
+legend := $(call option,--legend,$(or $(LEGEND),$(shell find -L $(data) -maxdepth 1 -iname legend.csv -print -quit 2>/dev/null)))
 legend_state := $(if $(legend),$(shell cksum < $(subst :--legend ,,:$(legend))))
 geoid := $(call option,--geoid,$(GEOID))
 geoid_state := $(call file_state,$(GEOID))
+ortho_state := $(call files_state,$(ORTHO_FLAGS) $(CALIB_FLAGS))
 model_state := $(call file_state,$(MODEL))
 data_state := $(call state_of,$(data))
 bands := $(call option,--bands,$(BANDS))
@@ -22,7 +23,8 @@ bands := $(call option,--bands,$(BANDS))
 plan = $(data) --max-cloud $(MAX_CLOUD) $(call option,--res,$(RES)) $(call option,--crs,$(CRS)) \
 	$(foreach view,$(EXCLUDE),--exclude $(call quote,$(view))) $(foreach view,$(REF),--ref $(call quote,$(view))) \
 	$(call option,-m,$(MODEL))
-setting.plan = $(plan) $(data_state) $(model_state)
+# OUTSIDE_FILES comes from the last plan: the sources of its VRTs that are not in DATA.
+setting.plan = $(plan) $(data_state) $(model_state) $(call files_state,$(OUTSIDE_FILES))
 $(OUT)/plan.mk: $(settings)/plan
 	$(MATCLI) plan $(plan) -o $@
 include $(OUT)/plan.mk
@@ -36,10 +38,11 @@ histograms = $(if $(with_histograms),$(at)/segments.tif $(at)/hist.npz)
 anghist = $(if $(MODEL_HISTOGRAMS),$(call option,--like,$(MODEL)),$(bands) $(HIST_FLAGS))
 
 setting.grid = $(GRID.$1)
-setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(ORTHO_FLAGS) $(CALIBRATE) $(CALIB_FLAGS)
+setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(ORTHO_FLAGS) $(CALIBRATE) $(CALIB_FLAGS) \
+	$(ortho_state)
 setting.align = $(REF.$1) $(ALIGN_FLAGS)
 setting.superpixel = $(VIEWS.$1) $(SUPERPIXEL_FLAGS)
-setting.anghist = $(anghist) $(if $(MODEL_HISTOGRAMS),$(model_state))
+setting.anghist = $(anghist) $(if $(MODEL_HISTOGRAMS),$(model_state),$(call files_state,$(HIST_FLAGS)))
 
 define scene_rules
 $(at)/grid.tif: $(settings)/grid/$1
@@ -78,11 +81,11 @@ train = --arch $(ARCH) $(bands) --seed $(SEED) $(TRAIN_FLAGS)
 model_of = $(if $(filter all,$1),$(OUT)/model.safetensors,$(OUT)/held-out/$1.safetensors)
 mask_of = $(if $(filter yes,$(DENSE)),$(OUT)/training/$1/$2-dense.tif,$(call at,$2)/labels.tif)
 
-setting.labels = $(STATE.LABELS.$1) $(labels) $(legend_state)
+setting.labels = $(STATE.LABELS.$1) $(labels) $(legend_state) $(call files_state,$(LABEL_FLAGS))
 setting.views = $(VIEWS.$1) $(with_histograms) $(DENSE)
-setting.train = $(trained_on) $(train)
+setting.train = $(trained_on) $(train) $(call files_state,$(TRAIN_FLAGS))
 setting.pixelnet = $(trained_on) $(bands) $(SEED)
-setting.predict = $(VIEWS.$1) $(PREDICT_FLAGS) $(MODEL) $(model_state)
+setting.predict = $(VIEWS.$1) $(PREDICT_FLAGS) $(MODEL) $(model_state) $(call files_state,$(PREDICT_FLAGS))
 setting.evaluate = $(tested) $(in_turn)
 
 # $(call manifest,SCENE,MASK) lists a scene's views for training, from two folders below OUT.
@@ -138,6 +141,7 @@ ifdef MODEL
 all: maps
 else ifeq ($(labelled),)
 all: stack
+	@echo 'No scene has labels, so there is no map. Add labels.gpkg beside views/, or give MODEL=FILE.' >&2
 else
 all: maps $(OUT)/metrics.json $(OUT)/report.html
 endif

@@ -1,10 +1,13 @@
 import os
+import signal
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import matcli  # noqa: F401 - turns telemetry off before a test loads ONNX Runtime
+from matcli.progress import set_display
 from tests.support import CLASSES, TINY_BACKBONE, simulated_photo
 
 
@@ -65,3 +68,29 @@ def model(manifest, tiny):
     path = manifest.with_name("model.safetensors")
     train(manifest, path, **tiny)
     return path
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder, so that a test can use short file names."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def stop_at():
+    """Has SIGTERM arrive in the middle of a loop, as it does under the command."""
+
+    def arrange(wanted, step):
+        def display(items, label, total):
+            for number, item in enumerate(items):
+                if (label, number) == (wanted, step):
+                    signal.raise_signal(signal.SIGTERM)
+                yield item
+
+        set_display(display)
+
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    yield arrange
+    set_display(None)
+    signal.signal(signal.SIGTERM, previous)

@@ -86,3 +86,36 @@ def polygons(path, *items, crs="EPSG:32631"):
     named = {} if crs == "EPSG:4326" else {"crs": {"type": "name", "properties": {"name": crs}}}
     path.write_text(json.dumps({"type": "FeatureCollection", **named, "features": features}))
     return path
+
+
+def convert_vectors(source, target, **options):
+    """Copy a vector file to the format that the target's suffix names."""
+    from pyogrio import raw
+
+    meta, _, geometries, columns = raw.read(source)
+    settings = {"crs": meta["crs"], "geometry_type": meta["geometry_type"]} | options
+    raw.write(str(target), geometries, columns, meta["fields"], **settings)
+    return target
+
+
+def edit(path, **properties):
+    """Set properties of a raster that cannot be given when it is made, such as `scales` or `colorinterp`."""
+    with rasterio.open(path, "r+") as file:
+        for name, value in properties.items():
+            setattr(file, name, value)
+    return path
+
+
+STRIPES = np.repeat(np.uint8([1, 2, 3]), 20)[None].repeat(60, axis=0)
+SPECTRA = np.float32([[0, 0, 0, 0], [0.08, 0.09, 0.10, 0.12], [0.11, 0.10, 0.08, 0.16], [0.13, 0.14, 0.13, 0.10]])
+
+
+def striped_scene(seed=0):
+    """Four bands of simulated reflectance, in which the classes of STRIPES have different spectra."""
+    noise = np.random.default_rng(seed).normal(0, 0.002, (4, *STRIPES.shape))
+    return (np.moveaxis(SPECTRA[STRIPES], 2, 0) + noise).astype(np.float32)
+
+
+def shifted(columns, rows=0, scale=1):
+    """The UTM grid, moved by so many of its pixels and with cells of `scale` metres."""
+    return UTM | {"transform": UTM["transform"] @ Affine.translation(columns, rows) @ Affine.scale(scale)}

@@ -60,3 +60,9 @@ def make(folder, *arguments, code=0):
     result = subprocess.run(["make", "-C", folder, *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == code, result.stderr[-2000:]
     return re.findall(r"matcli ([a-z-]+) (?:.|\\\n)*? -o (\S+)$", result.stdout, re.MULTILINE)
+
+
+def textured_photo(seed, side=64):
+    """A photo of smooth random colours, unlike that of any other seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (side // 4, side // 4, 3), np.uint8)
+    return Image.fromarray(coarse).resize((side, side), Image.BICUBIC)

@@ -106,11 +106,12 @@ def test_a_live_pipe_answers_every_pair_even_a_failed_one(pairs, tean):
 
         def ask(line):
             print(line, file=live.stdin, flush=True)
-            return live.stdout.readline().strip().split(",")[2]
+            return live.stdout.readline().strip().split(",")[2::2]
 
-        assert ask("path,offset") == "pred"
+        assert ask("path,offset") == ["pred", "colour_only"]
         lines = ("13-0.png,13-0o.png", "13-0.png,14-0o.png", "14-0.png,14-0o.png")
-        assert [ask(line) for line in lines] == ["glossy", "", "matte"]
+        first, failed, last = map(ask, lines)
+        assert (first, last) == (["glossy", "no"], ["matte", "no"]) and failed[0] and failed[1] == "yes"
 
 
 def test_export_takes_the_difference(pairs, tean, tmp_path):

@@ -94,7 +94,9 @@ def test_metadata_is_found_in_any_form(calibrated, name, sidecar, text):
         (imd().replace("meanSunEl", "other"), "no meanSunEl"),
         (imd().replace("effectiveBandwidth", "other"), "no BAND_B.effectiveBandwidth"),
         (as_xml(imd())[:-40], "cut off"),
-        ("nothing", "no IMD or XML"),
+        ("END;", "no IMD or XML"),
+        (" ", "cut off"),
+        *((imd()[:length], "cut off") for length in (-2, -6, -27, -45, 150)),
     ],
 )
 def test_unfit_products_are_refused(calibrated, text, cause):
@@ -138,17 +140,20 @@ def test_before_or_after_orthorectification(tmp_path):
         assert first.rpcs.samp_off == 31.5 and after.crs and float(after.tags()["SUN_ELEVATION"]) == 30
 
 
-@pytest.mark.parametrize("limit", [2000, 300_000, 1_048_000])
-def test_full_disk_leaves_no_output(tmp_path, limit):
-    image = write(tmp_path / "a.tif", np.ones((512, 512), np.uint16))
+@pytest.mark.parametrize("limit", [1000, 300_000, 1_048_600])
+@pytest.mark.parametrize("compression", ["NONE", "LZW"])
+def test_full_disk_leaves_no_output(tmp_path, limit, compression):
+    image = write(tmp_path / "a.tif", np.random.default_rng(0).integers(1, 60_000, (512, 512), np.uint16))
     (tmp_path / "a.IMD").write_text(imd("P"))
 
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-    result = run("radiance-calib", image, "-o", tmp_path / "out/b.tif", code=1, preexec_fn=small_disk)
+    options = ["--co", "COMPRESS=LZW"] if compression == "LZW" else []
+    result = run("radiance-calib", image, *options, "-o", tmp_path / "out/b.tif", code=1, preexec_fn=small_disk)
     assert b"cannot be written" in result.stderr and not list((tmp_path / "out").iterdir())
+    assert result.stderr.count(b"\n") == 1
 
 
 def test_real_metadata(real_data, tmp_path):

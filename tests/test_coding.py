@@ -18,7 +18,7 @@ from matcli.coding.patches import Patches, Scale
 from matcli.coding.textons import mr8_filters, mr8_responses
 from matcli.errors import InputError
 from matcli.io.arrays import read_arrays
-from matcli.learn.classifiers import CLASSIFIERS, fit_classifier
+from matcli.learn.classifiers import fit_classifier
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.info import info
@@ -127,7 +127,7 @@ def blobs(classes=3):
     return vectors.astype(np.float32), labels, np.arange(120) // classes % 5
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.parametrize("name", ["linear", "logistic", "exp-chi2", "knn"])
 @pytest.mark.parametrize("rows", [2, 90])
 def test_classifiers_give_probabilities_from_any_number_of_rows(name, rows):
     vectors, labels, folds = blobs(2)

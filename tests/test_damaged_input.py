@@ -12,10 +12,10 @@ import pytest
 
 from matcli.errors import InputError
 from matcli.io.features import read_features
-from matcli.io.geojson import read_outlines
 from matcli.io.legends import read_legend
 from matcli.io.manifests import read_manifest
 from matcli.io.shards import merged
+from matcli.io.vectors import read_outlines
 from matcli.satellite.metadata import read_metadata
 from matcli.stages.table import table
 from tests.scenes import imd
@@ -57,8 +57,8 @@ PARSERS = {
     ),
     "legend.csv": ("id,name,color\n1,roof,#FF0000\n2,lake,#0000FF\n", read_legend),
     "a.geojson": (
-        json.dumps({"crs": {"properties": {"name": "EPSG:4326"}}, "features": FEATURES}),
-        lambda path: read_outlines(path, ""),
+        json.dumps({"type": "FeatureCollection", "features": FEATURES}),
+        lambda path: read_outlines(path, path),
     ),
     "a.IMD": (imd(), described),
     "a.XML": (XML, described),

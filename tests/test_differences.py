@@ -69,16 +69,19 @@ def test_sign_scale_and_overlap_of_both_formats(tmp_path):
     )
 
 
-def test_a_batch_keeps_names_apart_drops_failures_and_skips_what_is_done(tmp_path):
+def test_a_batch_keeps_names_apart_marks_failures_and_skips_what_is_done(tmp_path):
     first, second = save_pair(tmp_path / "one", 0), save_pair(tmp_path / "two", 1)
     lines = [first, second, (first[0], second[1]), (first[1], "")]
     (tmp_path / "m.csv").write_text("path,offset\n" + "".join(f"{a},{b}\n" for a, b in lines))
     command = ("diffimg", tmp_path / "m.csv", "--out-dir", tmp_path / "diffs")
     result = run(*command)
-    files = [row["diff"] for row in rows_of(result.stdout)]
-    assert len(set(files)) == 2 and b"1 pairs that failed, and 1 rows with no offset" in result.stderr
-    assert sorted(map(str, (tmp_path / "diffs").iterdir())) == sorted(files)
+    rows = rows_of(result.stdout)
+    assert [row["registered"] for row in rows] == ["yes", "yes", "no", "no"]
+    assert b"1 pairs failed and 1 rows have no offset" in result.stderr
+    assert sorted(map(str, (tmp_path / "diffs").iterdir())) == sorted(row["diff"] for row in rows[:2])
     os.utime(second[1], (1e9, 1e9))
+    assert b"2 differences, 2 of them up to date" in run(*command).stderr
+    Image.open(second[1]).point(lambda value: value - 1).save(second[1])
     assert b"2 differences, 1 of them up to date" in run(*command).stderr
 
 

@@ -21,7 +21,13 @@ def test_onnx_runtime_answers_as_predict_does(manifest, photos, tiny, tmp_path, 
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
     Image.open(photos / "dots/00.jpg").resize((400, 160)).save(tmp_path / "wide.png")
-    predict([tmp_path / "wide.png", *photos.glob("*/01.jpg")], tmp_path / "m.safetensors", tmp_path / "p.csv", top_k=3)
+    Image.open(photos / "bars/00.jpg").resize((70, 601)).save(tmp_path / "tall.png")
+    predict(
+        [tmp_path / "wide.png", tmp_path / "tall.png", *photos.glob("*/01.jpg")],
+        tmp_path / "m.safetensors",
+        tmp_path / "p.csv",
+        top_k=3,
+    )
     for row in rows_of(tmp_path / "p.csv"):
         [probabilities] = session.run(None, {"photo": read_photo(tmp_path / row["path"])})
         for rank in ("", "_2", "_3"):

@@ -1,7 +1,6 @@
 """Shards, stopping and carrying on, and several processes."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -44,25 +43,6 @@ def test_shards_join_to_the_single_run(manifest, model, tmp_path):
     features(manifest, model, parts[0], shard="0/13")
     with pytest.raises(InputError, match="other inputs or settings"):
         joined(parts)
-
-
-@pytest.fixture
-def stop_at():
-    """Has SIGTERM arrive in the middle of a loop, as it does under the command."""
-
-    def arrange(wanted, step):
-        def display(items, label, total):
-            for number, item in enumerate(items):
-                if (label, number) == (wanted, step):
-                    signal.raise_signal(signal.SIGTERM)
-                yield item
-
-        set_display(display)
-
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    yield arrange
-    set_display(None)
-    signal.signal(signal.SIGTERM, previous)
 
 
 def test_training_carries_on_to_the_same_weights(manifest, tiny, tmp_path, stop_at, caplog):

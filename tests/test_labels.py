@@ -101,7 +101,7 @@ def test_map_metrics_agree_with_scikit_learn(tmp_path):
     random = np.random.default_rng(1)
     truth = random.choice([0, 2, 3, 7], (530, 90)).astype(np.uint8)
     mapped = np.where(random.random(truth.shape) < 0.6, truth, random.choice([0, 2, 5], truth.shape)).astype(np.uint8)
-    (tmp_path / "legend.csv").write_text("id,name\n2,<b>roof</b>\n")
+    (tmp_path / "legend.csv").write_text("id,name\n2,<b>roof</b>\n3,road\n7,lake\n")
     files = write(tmp_path / "map.tif", mapped, **UTM), write(tmp_path / "truth.tif", truth, **UTM)
     metrics = evaluate(
         files[0], tmp_path / "m.json", truth=files[1], legend=tmp_path / "legend.csv", report=tmp_path / "r.html"

@@ -15,7 +15,7 @@ LAYERS = [
     {"datasets"},
     {"imaging", "satellite"},
     {"io"},
-    {"__init__", "errors", "kernels", "progress", "threads", "tiles"},
+    {"__init__", "errors", "kernels", "option_values", "progress", "threads", "tiles"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge, RidgeClassifier
@@ -22,8 +24,8 @@ def test_solvers_agree_with_scikit_learn(count, width, monkeypatch):
     targets, held = np.eye(4)[labels], np.arange(0, count, 3)
     kept = np.setdiff1d(np.arange(count), held)
     for solver in (linear._DualRidge, linear._PrimalRidge):
-        scores = solver(linear.Standardised(vectors, None), targets).held_out_scores(held)
-        expected = Ridge(linear.PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held])
+        scores = list(solver(linear.Standardised(vectors, None), labels).held_out_scores(linear.Fold(held, held[1:])))
+        expected = Ridge(linear.PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held[1:]])
         np.testing.assert_allclose(scores[7], expected, atol=1e-5)
     fitted, validation = fit_linear(vectors, labels, np.arange(count) % 5)
     logits = vectors @ fitted.weight.T + fitted.bias
@@ -53,3 +55,18 @@ def test_rare_classes_are_not_drowned():
     plain = RidgeClassifier(600).fit(vectors[kept], labels[kept])
     vectors, labels = gaussian_classes(400, 600, 2, spread=8)
     assert np.mean(fitted.probabilities(vectors).argmax(1) == labels) > plain.score(vectors, labels) + 0.05
+
+
+@pytest.mark.parametrize("name", ["linear", "knn"])
+def test_memory_does_not_grow_with_rows_times_classes(name):
+    from matcli.learn.classifiers import fit_classifier
+
+    random, labels = np.random.default_rng(0), np.arange(10_000) % 2000
+    centres = random.normal(size=(2000, 64))
+    vectors = (centres[labels] + 0.3 * random.normal(size=(10_000, 64))).astype(np.float32)
+    tracemalloc.start()
+    classifier, validation = fit_classifier(name, vectors, labels, np.arange(10_000) // 2000, None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 400e6 and validation.accuracy > 0.95
+    assert classifier.probabilities(centres[1234]).argmax() == 1234

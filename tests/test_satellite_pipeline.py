@@ -8,13 +8,15 @@ import sys
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 
 from matcli.errors import InputError
+from matcli.satellite.calibration import BUILT_IN
 from matcli.simulate.deliveries import write_deliveries
 from matcli.stages.example import PIPELINES, example
 from matcli.stages.index import index
 from matcli.stages.orthorectify import orthorectify
-from tests.scenes import imd, linear_rpc, read, texture, write
+from tests.scenes import convert_vectors, imd, linear_rpc, read, texture, write
 from tests.support import make, rows_of
 
 DATA = "my $data's #1"
@@ -35,7 +37,9 @@ def test_make_rebuilds_only_what_a_change_affects(tmp_path):
         shutil.move(file, spare)
     run = workflow(tmp_path, DATA, "ARCH=pixelnet", "TRAIN_FLAGS=--steps 100", "TEST=south")
     assert [stage for stage, _ in run()].count("orthorectify") == 5  # The cloudy views are left out.
-    assert json.loads((tmp_path / "out/metrics.json").read_text())["pixel_accuracy"] > 0.6
+    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert metrics["pixel_accuracy"] > 0.6 and metrics["simulated"]
+    assert "simulated" in (tmp_path / "out/report.html").read_text()
     assert run() == [] and run("-q") == []
     for file in spare.iterdir():
         shutil.move(file, views)
@@ -53,11 +57,27 @@ def test_make_rebuilds_only_what_a_change_affects(tmp_path):
 
 def test_one_region_holds_out_polygons_before_pixelnet_sees_them(tmp_path, tiny):
     write_deliveries(tmp_path / "data", seed=0, blocks=4, views=2)
+    polygons = tmp_path / "data/north/labels.geojson"
+    convert_vectors(polygons, polygons.with_suffix(".gpkg"))
+    polygons.unlink()
     flags = f"TRAIN_FLAGS=--steps 5 --backbone {tiny['backbone']} --weights {tiny['weights']}"
     workflow(tmp_path, "data/north", "DENSE=yes", flags)()
     ids, use = read(tmp_path / "out/training/all/north-dense.tif")
     assert (ids > 0).mean() > 0.95 and set(np.unique(use)) == {1, 2, 3}
     assert 0.9 < json.loads((tmp_path / "out/metrics.json").read_text())["n"] / (use == 2).sum() <= 1
+
+
+def test_make_notices_the_sources_of_a_vrt_and_files_in_flags(tmp_path):
+    write_deliveries(tmp_path / "all", seed=0, blocks=4, views=1)
+    dsm = shutil.move(tmp_path / "all/north/dsm.tif", tmp_path / "elsewhere.tif")
+    rasterio.shutil.copy(dsm, tmp_path / "all/north/dsm.vrt", driver="VRT")
+    table = shutil.copy(BUILT_IN, tmp_path / "my constants.csv")
+    run = workflow(tmp_path, "all/north", "CALIB_FLAGS=--table 'my constants.csv'", "stack")
+    assert run() and run() == []
+    for changed in (dsm, table):
+        os.utime(changed, (1e9, 1e9))
+        assert "orthorectify" in [stage for stage, _ in run()]
+    assert run() == []
 
 
 def test_pleiades_goes_through_the_geometric_stages(real_data, tmp_path):

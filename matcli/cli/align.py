@@ -12,7 +12,6 @@ from matcli.cli.running import stage
 @options.output
 @click.option(
     "--motion",
-    type=click.Choice(["translation", "affine", "homography", "flow"]),
     help="flow moves each pixel.  [default: translation for maps, homography for photos]",
 )
 @options.resampling("cubic")

@@ -10,9 +10,9 @@ from matcli.cli.running import stage
 @click.argument("views", nargs=-1, required=True, type=options.PATH)
 @click.option("--superpixels", type=options.PATH, metavar="FILE", required=True, help="From `matcli superpixel`.")
 @options.output
-@click.option("--bins", type=click.IntRange(1, 1024), metavar="N", help="Coarse bins.  [default: 16]")
+@click.option("--bins", metavar="N", help="Coarse bins.  [default: 16]")
 @click.option("--range", type=float, nargs=2, metavar="LO HI", help="Of the coarse bins.  [default: by the units]")
-@click.option("--fine-bins", type=click.IntRange(1, 1024), metavar="N", help="[default: 16]")
+@click.option("--fine-bins", metavar="N", help="[default: 16]")
 @click.option("--fine-range", type=float, nargs=2, metavar="LO HI", help="[default: by the units]")
 @options.bands
 @click.option("--like", type=options.PATH, metavar="FILE", help="Copy the bins of other histograms, or of a model.")

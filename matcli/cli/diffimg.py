@@ -10,13 +10,12 @@ from matcli.cli.running import stage
 @click.argument("base", type=options.PATH)
 @click.argument("offset", type=options.PATH, required=False)
 @options.output
-@click.option(
-    "--motion", type=click.Choice(["affine", "translation", "homography", "none"]), default="affine", show_default=True
-)
+@click.option("--motion", default="affine", show_default=True)
 @click.option("--report", type=options.PATH, metavar="FIT.json", help="Also write the fit, or those of all the pairs.")
 @click.option("--out-dir", type=options.PATH, metavar="DIR", help="For a manifest: where the differences go.")
-@click.option("--format", type=click.Choice(["tif", "png"]), help="tif is signed float32; png is 0.5 + d/2.")
+@click.option("--format", help="tif is signed float32; png is 0.5 + d/2.")
 @options.shard
+@options.bits
 @options.skip_unreadable
 def command(**given: Any) -> None:
     """Register OFFSET on BASE and subtract BASE. If BASE is a manifest, do so for each row, and add a diff column.

@@ -12,8 +12,8 @@ from matcli.cli.running import stage
 @click.option("--save", type=options.PATH, metavar="MODEL", help="Keep the manifold, to place new photos on it.")
 @click.option("-m", "--model", type=options.PATH, metavar="FILE", help="Place the points on this saved manifold.")
 @click.option("--plot", type=options.PATH, metavar="OUT.png|html", help="A mosaic, or a page to explore.")
-@click.option("--method", type=click.Choice(["tsne", "parametric"]), help="What the network learns.  [default: tsne]")
-@click.option("--perplexity", type=click.FloatRange(2, 300), metavar="N", help="[default: 30]")
+@click.option("--method", help="What the network learns.  [default: tsne]")
+@click.option("--perplexity", metavar="N", help="[default: 30]")
 @options.split
 @options.seed
 @options.device

@@ -9,6 +9,7 @@ from matcli.cli.running import stage
 @stage
 @click.argument("predictions", nargs=-1, required=True, type=options.PATH)
 @options.output
+@click.option("--split", metavar="NAME", help="Score the rows of this split.  [default: test]")
 @click.option("--truth", multiple=True, type=options.PATH, metavar="FILE", help="For maps: once, or once for each.")
 @options.legend
 @click.option("--report", type=options.PATH, metavar="OUT.html", help="Also draw a self-contained page.")
@@ -16,7 +17,8 @@ from matcli.cli.running import stage
 def command(**given: Any) -> None:
     """Score PREDICTIONS against their labels, or maps against --truth, as JSON.
 
-    Where there is a split column, only test rows count. Several files give the mean and deviation over runs.
+    Where there is a split column, only test rows count. What the model was trained on never counts. Several files
+    give the mean and deviation over runs.
 
     \b
     Examples:

@@ -7,7 +7,9 @@ from matcli.cli.running import stage
 
 
 @stage
-@click.argument("workflow", type=click.Choice(["gtos", "satellite", "s3c"]))
+@click.argument(
+    "workflow",
+)
 @click.argument("folder", type=options.PATH)
 @options.seed
 def command(**given: Any) -> None:

@@ -12,6 +12,7 @@ from matcli.cli.running import stage
 @options.output
 @options.split
 @options.shard
+@options.bits
 @options.skip_unreadable
 @options.device
 @options.precision

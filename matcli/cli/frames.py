@@ -10,15 +10,14 @@ from matcli.cli.running import stage
 @click.argument("videos", nargs=-1, required=True, type=options.PATH)
 @click.option("--out-dir", type=options.PATH, metavar="DIR", required=True, help="Each video gets a folder here.")
 @options.output
-@click.option("--fps", type=options.POSITIVE, default=2, metavar="RATE", help="Frames to keep a second.  [default: 2]")
+@click.option("--fps", default=2, metavar="RATE", help="Frames to keep a second.  [default: 2]")
 @click.option(
     "--gap",
-    type=click.FloatRange(0, 60),
     default=0.1,
     metavar="SECONDS",
     help="From a frame to its offset view; 0 for no pairs.  [default: 0.1]",
 )
-@click.option("--size", type=click.IntRange(min=16), metavar="PIXELS", help="Reduce the shorter side to this.")
+@click.option("--size", metavar="PIXELS", help="Reduce the shorter side to this.")
 @click.option("--label", metavar="CLASS")
 @click.option("--sample", metavar="NAME", help="The surface.  [default: each video is one]")
 def command(**given: Any) -> None:

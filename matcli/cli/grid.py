@@ -9,11 +9,11 @@ from matcli.cli.running import stage
 @stage
 @click.argument("images", nargs=-1, required=True, type=options.PATH)
 @options.output
-@click.option("--aoi", type=options.PATH, metavar="GEOJSON", help="Cover these polygons.")
+@click.option("--aoi", type=options.PATH, metavar="FILE", help="Cover these polygons.")
 @click.option("--dsm", type=options.PATH, metavar="FILE", help="Without --aoi, end where this surface model does.")
 @options.res
 @options.crs
-@click.option("--height", type=float, metavar="METRES", help="Of the ground, roughly; it tightens the footprints.")
+@click.option("--height", metavar="METRES", help="Of the ground, roughly; it tightens the footprints.")
 @click.option("--union", is_flag=True, help="Cover what any image shows, not only what all do.")
 def command(**given: Any) -> None:
     """Make the one map grid that a scene's IMAGES share, as an empty GeoTIFF for `orthorectify --like`.

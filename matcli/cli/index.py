@@ -11,16 +11,11 @@ from matcli.cli.running import stage
 @options.output
 @click.option(
     "--layout",
-    type=click.Choice(
-        ["auto", "folders", "fmd", "kth-tips", "dtd", "minc", "gtos", "gtos-mobile", "masks", "scenes"],
-        case_sensitive=False,
-    ),
     default="auto",
 )
-@click.option("--fold", type=options.COUNT, metavar="K", help="Split by the data set's official lists, from 1.")
+@click.option("--fold", metavar="K", help="Split by the data set's official lists, from 1.")
 @click.option(
     "--pairing",
-    type=click.Choice(["even-odd", "odd-even", "next", "none"]),
     help="GTOS: which views are differential pairs.  [default: even-odd, as in 00 with 01]",
 )
 @click.option("--stored-diffs", is_flag=True, help="GTOS: list its own diff_imgs, instead of pairs to subtract.")

@@ -11,10 +11,10 @@ from matcli.cli.running import stage
 @options.output
 @click.option("--like", type=options.PATH, metavar="RASTER", help="The grid to draw the labels on.")
 @options.legend
+@click.option("--layer", metavar="NAME", help="The layer with the polygons, if the file has several.")
 @click.option("--field", metavar="NAME", help="The polygons' class field.  [default: class, label, material or name]")
 @click.option(
     "--test",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
     metavar="FRACTION",
     help="Hold out whole polygons, in spatial blocks: `train` skips them and `evaluate` scores only them.",
 )
@@ -23,11 +23,13 @@ from matcli.cli.running import stage
 @options.seed
 @options.co
 def command(**given: Any) -> None:
-    """Turn FILE, GeoJSON polygons or a colour mask, into a label raster. With --from, classify its outlines.
+    """Turn FILE, polygons or a mask, into a label raster. With --from, classify its outlines.
+
+    Polygons may be GeoPackage, Shapefile, GeoJSON or any other vector format that GDAL reads.
 
     \b
     Examples:
-      matcli labels polygons.geojson --like grid.tif --test 0.3 -o labels.tif
+      matcli labels polygons.gpkg --like grid.tif --test 0.3 -o labels.tif
       matcli labels buildings.geojson --from map.tif -o to-check.geojson
     """
     from matcli.stages.labels import labels

@@ -15,7 +15,6 @@ from matcli.cli.running import stage
 @click.option("--out-dir", type=options.PATH, metavar="DIR", help="For several images; each keeps its name, as .tif.")
 @click.option(
     "--method",
-    type=click.Choice(["moments", "histogram"]),
     default="moments",
     help="moments (the default) transfers each band's mean and deviation.",
 )

@@ -1,4 +1,4 @@
-"""The options that mean the same in every stage."""
+"""The options that mean the same in every stage. Their choices and ranges come from `matcli.option_values`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,21 +6,21 @@ from typing import Any
 import click
 
 PATH = click.Path(readable=False, allow_dash=True)
-COUNT = click.IntRange(min=1)
-POSITIVE = click.FloatRange(0, 1e12, min_open=True)
 
 output = click.option("-o", "--output", type=PATH, metavar="FILE", help="[default: standard output]")
 model = click.option("-m", "--model", type=PATH, metavar="FILE", required=True, help="A model made by `train`.")
-seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="[default: 0]")
+seed = click.option("--seed", metavar="N", default=0, help="[default: 0]")
 split = click.option("--split", metavar="NAME", help="Only the rows of this split, such as test.")
 shard = click.option("--shard", metavar="I/N", help="Do only this part, from 0. Give all N results to the next stage.")
 skip_unreadable = click.option("--skip-unreadable", is_flag=True, help="Leave out unreadable photos, and count them.")
+bits = click.option(
+    "--bits", metavar="N", help="The depth of the data in 16-bit photos that do not state it, such as 12."
+)
 bands = click.option("--bands", metavar="LIST", default="", help="Only these, by name or number: red,green,blue.")
 legend = click.option("--legend", type=PATH, metavar="CSV", help="The classes' id, name and color.")
-device = click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+device = click.option("--device", default="auto")
 precision = click.option(
     "--precision",
-    type=click.Choice(["auto", "fp32", "bf16", "int8"]),
     default="auto",
     help="auto is bf16 where the hardware has it. int8 runs a fine-tuned convolutional model faster on a CPU.",
 )
@@ -40,9 +40,8 @@ co = click.option(
     help="A GeoTIFF creation option, such as COMPRESS=ZSTD.",
 )
 crs = click.option("--crs", metavar="CRS", help="Such as EPSG:32631.  [default: the scene's UTM zone]")
-res = click.option("--res", type=POSITIVE, metavar="SIZE", help="In the CRS's units.  [default: the image's own]")
+res = click.option("--res", metavar="SIZE", help="In the CRS's units.  [default: the image's own]")
 
 
 def resampling(default: str) -> Callable[[Any], Any]:
-    methods = click.Choice(["nearest", "bilinear", "cubic"])
-    return click.option("--resampling", type=methods, default=default, show_default=True)
+    return click.option("--resampling", default=default, show_default=True)

@@ -9,7 +9,7 @@ from matcli.cli.running import stage
 @stage
 @click.argument("folder", type=options.PATH)
 @options.output
-@click.option("--max-cloud", type=click.FloatRange(0, 1), default=0.2, metavar="SHARE", help="[default: 0.2]")
+@click.option("--max-cloud", default=0.2, metavar="SHARE", help="[default: 0.2]")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave out these views, as VIEW or SCENE/VIEW.")
 @click.option("--ref", multiple=True, metavar="PATTERN", help="Align on this view.  [default: the nearest to nadir]")
 @options.res

@@ -14,23 +14,23 @@ _NOT_LIVE = ("multiview", "views", "superpixels", "anghist", "out_dir", "confide
 @options.model
 @options.output
 @options.split
-@click.option("--top-k", type=options.COUNT, metavar="K", default=1, help="Add pred_2, prob_2 ... for the runners-up.")
+@click.option("--top-k", metavar="K", default=1, help="Add pred_2, prob_2 ... for the runners-up.")
 @click.option("--stream", is_flag=True, help="Answer each line of one input as it arrives, on standard output.")
 @click.option("--ignore-labels", is_flag=True, help="Accept labels or subfolders that are not classes of the model.")
 @click.option(
     "--multiview",
-    type=click.Choice(["voting", "average", "none", "pooling", "filter3d"]),
     help="Join the views by majority, by mean probability, or not at all.  [default: as trained; for maps, voting]",
 )
-@click.option("--views", type=options.COUNT, metavar="N", help="Use only the middle N views of each capture.")
+@click.option("--views", metavar="N", help="Use only the middle N views of each capture.")
 @click.option("--superpixels", type=options.PATH, metavar="FILE", help="The scene's segments, for AngLNet.")
 @click.option("--anghist", type=options.PATH, metavar="FILE", help="The scene's histograms, for AngLNet.")
 @click.option("--out-dir", type=options.PATH, metavar="DIR", help="Put maps here, and write a table of them.")
 @click.option("--confidence", type=options.PATH, metavar="FILE", help="Also write a map's confidence (or a folder).")
 @click.option("--crf", is_flag=True, help="Refine a map with a conditional random field.")
-@click.option("--tile", type=click.IntRange(min=64), metavar="PIXELS", help="Smaller tiles take less memory.")
+@click.option("--tile", metavar="PIXELS", help="Smaller tiles take less memory.")
 @options.co
 @options.shard
+@options.bits
 @options.skip_unreadable
 @options.device
 @options.precision
@@ -44,6 +44,7 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
       matcli predict -m anglnet.safetensors aligned/*.tif --superpixels segments.tif --anghist hist.npz -o map.tif
       find new/ -name '*.jpg' | matcli predict -m model.safetensors - > predictions.csv
     """
+    from matcli.io.streams import require_standard_output
     from matcli.stages.predict import predict, predict_stream
 
     if not stream:
@@ -53,5 +54,6 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
     elif any(given.pop(name) for name in _NOT_LIVE):
         raise click.UsageError("--stream answers for single photos; leave out the options for maps, views and shards")
     else:
+        require_standard_output()
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as answers:
             predict_stream(inputs[0], output=answers, **given)

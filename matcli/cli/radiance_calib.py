@@ -12,7 +12,7 @@ from matcli.cli.running import stage
 @click.option(
     "--metadata", type=options.PATH, metavar="FILE", help="The IMD or XML.  [default: beside or in the image]"
 )
-@click.option("--to", type=click.Choice(["reflectance", "radiance"]), default="reflectance", show_default=True)
+@click.option("--to", default="reflectance", show_default=True)
 @click.option("--table", metavar="RELEASE|FILE", help="Constants: 2016v0, 2018v0 or a CSV.  [default: the newest]")
 @options.co
 def command(**given: Any) -> None:

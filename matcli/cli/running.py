@@ -12,9 +12,11 @@ from typing import Any, NoReturn
 
 import click
 
-from matcli.errors import InputError, UsageError
+from matcli.errors import InputError, UsageError, first_line
+from matcli.option_values import Allowed, Range, allowed_values
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_OUT_OF_MEMORY = "out of memory; use fewer --threads, or a smaller input"
 
 
 def stage(function: Callable[..., object]) -> click.Command:
@@ -30,7 +32,6 @@ def stage(function: Callable[..., object]) -> click.Command:
         except InputError as error:
             _fail(str(error))
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again on exit.
             sys.exit(128 + signal.SIGPIPE)
         except InterruptedError as error:
             _fail(str(error))
@@ -40,14 +41,45 @@ def stage(function: Callable[..., object]) -> click.Command:
         except UnicodeEncodeError as error:
             _fail(f"{error.object.strip()[:200]!a}: a name that is not UTF-8 cannot be written; rename the file")
         except MemoryError:
-            _fail("out of memory; use fewer --threads, or a smaller input")
+            _fail(_OUT_OF_MEMORY)
+        except RuntimeError as error:  # torch reports a lack of memory, and every fault of a GPU, as one of these.
+            if not (message := _hardware_failure(error)):
+                raise
+            _fail(message)
 
     command = click.command(no_args_is_help=True)(run)
+    allowed = allowed_values(function.__module__.rpartition(".")[2])
+    for parameter in command.params:
+        if parameter.name in allowed:
+            parameter.type = _click_type(allowed[parameter.name])
     command.params += [
         click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="[default: the job's allocation]"),
         click.Option(["-q", "--quiet"], is_flag=True, help="Print errors only."),
     ]
     return command
+
+
+def _click_type(allowed: Allowed) -> click.ParamType:
+    if not isinstance(allowed, Range):
+        return click.Choice(allowed, case_sensitive=False)
+    if allowed.low is None:
+        return click.FLOAT
+    kind: Any = click.IntRange if allowed.is_whole else click.FloatRange
+    return kind(allowed.low, allowed.high, min_open=allowed.is_open, max_open=allowed.is_open)
+
+
+def _hardware_failure(error: RuntimeError) -> str | None:
+    """Return the message for an error that comes from the machine and not from a bug, or else None."""
+    text = str(error)
+    if "can't allocate memory" in text:
+        return _OUT_OF_MEMORY
+    if "CUDA out of memory" in text or "CUDA error: out of memory" in text or "_ALLOC_FAILED" in text:
+        return "the GPU is out of memory; lower --batch-size, --size or --tile, or use --device cpu"
+    if "no kernel image is available" in text:
+        return "the GPU is too old or too new for the installed torch; install a build for it, or use --device cpu"
+    if text.startswith(("CUDA error", "cuDNN error")):
+        return f"the GPU failed ({first_line(error)}); check its driver, or use --device cpu"
+    return None
 
 
 def _prefix() -> str:
@@ -65,6 +97,10 @@ def _prepare(threads: int | None, quiet: bool) -> None:
     from matcli.progress import log, set_display
     from matcli.threads import set_threads
 
+    # A closed standard stream would give its number to the next file, and a library's message would go into that.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
     set_threads(threads)
     gc.set_threshold(100_000)  # Importing a large library would set off hundreds of collections.
     atexit.register(gc.freeze)  # And so would shutting it down.
@@ -76,7 +112,7 @@ def _prepare(threads: int | None, quiet: bool) -> None:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.ERROR if quiet else logging.INFO)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It copes with a read-only home folder, but says so.
-    shows_bars = sys.stderr.isatty() and not quiet
+    shows_bars = bool(sys.stderr) and sys.stderr.isatty() and not quiet
     set_display(_bar if shows_bars else _log_lines)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if shows_bars else "1")

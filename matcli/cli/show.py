@@ -16,9 +16,7 @@ from matcli.cli.running import stage
 @options.legend
 @click.option("--checker", is_flag=True, help="Interleave images on one grid in squares, to judge their alignment.")
 @click.option("--window", type=int, nargs=4, metavar="LEFT TOP WIDTH HEIGHT", help="Only these pixels.")
-@click.option(
-    "--size", type=click.IntRange(16, 8192), default=1024, metavar="PIXELS", help="The longest side of a picture."
-)
+@click.option("--size", default=1024, metavar="PIXELS", help="The longest side of a picture.")
 def command(**given: Any) -> None:
     """Draw FILES as a PNG: images side by side, segment outlines over them, histograms by class, or filters.
 

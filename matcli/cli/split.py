@@ -11,12 +11,11 @@ from matcli.cli.running import stage
 @options.output
 @click.option(
     "--test",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
     metavar="FRACTION",
     help="The share of each class's samples to hold out.  [default: 0.25]",
 )
-@click.option("--folds", type=click.IntRange(min=2), metavar="N", help="Cross-validation: the number of folds.")
-@click.option("--fold", type=options.COUNT, metavar="K", help="The fold to hold out, from 1 to N.")
+@click.option("--folds", metavar="N", help="Cross-validation: the number of folds.")
+@click.option("--fold", metavar="K", help="The fold to hold out, from 1 to N.")
 @click.option("--test-samples", metavar="PATTERN", help="Hold out the samples that match, as in '*/sample_[cd]'.")
 @click.option("--resplit", is_flag=True, help="Replace an existing split.")
 @options.seed

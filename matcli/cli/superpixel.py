@@ -9,9 +9,9 @@ from matcli.cli.running import stage
 @stage
 @click.argument("images", nargs=-1, required=True, type=options.PATH)
 @options.output
-@click.option("--segments", type=options.COUNT, metavar="N", help="About how many to make.")
-@click.option("--size", type=click.FloatRange(4, 1e12), metavar="PIXELS", help="Or the area of one.  [default: 125]")
-@click.option("--compactness", type=options.POSITIVE, metavar="M", help="Higher is squarer.  [default: 20]")
+@click.option("--segments", metavar="N", help="About how many to make.")
+@click.option("--size", metavar="PIXELS", help="Or the area of one.  [default: 125]")
+@click.option("--compactness", metavar="M", help="Higher is squarer.  [default: 20]")
 @options.co
 def command(**given: Any) -> None:
     """Cut one image, or the mean of aligned IMAGES, into SLIC superpixels: ids from 1, and 0 for nodata.

@@ -22,50 +22,48 @@ def _values(context: click.Context, parameter: click.Parameter, pairs: tuple[str
 )
 @click.option("--backbone", multiple=True, metavar="NAME", help="Any timm name. probe takes several.")
 @click.option("--weights", multiple=True, type=options.PATH, metavar="FILE", help="Local weights, one per backbone.")
-@click.option("--size", type=click.IntRange(32, 2048), metavar="PIXELS", help="The side of the network's input.")
+@click.option("--size", metavar="PIXELS", help="The side of the network's input.")
 @click.option(
     "--classifier",
-    type=click.Choice(["linear", "logistic", "exp-chi2", "knn", "none"]),
     help="none: an encoder alone.  [default: linear; exp-chi2 without pretrained weights]",
 )
-@click.option("--neighbours", type=click.IntRange(1, 1000), metavar="K", help="knn.  [default: by cross-validation]")
+@click.option("--neighbours", metavar="K", help="knn.  [default: by cross-validation]")
 @click.option(
     "-m", "--model", type=options.PATH, metavar="FILE", help="Keep this model's encoder; fit a new classifier."
 )
-@click.option("--recipe", type=click.Choice(["tuned", "paper"]), help="paper: the thesis's settings.  [default: tuned]")
-@click.option("--epochs", type=click.IntRange(min=0), metavar="N", help="Passes that train the backbone too.")
-@click.option("--head-epochs", type=click.IntRange(min=0), metavar="N", help="Passes before those, new layers only.")
-@click.option("--stages", type=options.COUNT, metavar="N", help="How many of the backbone's last stages to train.")
-@click.option("--lr", type=options.POSITIVE, metavar="RATE", help="New layers get ten times this.")
-@click.option("--batch-size", type=click.IntRange(min=2), metavar="N")
+@click.option("--recipe", help="paper: the thesis's settings.  [default: tuned]")
+@click.option("--epochs", metavar="N", help="Passes that train the backbone too.")
+@click.option("--head-epochs", metavar="N", help="Passes before those, new layers only.")
+@click.option("--stages", metavar="N", help="How many of the backbone's last stages to train.")
+@click.option("--lr", metavar="RATE", help="New layers get ten times this.")
+@click.option("--batch-size", metavar="N")
 @click.option("--multi-scale/--single-scale", default=None, help="Train on photos magnified 1, 1.5 and 2 times.")
-@click.option(
-    "--stream", type=click.Choice(["diff", "offset"]), help="The second input.  [default for dain, tean: diff]"
-)
-@click.option("--fusion", type=click.Choice(["hybrid", "final", "intermediate"]), help="dain.  [default: hybrid]")
-@click.option("--combine", type=click.Choice(["sum", "max"]), help="How the streams' maps join.  [default: sum]")
-@click.option("--fuse-at", type=options.COUNT, metavar="STAGE", help="Where they join, from 1.  [default: the last]")
-@click.option("--views", type=click.IntRange(2, 64), metavar="N", help="Consecutive views of a capture.  [default: 4]")
-@click.option("--multiview", type=click.Choice(["pooling", "voting", "filter3d"]), help="One answer for each capture.")
+@click.option("--stream", help="The second input.  [default for dain, tean: diff]")
+@click.option("--fusion", help="dain.  [default: hybrid]")
+@click.option("--combine", help="How the streams' maps join.  [default: sum]")
+@click.option("--fuse-at", metavar="STAGE", help="Where they join, from 1.  [default: the last]")
+@click.option("--views", metavar="N", help="Consecutive views of a capture.  [default: 4]")
+@click.option("--multiview", help="One answer for each capture.")
 @click.option(
     "--patch-size", metavar="PIXELS|auto", help="auto: 6, 12 or 24, by cross-validation.  [default: 12; ms4c 8]"
 )
-@click.option("--stride", type=click.IntRange(1, 256), metavar="PIXELS", help="Between the patches that are coded.")
-@click.option("--atoms", type=click.IntRange(2, 16384), metavar="N", help="In a dictionary.  [default: 1600]")
-@click.option("--patches", type=click.IntRange(1000, 2_000_000), metavar="N", help="To learn from.  [default: 200000]")
-@click.option("--pooling", type=click.Choice(["root", "mean"]), help="The mean of the codes' roots, or of the codes.")
+@click.option("--stride", metavar="PIXELS", help="Between the patches that are coded.")
+@click.option("--atoms", metavar="N", help="In a dictionary.  [default: 1600]")
+@click.option("--patches", metavar="N", help="To learn from.  [default: 200000]")
+@click.option("--pooling", help="The mean of the codes' roots, or of the codes.")
 @click.option("--signed", is_flag=True, help="Pool E[hs] by its sign, instead of E[h].")
 @click.option("--colour", "--color", is_flag=True, help="Append the code of colour patches.")
-@click.option("--pattern", type=click.Choice(["plain", "uniform", "rotation", "both"]), help="lbp.  [default: plain]")
+@click.option("--pattern", help="lbp.  [default: plain]")
 @click.option("--where", multiple=True, metavar="COLUMN=A,B", callback=_values, help="Train only on such rows.")
 @options.bands
 @options.legend
-@click.option("--steps", type=options.COUNT, metavar="N", help="Scenes: batches.  [default: by the labelled area]")
+@click.option("--steps", metavar="N", help="Scenes: batches.  [default: by the labelled area]")
 @click.option("--dilation/--no-dilation", default=None, help="Scenes: keep a stride of 8 through the backbone.")
 @click.option("--histograms/--no-histograms", default=None, help="anglnet: use the angular histograms.")
-@click.option("--stacks", type=click.IntRange(1, 3), help="anglnet: coarse-to-fine stacks.  [default: 2]")
+@click.option("--stacks", help="anglnet: coarse-to-fine stacks.  [default: 2]")
 @click.option("--residual/--no-residual", default=None, help="anglnet: a stack adds to the prediction before it.")
-@click.option("--coarse-weight", type=click.FloatRange(0, 100), help="Scenes: of the extra losses.  [default: 0.2]")
+@click.option("--coarse-weight", help="Scenes: of the extra losses.  [default: 0.2]")
+@options.bits
 @options.skip_unreadable
 @options.seed
 @options.device

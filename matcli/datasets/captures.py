@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from matcli.datasets.labels import class_key
 from matcli.errors import InputError
+from matcli.io.content_hashes import PHOTO_HASHES
+from matcli.io.manifests import COLOUR_ONLY, REGISTERED, is_yes
 from matcli.io.shards import shard_column
 from matcli.io.tables import Row
 
-PER_VIEW_COLUMNS = ("view", "offset", "diff")
+PER_VIEW_COLUMNS = ("view", "offset", "diff", REGISTERED)
 DEFAULT_VIEWS = 4
 
 
@@ -58,6 +60,10 @@ def capture_columns(columns: Iterable[str]) -> list[str]:
 def capture_row(rows: Sequence[Row]) -> Row:
     """The first view's row stands for the capture."""
     row = {key: value for key, value in rows[0].items() if key not in PER_VIEW_COLUMNS} | {"views": str(len(rows))}
+    if PHOTO_HASHES in row:
+        row[PHOTO_HASHES] = " ".join(view.get(PHOTO_HASHES, "") for view in rows)
+    if COLOUR_ONLY in row:
+        row[COLOUR_ONLY] = "yes" if all(is_yes(view, COLOUR_ONLY) for view in rows) else "no"
     if column := shard_column(row):
         row[column] = min((view[column] for view in rows), key=int)
     return row

@@ -77,12 +77,12 @@ class CropSampler:
             ]
         )
         inside = window.clipped((scene.labels.shape[0], scene.labels.shape[1]))
-        ids = _padded(scene.labels[inside.slices()], inside, window).take(nearest)
+        classes = _padded(scene.classes[scene.labels[inside.slices()]], inside, window, -1).take(nearest)
         histograms = []
         if scene.read_segments and scene.histograms is not None:
-            segments = _padded(scene.read_segments(inside), inside, window).take(nearest)
+            segments = _padded(scene.read_segments(inside), inside, window, 0).take(nearest)
             histograms = look_up_histograms(scene.histograms, segments, self.strides)
-        return Crop(views, scene.classes[ids], histograms)
+        return Crop(views, classes, histograms)
 
     def _positions(self, random: np.random.Generator, anchor: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The scene's rows and columns under the crop, which holds the anchor and mostly stays inside the scene."""
@@ -110,7 +110,7 @@ class CropSampler:
         return [scene.read_view(view, window) for view in ((clear or order) * self.views)[: self.views]]
 
 
-def _padded(values: np.ndarray, inside: Window, window: Window) -> np.ndarray:
-    result = np.zeros(window.shape, values.dtype)
+def _padded(values: np.ndarray, inside: Window, window: Window, fill: int) -> np.ndarray:
+    result = np.full(window.shape, fill, values.dtype)
     result[inside.slices(window)] = values
     return result

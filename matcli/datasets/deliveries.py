@@ -1,17 +1,26 @@
-"""The scenes layout: `<scene>/views/` as the vendor delivered it, beside `dsm.tif` and optional GeoJSON."""
+"""The scenes layout: `<scene>/views/` as the vendor delivered it, beside a DSM and optional labels."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from matcli.errors import InputError
+from matcli.errors import InputError, listing
 from matcli.io.folders import contents, subfolders, walk
+from matcli.io.gdal_datasets import files_of_raster
+from matcli.io.kinds import VECTOR_SUFFIXES
+from matcli.io.locations import file_identity
 from matcli.io.rasters import open_raster
 from matcli.progress import log
 from matcli.satellite.metadata import TILE_IN_NAME, metadata_of
 
-_IMAGE_SUFFIXES = (".tif", ".tiff", ".ntf", ".nitf", ".jp2")
+_IMAGE_SUFFIXES = (".tif", ".tiff", ".ntf", ".nitf", ".jp2", ".img", ".vrt")
+# What may lie beside a scene's DSM, area of interest or labels, and belongs to that file.
+_SIDECARS = (
+    *(".xml", ".ovr", ".msk", ".hdr", ".prj", ".tfw", ".pgw", ".jgw", ".wld", ".rrd", ".aux", ".txt", ".csv", ".md"),
+    *(".shx", ".dbf", ".cpg", ".qix", ".sbn", ".sbx", ".qml", ".qmd", ".qpj", ".qgz", ".qgs", ".sld", ".bak", ".lock"),
+    *("-wal", "-shm", "-journal", "~"),
+)
 _PRODUCT_IN_NAME = re.compile(r"(?<![a-z])([pma]\d[a-z]s|pan|p|mul|ms|msi|swir)(?![a-z])")
 
 
@@ -39,11 +48,12 @@ class DeliveredScene:
 
 def delivered_scenes(root: Path) -> list[DeliveredScene]:
     """The scenes in `root`, which may itself be one."""
-    folders = (
-        [root] if "views" in subfolders(root) else [f for f in subfolders(root).values() if "views" in subfolders(f)]
-    )
+    candidates = [root] if "views" in subfolders(root) else [root / name for name in contents(root)[1]]
+    folders = [folder for folder in candidates if "views" in subfolders(folder)]
     if not folders:
         raise InputError(f"{root}: has no <scene>/views/ folder; put each scene's deliveries in one")
+    if others := [folder.name for folder in candidates if folder not in folders]:
+        log.warning(f"{root}: left out folders that have no views/: {listing(others)}")
     return [_scene(folder) for folder in folders]
 
 
@@ -55,13 +65,27 @@ def _scene(folder: Path) -> DeliveredScene:
     views = [product for product in products if product.is_multispectral or product.acquisition not in coloured]
     if left_out := len(products) - len(views):
         log.info(f"{folder.name}: left out {left_out} PAN or SWIR products beside multispectral ones")
-    files = {name.lower(): folder / name for name in contents(folder, lambda name: True)[0]}
-
-    def find(*names: str) -> Path | None:
-        return next((files[name] for name in names if name in files), None)
-
-    dsm, aoi, labels = find("dsm.tif", "dsm.tiff", "dsm.vrt"), find("aoi.geojson"), find("labels.geojson", "labels.tif")
+    names = contents(folder, lambda name: not name.lower().endswith(_SIDECARS))[0]
+    dsm, aoi, labels = (_named(folder, names, stem) for stem in ("dsm", "aoi", "labels"))
+    unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name != aoi]
+    if unused and not labels:
+        log.warning(f"{folder.name}: has no labels; to train on {listing(unused)}, name the file labels.*")
     return DeliveredScene(folder.name, views, dsm, aoi, labels)
+
+
+def _named(folder: Path, names: list[str], stem: str) -> Path | None:
+    """Return the scene's file with this stem, in whatever format."""
+    found = [folder / name for name in names if Path(name).stem.lower() == stem or name.lower() == f"{stem}.shp.zip"]
+    if len(found) > 1:  # A VRT may stand in front of its own source.
+        parts = {
+            file_identity(part) for one in found if one.suffix.lower() == ".vrt" for part in files_of_raster(one)[1:]
+        }
+        found = [one for one in found if file_identity(one) not in parts]
+    if len(found) > 1:
+        raise InputError(
+            f"{folder}: has {listing(one.name for one in found)}; keep the one to use, and rename the rest"
+        )
+    return found[0] if found else None
 
 
 def _products(folder: Path) -> Iterator[Delivery]:
@@ -69,8 +93,11 @@ def _products(folder: Path) -> Iterator[Delivery]:
     for name, *_ in walk(folder, lambda name: not name.lower().endswith((".aux.xml", ".ovr"))):
         path = Path(name)
         groups.setdefault((path.parent, TILE_IN_NAME.sub("", path.stem).lower().removesuffix("_rpc")), []).append(path)
+    mosaics = [file for files in groups.values() for file in files if file.suffix.lower() == ".vrt"]
+    parts = {file_identity(part) for mosaic in mosaics for part in files_of_raster(mosaic)[1:]} - {None}
     for (_, stem), files in groups.items():
-        images = sorted((file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES), key=_preference)
+        images = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES and file_identity(file) not in parts]
+        images.sort(key=_preference)
         if not images:
             continue
         path = images[0]
@@ -85,7 +112,7 @@ def _products(folder: Path) -> Iterator[Delivery]:
         yield Delivery(
             TILE_IN_NAME.sub("", path.stem),
             path,
-            files,
+            list(dict.fromkeys([*files, *map(Path, raster.files)])),
             catalogue or _PRODUCT_IN_NAME.sub("", stem),
             bands > 1 and not (vendor and any(name.startswith("swir") for name in vendor.band_names)),
             cloud if cloud >= 0 else None,

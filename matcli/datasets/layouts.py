@@ -6,18 +6,34 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from matcli.datasets.groups import leaks
 from matcli.datasets.gtos import colour_folder, gtos_rows
-from matcli.errors import InputError, UsageError
+from matcli.datasets.unlisted import unlisted_folders
+from matcli.datasets.voc import OTHER_FOLDERS, voc_root, voc_rows
+from matcli.errors import InputError, UsageError, listing
 from matcli.io.folders import contents, subfolders, walk
 from matcli.io.kinds import has_photo_suffix
-from matcli.io.manifests import Manifest, open_text, split_name
-from matcli.io.streams import Location
+from matcli.io.locations import Location, real_path
+from matcli.io.manifests import SIMULATED, SPLITS, Manifest, decoded_lines, is_misspelling, open_text, split_name
+from matcli.io.streams import require_existing
 from matcli.io.tables import Row
+from matcli.progress import log
 
 _KTH_SAMPLE = re.compile(r"sample_([a-d])", re.IGNORECASE)
 _KTH_PHOTO = re.compile(r"scale_(\d+)_im_(\d+)")
 # KTH-TIPS2's image numbers, by pose and then by light. The poses are 22.5 degrees apart.
 _KTH_POSES = {"-22.5": (7, 8, 9, 12), "0": (1, 2, 3, 10), "22.5": (4, 5, 6, 11)}
+
+# A file of this name marks a folder of photos as simulated, and every result from it then says so.
+SIMULATED_MARKER = "SIMULATED"
+# The folders that each layout is known not to list. GTOS names the captures that it leaves out by itself.
+_UNLISTED_FOLDERS = {
+    "fmd": ("mask",),
+    "dtd": ("labels", "imdb"),
+    "minc": ("labels",),
+    "gtos": ("labels", "color_imgs", "jpegs_256", "diff_imgs", "diff_256"),
+    "voc": OTHER_FOLDERS,
+}
 
 Rows = Callable[[], Iterator[Row]]
 Listing = tuple[list[str], Rows]
@@ -26,7 +42,8 @@ Listing = tuple[list[str], Rows]
 def index_folder(
     folder: Location, layout: str = "auto", fold: int | None = None, for_gtos: Mapping[str, Any] | None = None
 ) -> Manifest:
-    root = Path(folder).resolve()
+    root = real_path(folder)
+    require_existing(folder)
     if not root.is_dir():
         raise InputError(f"{folder}: is not a folder; give the folder that holds the photos")
     if layout == "auto":
@@ -39,7 +56,27 @@ def index_folder(
         raise InputError(f"{folder}: {error}") from error
     if next(rows(), None) is None:
         raise InputError(f"{folder}: holds no photos; expected one folder of JPEG, PNG or TIFF files per class")
-    return Manifest(os.fspath(folder), columns, rows)
+    manifest = Manifest(os.fspath(folder), columns, rows)
+    if unlisted := [] if layout == "scenes" else unlisted_folders(root, manifest, _UNLISTED_FOLDERS.get(layout, ())):
+        log.warning(f"{folder}: left out folders with no photo of the layout '{layout}': {listing(unlisted)}")
+    if fold and layout in ("dtd", "minc", "gtos"):
+        manifest = _without_copies_of_test_photos(manifest)
+    if (root / SIMULATED_MARKER).is_file():
+        listed = manifest
+        manifest = Manifest(listed.name, [*columns, SIMULATED], lambda: (row | {SIMULATED: "yes"} for row in listed))
+    return manifest
+
+
+def _without_copies_of_test_photos(manifest: Manifest) -> Manifest:
+    """Official lists have some photos on both sides. Dropping those from train keeps the official test side whole."""
+    leaking = {row["path"] for row, shared in leaks(manifest) if not shared.startswith("sample")}
+    if leaking:
+        log.warning(f"{manifest.name}: left out {len(leaking)} training photos that the test side has too")
+
+    def rows() -> Iterator[Row]:
+        return (row for row in manifest if row["split"] != "train" or row["path"] not in leaking)
+
+    return Manifest(manifest.name, manifest.columns, rows)
 
 
 def detect_layout(root: Path) -> str:
@@ -50,12 +87,14 @@ def detect_layout(root: Path) -> str:
         return "gtos"
     if any(_is_scene(folder) for folder in (root, *folders.values())):
         return "scenes"
+    if voc_root(root):
+        return "voc"
     if _masked_folders(root):
         return "masks"
     if "image" in folders and set(folders) <= {"image", "mask"} and subfolders(folders["image"]):
         return "fmd"
     sides = {split_name(name) for name in folders}
-    if "train" in sides and sides & {"test", "val"}:
+    if sides & set(SPLITS) and sum(side in SPLITS or is_misspelling(side, SPLITS) for side in sides) > 1:
         return "gtos-mobile"
     if folders and all(any(map(_KTH_SAMPLE.fullmatch, subfolders(folder))) for folder in folders.values()):
         return "kth-tips"
@@ -125,17 +164,19 @@ def _add_poses(rows: list[Row]) -> bool:
 
 
 def _split_folders(root: Path, fold: int | None) -> Listing:
-    sides = {split_name(name): folder for name, folder in subfolders(root).items()}
-    sides = {side: sides[side] for side in ("train", "val", "test") if side in sides}
+    names = contents(root)[1]
+    if misspelt := [name for name in names if is_misspelling(split_name(name), SPLITS)]:
+        raise _WrongLayout(f"its folder '{misspelt[0]}' seems to be a side of the split; name it train, val or test")
+    sides = [(side, root / name) for side in SPLITS for name in names if split_name(name) == side]
     if not sides or fold not in (None, 1):
         raise _WrongLayout("this layout has one fold, in the folders train/ and test/; check --layout and --fold")
-    columns = _class_columns(*sides.values())
+    columns = _class_columns(*(folder for _, folder in sides))
 
     def rows() -> Iterator[Row]:
-        for side, folder in sides.items():
+        for side, folder in sides:
             for row in _class_rows(folder):
                 # Photos that merely share a name across the sides are different surfaces; folders that do are one.
-                own = f"{side}/" if has_photo_suffix(row["sample"]) else ""
+                own = f"{folder.name}/" if has_photo_suffix(row["sample"]) else ""
                 yield row | {"split": side, "sample": own + row["sample"]}
 
     return _only([*columns, "split"], rows)
@@ -149,7 +190,7 @@ def _list_file(root: Path, stem: str, fold: int) -> Path | None:
 def _official_lists(sides: dict[str, str]) -> Callable[[Path, int | None], Listing]:
     """A layout of images/<class>/ with labels/<stem><fold>.txt; `sides` maps each stem to its split."""
 
-    def listing(root: Path, fold: int | None) -> Listing:
+    def listed(root: Path, fold: int | None) -> Listing:
         images = subfolders(root).get("images")
         if images is None:
             raise _WrongLayout("has no images/ folder; check --layout")
@@ -161,12 +202,12 @@ def _official_lists(sides: dict[str, str]) -> Callable[[Path, int | None], Listi
             if path is None:
                 raise _WrongLayout(f"has no labels/{stem}{fold}.txt; check --fold")
             with open_text(path) as lines:
-                for line in filter(None, map(str.strip, lines)):
+                for line in filter(None, map(str.strip, decoded_lines(lines, str(path)))):
                     label, _, name = line.replace("\\", "/").removeprefix("images/").partition("/")
                     rows.append({"path": str(images.resolve() / label / name), "label": label, "split": side})
         return ["path", "label", "split"], lambda: (dict(row) for row in rows)
 
-    return listing
+    return listed
 
 
 def _masked_folders(root: Path) -> list[Path]:
@@ -176,7 +217,7 @@ def _masked_folders(root: Path) -> list[Path]:
         inner = subfolders(folder)
         return {"images", "masks"} <= set(inner) and bool(contents(inner["images"])[0])
 
-    return [root] if is_masked(root) else list(filter(is_masked, subfolders(root).values()))
+    return [root] if is_masked(root) else list(filter(is_masked, (root / name for name in contents(root)[1])))
 
 
 def _masks(root: Path, fold: int | None) -> Listing:
@@ -191,6 +232,16 @@ def _masks(root: Path, fold: int | None) -> Listing:
             # Without a mask of its own, an image would pass for another view of the region's other such images.
             rows.append({"path": str(images / name), "sample": sample if mask else f"{sample}/{name}", "mask": mask})
     return ["path", "sample", "mask"], lambda: (dict(row) for row in rows)
+
+
+def _voc(root: Path, fold: int | None) -> Listing:
+    export = voc_root(root)
+    if fold or export is None:
+        raise _WrongLayout(
+            "this layout has JPEGImages/ beside SegmentationClass/, and no folds; check --layout and --fold"
+        )
+    rows = voc_rows(export)
+    return list(rows[0]) if rows else [], lambda: (dict(row) for row in rows)
 
 
 def _is_scene(folder: Path) -> bool:
@@ -215,6 +266,7 @@ def _scenes(root: Path, fold: int | None) -> Listing:
 _LAYOUTS: dict[str, Callable[[Path, int | None], Listing]] = {
     "folders": _class_folders,
     "masks": _masks,
+    "voc": _voc,
     "scenes": _scenes,
     "fmd": _fmd,
     "kth-tips": _kth_tips,

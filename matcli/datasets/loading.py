@@ -7,27 +7,50 @@ from functools import partial
 
 import numpy as np
 
-from matcli.imaging.resample import centred, resample, whole_view
-from matcli.io.photos import UnreadablePhoto, read_photo
-from matcli.io.streams import Location
+from matcli.errors import InputError
+from matcli.imaging.resample import centred, folded, resample
+from matcli.io.locations import Location
+from matcli.io.photos import UnreadablePhoto, read_photo, read_with_alpha
+from matcli.io.tables import Row
 
 # JPEG's own reduction is crude, so it stops this far above the size wanted and proper resampling does the rest.
 _DECODE_MARGIN = 1.4
+_MAX_CENTRAL_ASPECT = 1.5
 
 
 Reader = Callable[[float], np.ndarray]  # Gives a picture, perhaps reduced, but with no side shorter than asked for.
 
 
-def photo_reader(path: Location) -> Reader:
-    return partial(read_photo, path)
+def bits_of(row: Row) -> int | None:
+    """Return the depth that a row gives for its photos, if it gives one."""
+    text = row.get("bits", "")
+    if text and text not in map(str, range(8, 17)):
+        raise InputError(
+            f"{row.get('path')}: its bits are '{text}'; give a depth from 8 to 16, or leave the cell empty"
+        )
+    return int(text) if text else None
+
+
+def photo_reader(path: Location, bits: int | None = None, is_cropped: bool = True) -> Reader:
+    """Return a reader of a photo. If `is_cropped`, it leaves out any transparent margin."""
+    return partial(_visible_part if is_cropped else read_photo, path, bits=bits)
+
+
+def _visible_part(path: Location, least_side: float, bits: int | None) -> np.ndarray:
+    photo, alpha = read_with_alpha(path, least_side, bits)
+    if alpha is None:
+        return photo
+    rows, columns = (np.flatnonzero(alpha.any(axis)) for axis in (1, 0))
+    return photo[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
 
 
 def load_view(source: Location | Reader, size: int, centre: float | None = None) -> np.ndarray:
     """The whole photo, or the central square that spans the fraction `centre` of its shorter side."""
     photo = (source if callable(source) else photo_reader(source))(_DECODE_MARGIN * size / (centre or 1))
+    photo = folded(photo) if centre is None else photo
     height, width = photo.shape[:2]
     if centre is None:
-        return resample(photo, whole_view(height, width), size)
+        return resample(photo, (0, 0, width, height), size)
     side = centre * min(height, width)
     return resample(photo, centred(height, width, side, side), size)
 
@@ -46,9 +69,9 @@ class Augmentation:
         random = np.random.default_rng([seed, photo_number, view])
         zoom = self.zooms[(photo_number + view) % len(self.zooms)]
         photo = read(_DECODE_MARGIN * size * zoom)
+        photo = photo if self.central_patch else folded(photo)
         extent = np.array(photo.shape[1::-1], float)
-        left, top, right, bottom = whole_view(*photo.shape[:2])
-        patch = np.array([right - left, bottom - top]) / zoom
+        patch = (np.minimum(extent, _MAX_CENTRAL_ASPECT * extent.min()) if self.central_patch else extent) / zoom
         stretch = math.sqrt(math.exp(random.uniform(math.log(3 / 4), math.log(4 / 3))))
         crop = np.minimum(patch * math.sqrt(random.uniform(self.least_area, 1)) * [stretch, 1 / stretch], patch)
         field = patch if self.central_patch else extent

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import shapely
 from affine import Affine
 from rasterio import features
 
 from matcli.errors import InputError
-from matcli.io.geojson import Outlines
 from matcli.io.rasters import Raster
+from matcli.io.vectors import Outlines
 from matcli.satellite.grids import reproject, to_pixels
 from matcli.tiles import Window
 
@@ -21,20 +22,22 @@ class PixelPolygons:
     """The outlines of a file in the pixel coordinates of a raster."""
 
     def __init__(self, file: Outlines, like: Raster) -> None:
-        if not like.grid.crs:
+        grid = like.grid
+        if grid.transform.is_identity or (file.crs and not grid.crs):
             raise InputError(f"{file.name}: polygons need a map grid, and {like.name} is on none; use a label raster")
-        rings = [ring for outline in file.outlines for polygon in outline.polygons for ring in polygon]
-        points = to_pixels(like.grid, reproject(np.concatenate(rings).T, file.crs, like.grid.crs)).T + 0.5
-        moved = iter(np.split(np.nan_to_num(points, nan=-1e9), np.cumsum([len(ring) for ring in rings])))
-        self.polygons = [[[next(moved) for _ in polygon] for polygon in outline.polygons] for outline in file.outlines]
-        hulls = [np.concatenate([polygon[0] for polygon in polygons]) for polygons in self.polygons]
-        self.boxes = np.array([[*hull.min(0), *hull.max(0)] for hull in hulls])  # left, top, right, bottom
-        self.areas = np.array([sum(_area(polygon[0]) for polygon in polygons) for polygons in self.polygons])
-        self.inside = self.touching(Window(0, 0, *like.grid.shape))
+
+        def in_pixels(points: np.ndarray) -> np.ndarray:
+            # A file that names no CRS, such as a Shapefile without its .prj, was drawn on the image if it lies on it.
+            placed = reproject(points.T, file.crs, grid.crs) if file.crs and grid.crs else points.T
+            return np.nan_to_num(to_pixels(grid, placed).T + 0.5, nan=-1e9)
+
+        self.polygons = shapely.transform(file.polygons, in_pixels)
+        self.boxes = shapely.bounds(self.polygons)  # left, top, right, bottom
+        self.areas = shapely.area(self.polygons)
+        self.inside = self.touching(Window(0, 0, *grid.shape))
         if not len(self.inside):
-            raise InputError(
-                f"{file.name}: lies outside {like.name}; check its CRS, and that longitude comes before latitude"
-            )
+            remedy = "check its CRS, and that longitude comes before latitude" if file.crs else "save it with its CRS"
+            raise InputError(f"{file.name}: lies outside {like.name}; {remedy}")
 
     def touching(self, window: Window) -> np.ndarray:
         left, top, right, bottom = self.boxes.T
@@ -49,21 +52,13 @@ class PixelPolygons:
     def burn(self, window: Window, chosen: Sequence[int] | None = None) -> np.ndarray:
         """1 + the index of the polygon that holds each pixel's centre, or 0. A smaller one lies on top of a larger."""
         indices = self.touching(window) if chosen is None else np.array(chosen)
-        shapes = [
-            ({"type": "Polygon", "coordinates": [[*ring.tolist(), ring[0].tolist()] for ring in polygon]}, index + 1)
-            for index in indices[np.argsort(-self.areas[indices], kind="stable")].tolist()
-            for polygon in self.polygons[index]
-        ]
+        largest_first = indices[np.argsort(-self.areas[indices], kind="stable")].tolist()
+        shapes = [(self.polygons[index], index + 1) for index in largest_first]
         if not shapes:
             return np.zeros(window.shape, np.int32)
         return features.rasterize(
             shapes, window.shape, transform=Affine.translation(window.left, window.top), dtype="int32"
         )
-
-
-def _area(ring: np.ndarray) -> float:
-    x, y = (ring - ring[0]).T
-    return abs(float(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2
 
 
 def held_out_polygons(boxes: np.ndarray, classes: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from matcli.errors import InputError, listing
+from matcli.errors import InputError
+from matcli.io.bands import common_name, describe_bands, is_named
+from matcli.io.locations import Location, display_name
 from matcli.io.rasters import Raster
-from matcli.io.streams import Location, display_name
 from matcli.io.tables import Row
 from matcli.satellite.grids import cell_metres
 
@@ -57,7 +58,7 @@ class Imagery:
 
     @classmethod
     def of(cls, view: Raster, wanted: Sequence[str] = ()) -> "Imagery":
-        names = [name.lower() for name in view.bands]
+        names = [common_name(name) for name in view.bands]
         return cls(names, pick_bands(view, wanted) if wanted else None, units_of(view), resolution_of(view))
 
     @property
@@ -66,13 +67,16 @@ class Imagery:
 
     def bands_in(self, view: Raster, owner: str) -> list[int]:
         """Which bands of `view` to read, in order. Raises if it is unlike the imagery of `owner`."""
-        names, taken = [name.lower() for name in view.bands], self.taken
-        by_name = all(taken) and len(set(taken)) == len(taken) and set(taken) <= set(names)
-        if names != self.bands and not (by_name and (self.picked or len(names) == len(taken))):
-            expected = describe_bands(taken if all(taken) else self.bands)
+        bands = view.bands_like(self.bands)
+        if bands is not None:
+            bands = bands if self.picked is None else [bands[band] for band in self.picked]
+        elif all(map(is_named, self.taken)):  # Other imagery serves if it has the bands that the model takes.
+            bands = view.bands_like(self.taken)
+        if bands is None:
+            expected = describe_bands(self.taken if all(self.taken) else self.bands)
             raise InputError(
-                f"{view.name}: has {describe_bands(names)}, but {owner} has {expected}; "
-                "give like imagery, or train on the shared bands with --bands"
+                f"{view.name}: has {describe_bands([name.lower() for name in view.bands])}, but {owner} has "
+                f"{expected}; give like imagery, or train on the shared bands with --bands"
             )
         if units_of(view) != self.units:
             raise InputError(
@@ -85,25 +89,21 @@ class Imagery:
                 f"{view.name}: has cells of {own:.3g} m, but {owner} has {self.resolution:.3g} m; "
                 f"make its grid with --res {self.resolution:.2g}"
             )
-        return [names.index(name) for name in taken] if by_name else self.picked or list(range(len(names)))
+        return bands
 
 
 def units_of(view: Raster) -> str | None:
-    return view.units or ("DN" if view.dtype.kind in "iu" else None)
+    return view.units or ("DN" if view.holds_digital_numbers else None)
 
 
 def resolution_of(view: Raster) -> float | None:
     return round(cell_metres(view.grid), 4) if view.grid.crs else None
 
 
-def describe_bands(names: Sequence[str]) -> str:
-    return f"the bands {listing(names, 16)}" if all(names) else f"{len(names)} unnamed bands"
-
-
 def pick_bands(view: Raster, wanted: Sequence[str]) -> list[int]:
-    """From names, or numbers that count from 1."""
+    """Return the indices of bands that are given by name, or by a number that counts from 1."""
     known = {str(number + 1): number for number in range(len(view.bands))}
-    known |= {name.lower(): number for number, name in enumerate(view.bands) if name}
-    if missing := [name for name in wanted if name.lower() not in known]:
+    known |= {common_name(name): number for number, name in enumerate(view.bands) if name}
+    if missing := [name for name in wanted if common_name(name) not in known]:
         raise InputError(f"{view.name}: has {describe_bands(view.bands)}, and no '{missing[0]}'; correct --bands")
-    return list(dict.fromkeys(known[name.lower()] for name in wanted))
+    return list(dict.fromkeys(known[common_name(name)] for name in wanted))

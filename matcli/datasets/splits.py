@@ -4,8 +4,6 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from matcli.errors import InputError
-from matcli.io.manifests import Manifest
 from matcli.io.tables import Row
 
 
@@ -40,23 +38,3 @@ def deal_folds(classes: dict[str, list[str]], folds: int) -> dict[str, int]:
     dealt = [sample for members in classes.values() if len(members) > 1 for sample in members]
     lone = [members[0] for members in classes.values() if len(members) == 1]
     return {sample: turn % folds for turn, sample in enumerate(dealt)} | dict.fromkeys(lone, -1)
-
-
-def refuse_leaks(manifest: Manifest) -> None:
-    """Raise if one sample or one photo is in both train and test."""
-    if "split" not in manifest.columns:
-        return
-    seen: dict[str, set[int]] = {"train": set(), "test": set()}
-    for row in manifest:
-        side = row.get("split", "")
-        if side not in seen:
-            continue
-        for column in ("sample", "path"):
-            if row.get(column):
-                key = hash((column, row[column]))
-                if key in seen["test" if side == "train" else "train"]:
-                    raise InputError(
-                        f"{manifest.name}: {column} '{row[column]}' is in both train and test, which inflates "
-                        "accuracy; keep it on one side, or use `matcli split --resplit`"
-                    )
-                seen[side].add(key)

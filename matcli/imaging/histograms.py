@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from matcli.io.bands import common_name
 from matcli.kernels import kernel
 
 VISIBLE_BANDS = frozenset({"pan", "coastal", "blue", "green", "yellow", "red"})
@@ -27,7 +28,7 @@ class Bins:
 
 def luminance_bands(names: Sequence[str]) -> list[int]:
     """The visible bands, or all of them if none is named so."""
-    return [index for index, name in enumerate(names) if name.lower() in VISIBLE_BANDS] or list(range(len(names)))
+    return [index for index, name in enumerate(names) if common_name(name) in VISIBLE_BANDS] or list(range(len(names)))
 
 
 def angular_histograms(views: Sequence[np.ndarray], segments: np.ndarray, bins: Bins) -> tuple[np.ndarray, np.ndarray]:

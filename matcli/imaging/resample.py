@@ -1,5 +1,6 @@
 """Cutting and resizing photos for a network."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,12 +8,19 @@ from PIL import Image
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
-MOST_SQUEEZE = 1.5
 
+def folded(photo: np.ndarray) -> np.ndarray:
+    """Return a long photo cut into pieces that are stacked into a nearly square one. An ordinary photo stays as it is.
 
-def whole_view(height: int, width: int) -> Box:
-    """All of an ordinary photo; of a panorama, the middle, since squeezing it square would deform the texture."""
-    return centred(height, width, min(height, width * MOST_SQUEEZE), min(width, height * MOST_SQUEEZE))
+    A network takes a square. Squeezing a panorama into one would deform its texture, and cropping would lose the ends.
+    """
+    height, width = photo.shape[:2]
+    pieces = round(math.sqrt(max(height, width) / min(height, width)))
+    if pieces == 1:
+        return photo
+    along = int(width > height)
+    whole_pieces = photo.take(range(photo.shape[along] // pieces * pieces), along)
+    return np.concatenate(np.split(whole_pieces, pieces, along), 1 - along)
 
 
 def centred(height: int, width: int, box_height: float, box_width: float) -> Box:

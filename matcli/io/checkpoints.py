@@ -17,8 +17,8 @@ from matcli import __version__
 from matcli.errors import InputError, first_line
 from matcli.io import streams
 from matcli.io.arrays import read_arrays, write_arrays
+from matcli.io.locations import Location, file_states, is_plain_file, real_path
 from matcli.io.names import digest
-from matcli.io.streams import Location
 from matcli.progress import log
 
 SECONDS_BETWEEN_SAVES = 60.0
@@ -65,30 +65,24 @@ def next_checkpoint() -> Checkpoint:
 def resumable(
     target: Location | None, settings: object, inputs: Iterable[Location | None], is_owner: bool = True
 ) -> Iterator[None]:
-    """State made from other `settings` or `inputs` is dropped, and so is all of it once the stage is done.
+    """Keep the checkpoints of the loops inside this block beside `target`, until the stage succeeds.
 
-    A process that is not the owner only reads it.
+    State from other `settings` or `inputs` is not used, but it stays too: inputs also look different while a mount
+    is missing. A process that is not the owner only reads the state.
     """
-    if target is None or not streams.is_plain_file(target):
+    if target is None or not is_plain_file(target):
         yield
         return
-    final = Path(target).resolve()
+    final = real_path(target)
     folder = final.with_name(f".{final.name[:40]}.{digest(final.name)[:8]}.state")
-    key = digest([__version__, settings, streams.file_states(inputs)])
-    for old in folder.glob("*.npz") if is_owner else ():
-        if not old.name.startswith(key):
-            old.unlink()
-    token, is_over = _checkpoints.set(Checkpoint(folder / f"{key}-{loop}") for loop in itertools.count()), False
+    key = digest([__version__, settings, file_states(inputs)])
+    token = _checkpoints.set(Checkpoint(folder / f"{key}-{loop}") for loop in itertools.count())
     try:
         yield
-        is_over = True
-    except InputError:
-        is_over = True
-        raise
     finally:
         _checkpoints.reset(token)
-        if is_over and is_owner:
-            shutil.rmtree(folder, ignore_errors=True)
+    if is_owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

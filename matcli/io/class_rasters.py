@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 import numpy as np
 
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.legends import Legend, colour_of, legend_to_json, rgb, title
+from matcli.io.legends import UNLABELLED, Legend, colour_of, legend_to_json, nodata_id, rgb, title
+from matcli.io.locations import Location
 from matcli.io.rasters import Raster
-from matcli.io.streams import Location
 from matcli.tiles import Window
 
 
 @contextmanager
-def class_output(target: Location | None, inputs: Iterable[Location | None], legend: Legend) -> Iterator[Path]:
+def class_output(target: Location | None, legend: Legend, inputs: Iterable[Location | None] = ()) -> Iterator[Path]:
     """As `raster_output`. A GIS takes class names only from a sidecar, so a file gets one."""
     root = ElementTree.Element("PAMDataset")
     names = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
@@ -35,7 +35,11 @@ def write_classes(
     creation: Mapping[str, str] | None,
     bands: tuple[str, ...] = ("class",),
 ) -> None:
-    palette = {0: (0, 0, 0, 0)} | {number: (*rgb(colour_of(number, entry)), 255) for number, entry in legend.items()}
+    """Write `tiles` of bands x height x width, whose first band holds class ids or UNLABELLED."""
+    nodata = nodata_id(legend)
+    palette = {number: (*rgb(colour_of(number, entry)), 255) for number, entry in legend.items()}
+    palette[nodata] = (0, 0, 0, 0)
+    stored = ((tile, np.where(ids == UNLABELLED, nodata, ids).astype(np.uint8)) for tile, ids in tiles)
     meta = {**meta, "classes": legend_to_json(legend)}
-    layout = Layout(like.grid, np.dtype(np.uint8), bands, 0, meta, like=like, palette=palette)
-    write_raster(path, layout, tiles, {"COMPRESS": "DEFLATE", "ZLEVEL": "1", **(creation or {})})
+    layout = Layout(like.grid, np.dtype(np.uint8), bands, nodata, meta, like=like, palette=palette)
+    write_raster(path, layout, stored, {"COMPRESS": "DEFLATE", "ZLEVEL": "1", **(creation or {})})

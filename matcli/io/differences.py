@@ -12,7 +12,9 @@ import tifffile
 from PIL import Image
 
 from matcli.errors import first_line
+from matcli.io.content_hashes import content_hash
 from matcli.io.kinds import may_be_raster
+from matcli.io.locations import file_states
 from matcli.io.photos import UnreadablePhoto, read_photo
 
 KIND = "differential-image"
@@ -59,11 +61,22 @@ def as_picture(difference: np.ndarray) -> np.ndarray:
     return difference
 
 
+def is_stale(meta: dict[str, Any], base: str, offset: str | None) -> bool:
+    """Return whether a differential image, by its description, was made from other photos than these."""
+    if "photos" in meta:
+        hashes = [content_hash(base), content_hash(offset) if offset else ""]
+        return any(own and own != stored for own, stored in zip(hashes, meta["photos"], strict=True))
+    # Version 0.2.0 recorded the sizes and dates of both files together.
+    return (
+        "sources" in meta and bool(offset and Path(offset).exists()) and meta["sources"] != file_states([base, offset])
+    )
+
+
 def read_difference(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
     """As a picture, like `read_photo`'s, and with its description."""
     meta = describe_difference(path)
     if not (meta and may_be_raster(path)):
-        return read_photo(path), meta
+        return read_photo(path, bits=16), meta
     try:
         return as_picture(tifffile.imread(path)), meta
     except (OSError, ValueError, tifffile.TiffFileError) as error:

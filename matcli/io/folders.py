@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from matcli.io.kinds import has_photo_suffix
-from matcli.io.streams import Location
+from matcli.io.locations import Location, real_path
 
 _JUNK_FOLDERS = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"})
 
@@ -17,11 +17,18 @@ def contents(folder: Location, is_wanted: Callable[[str], bool] = has_photo_suff
         for entry in entries:
             if entry.name.startswith(".") or entry.name.lower() in _JUNK_FOLDERS:
                 continue
-            if entry.is_dir():
+            if _is_folder(entry):
                 folders.append(entry.name)
             elif is_wanted(entry.name):
                 files.append(entry.name)
     return sorted(files), sorted(folders)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A loop of links. It is reported as a file that cannot be read.
+        return False
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
@@ -36,7 +43,7 @@ def walk(
     above: tuple[Path, ...] = (),
 ) -> Iterator[tuple[str, ...]]:
     """Each wanted file as (absolute path, *folders below the start, file name)."""
-    real = folder.resolve()
+    real = real_path(folder)
     if real in above:  # A link back up.
         return
     files, folders = contents(real, is_wanted)

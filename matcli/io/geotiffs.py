@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import resource
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,12 +15,15 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from matcli.errors import InputError, UsageError, first_line
 from matcli.io import streams
-from matcli.io.rasters import DESCRIPTION_TAG, MOST_PIXELS, Grid, Raster
-from matcli.io.streams import Location
+from matcli.io.gdal_datasets import MOST_PIXELS
+from matcli.io.locations import Location, is_plain_file
+from matcli.io.protection import replacing
+from matcli.io.rasters import DESCRIPTION_TAG, Grid, Raster
 from matcli.threads import thread_count
 from matcli.tiles import TILE, Window
 
@@ -29,7 +33,11 @@ _DERIVED_SIDECARS = (".aux.xml", ".ovr", ".msk")
 
 @dataclass(frozen=True)
 class Layout:
-    """Everything about a GeoTIFF but its pixels. `like` lends its RPCs and control points, `carries` its tags."""
+    """Everything about a GeoTIFF but its pixels.
+
+    `like` lends its RPCs and control points, and `carries` its tags. With `keeps_scale` the pixels are the stored
+    numbers of `carries`, whose band scales and offsets then still apply.
+    """
 
     grid: Grid
     dtype: np.dtype
@@ -38,14 +46,16 @@ class Layout:
     meta: Mapping[str, Any]
     like: Raster | None = None
     carries: Raster | None = None
+    keeps_scale: bool = False
     palette: Mapping[int, tuple[int, ...]] | None = None
 
 
-def fill_value(dtype: np.dtype, nodata: float) -> float:
+def fill_value(dtype: np.dtype, source: Raster) -> float:
     """The nodata of a result: NaN for floats; for integers the source's own, or else the lowest value."""
     if dtype.kind == "f":
         return math.nan
     limits = np.iinfo(dtype)
+    nodata = source.declared_nodata if math.isnan(source.nodata) else source.nodata
     return nodata if limits.min <= nodata <= limits.max else float(limits.min)
 
 
@@ -58,18 +68,24 @@ def check_size(grid: Grid, name: str) -> None:
 
 
 @contextmanager
-def raster_output(target: Location | None, inputs: Iterable[Location | None], sidecar: bytes = b"") -> Iterator[Path]:
+def raster_output(
+    target: Location | None, inputs: Iterable[Location | None] = (), sidecar: bytes = b""
+) -> Iterator[Path]:
     """As `streams.output`. Statistics and overviews that a GIS made of an older output go with it.
 
     `sidecar` becomes its .aux.xml. That comes first, since Make takes the raster as the sign that all is done.
     """
     if target is not None and Path(target).suffix.lower() in (".png", ".jpg", ".jpeg"):
         raise UsageError(f"{target}: this stage writes a GeoTIFF; name it .tif, and draw it with `matcli show`")
+    stale = [Path(f"{target}{suffix}") for suffix in _DERIVED_SIDECARS] if is_plain_file(target) else []
     with streams.output(target, inputs, binary=True) as scratch:
-        yield scratch
-        for suffix in _DERIVED_SIDECARS if streams.is_plain_file(target) else ():
-            Path(f"{target}{suffix}").unlink(missing_ok=True)
-        if sidecar and streams.is_plain_file(target):
+        with ExitStack() as stack:
+            for path in stale:
+                stack.enter_context(replacing(path))
+            yield scratch
+        for path in stale:
+            path.unlink(missing_ok=True)
+        if sidecar and is_plain_file(target):
             with streams.output(f"{target}.aux.xml") as beside:
                 beside.write_bytes(sidecar)
 
@@ -102,6 +118,10 @@ def raster_writer(
         raise InputError(
             f"the output needs {size / 1e9:.3g} GB and {free / 1e9:.3g} GB are free; make room, or --co COMPRESS=ZSTD"
         )
+    if is_full_size and 0 <= (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) < size:
+        raise InputError(
+            f"the GeoTIFF cannot be written: it needs {size:,} bytes, and `ulimit -f` allows {limit:,}; raise that"
+        )
     profile = {"height": grid.shape[0], "width": grid.shape[1], "count": len(layout.bands), "dtype": layout.dtype}
     profile |= {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
     try:
@@ -119,8 +139,8 @@ def raster_writer(
             yield lambda tile, pixels: dataset.write(pixels, window=((tile.top, tile.bottom), (tile.left, tile.right)))
         if "SPARSE_OK" not in options:
             _check_whole(path, layout)
-    except RasterioError as error:
-        cause = first_line(error.__cause__ or error).replace(path.name, "the output")
+    except (RasterioError, CPLE_BaseError) as error:
+        cause = first_line(error.__cause__ or error).replace(f"{path.parent}/", "").replace(path.name, "the output")
         raise InputError(f"the GeoTIFF cannot be written ({cause}); check the free space and --co") from error
 
 
@@ -145,6 +165,8 @@ def _describe(dataset: Any, layout: Layout) -> None:
     tags |= {angle.upper(): value for angle, value in layout.meta.get("angles", {}).items()}
     dataset.update_tags(**tags | {DESCRIPTION_TAG: json.dumps(layout.meta)})
     dataset.descriptions = layout.bands
+    if layout.carries and layout.keeps_scale and layout.carries.is_scaled:
+        dataset.scales, dataset.offsets = layout.carries.scales.tolist(), layout.carries.offsets.tolist()
     if layout.palette:
         dataset.write_colormap(1, layout.palette)
     dataset.units = [layout.meta.get("units") or ""] * len(layout.bands)

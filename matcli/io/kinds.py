@@ -3,41 +3,65 @@
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["folder", "photo", "model", "arrays", "json", "table"]
+from matcli.io.locations import is_virtual
 
-# HEIC is listed although it cannot be read: a folder of phone photos is then refused by name, not quietly thinned.
+# `other` is any binary file that is none of the rest, and any virtual path. Only GDAL may be able to read it.
+Kind = Literal["folder", "photo", "video", "model", "arrays", "json", "table", "other"]
+
 PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
-    *(".ppm", ".pgm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+    *(".ppm", ".pgm", ".pnm", ".jp2", ".j2k", ".avif", ".heic", ".heif", ".hif"),
 )
-_RASTER_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"NITF0", b"\0\0\0\x0cjP")
-_OTHER_RASTERS = (".vrt", ".til", ".img", ".gtx", ".hgt")  # Known by their names.
-_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", *_RASTER_SIGNATURES)
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".3gp")
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml", ".zip")
+SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_RASTER_SIGNATURES = (*TIFF_SIGNATURES, b"NITF0", b"\0\0\0\x0cjP")
+_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *_RASTER_SIGNATURES)
+_STILL_BRANDS = (b"heic", b"heix", b"mif1", b"avif")  # HEIC and AVIF share MP4's container.
+_TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff")  # UTF-16, about which the reader of tables has more to say.
 
 
 def has_photo_suffix(name: str) -> bool:
+    """Return whether a file's name is that of a photo."""
     return name.lower().endswith(PHOTO_SUFFIXES)
 
 
 def may_be_raster(path: Path) -> bool:
-    """Whether an image is in a format that can place it on a map."""
+    """Return whether a photo's format is one that can also place it on a map."""
     with path.open("rb") as stream:
-        return stream.read(8).startswith(_RASTER_SIGNATURES) or path.suffix.lower() in _OTHER_RASTERS
-
-
-def is_raster(path: Path, kind: Kind) -> bool:
-    return kind == "photo" or (kind != "folder" and path.suffix.lower() in _OTHER_RASTERS)
+        return stream.read(8).startswith(_RASTER_SIGNATURES)
 
 
 def kind_of(path: Path) -> Kind:
+    """Return the kind of an existing file or folder."""
+    if is_virtual(path):
+        return "other"
     if path.is_dir():
         return "folder"
     with path.open("rb") as stream:
         head = stream.read(256)
     if head[4:9] == b"\0\0\0\0{":
         return "model"
-    if head.startswith(b"PK"):
+    if head.startswith((b"PK\3\4", b"PK\5\6")):
         return "arrays"
-    if head.startswith(_IMAGE_SIGNATURES) or has_photo_suffix(path.name):
+    is_still = head[8:12] == b"WEBP" or (head[4:8] == b"ftyp" and head[8:12] in _STILL_BRANDS)
+    if is_still or head.startswith(_IMAGE_SIGNATURES) or has_photo_suffix(path.name):
         return "photo"
-    return "json" if head.translate(None, b"\0\xef\xbb\xbf\xfe\xff").lstrip().startswith(b"{") else "table"
+    is_video = head[4:8] == b"ftyp" or head[8:12] == b"AVI " or head.startswith(b"\x1a\x45\xdf\xa3")
+    if is_video or path.suffix.lower() in VIDEO_SUFFIXES:
+        return "video"
+    if head.translate(None, b"\0\xef\xbb\xbf\xfe\xff").lstrip().startswith(b"{"):
+        return "json"
+    has_control_bytes = any(byte in head for byte in range(1, 9))
+    return "other" if has_control_bytes and not head.startswith(_TEXT_MARKS) else "table"
+
+
+def vector_files(path: Path) -> list[Path]:
+    """Return the files that hold a vector data set: a Shapefile's parts, or a GeoPackage with its pending changes."""
+    if path.is_dir():
+        return sorted(path.iterdir())
+    suffixes = SHAPEFILE_PARTS if path.suffix.lower() in SHAPEFILE_PARTS else ()
+    parts = [path.with_suffix(spelling) for suffix in suffixes for spelling in (suffix, suffix.upper())]
+    return [file for file in dict.fromkeys([path, *parts, Path(f"{path}-wal")]) if file.exists()]

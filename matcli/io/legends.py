@@ -7,11 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matcli.errors import InputError
+from matcli.io.locations import Location, display_name
 from matcli.io.manifests import decoded_lines, open_text
-from matcli.io.streams import Location, display_name, seekable
+from matcli.io.streams import seekable
 from matcli.io.tables import read_table
 
 MOST_ID = 255
+UNLABELLED = MOST_ID + 1  # In memory, where 0 may be a class.
+ID_COUNT = UNLABELLED + 1
+
+# Under the id 0 or 255, these names mark the pixels that have no class.
+_NO_CLASS = re.compile(
+    r"|unlabell?ed|unclassified|undefined|unannotated|nodata|nolabel|noclass|none|null|void|ignored?"
+)
 
 _MATERIAL_COLOURS = {
     **{"asphalt": "#4d4d4d", "concrete": "#c8c3b4", "glass": "#7fdbe8", "tree": "#1b6e2e", "grass": "#8fd05a"},
@@ -29,11 +37,27 @@ Legend = dict[int, LegendEntry]
 
 
 def read_legend(source: Location | None) -> Legend:
-    """A CSV of `id,name,color`; no file is an empty legend."""
+    """Read a CSV of `id,name,color`, or the labelmap.txt of a Pascal VOC export. No file is an empty legend."""
     if source is None:
         return {}
     with seekable(source) as path:
-        return _parsed(path, display_name(source))
+        legend = _label_map(path, display_name(source)) or _parsed(path, display_name(source))
+    if max(legend, default=0) > MOST_ID or len(classes_of(legend)) > MOST_ID:
+        raise InputError(f"{display_name(source)}: maps hold {MOST_ID} classes, with ids up to {MOST_ID}; renumber it")
+    return legend
+
+
+def _label_map(path: Path, name: str) -> Legend:
+    """Return the classes in lines such as `road:128,0,0::`, numbered from 0; or none, if the file has other lines."""
+    legend: Legend = {}
+    with open_text(path) as stream:
+        for line in map(str.strip, decoded_lines(stream, name)):
+            found = re.fullmatch(r"([^:]+):(\d{1,3}),(\d{1,3}),(\d{1,3}):[^:]*:[^:]*", line)
+            if found and max(colour := list(map(int, found.groups()[1:]))) <= 255:
+                legend[len(legend)] = LegendEntry(found[1].strip(), "#" + bytes(colour).hex())
+            elif line and not line.startswith("#"):
+                return {}
+    return legend
 
 
 def _parsed(path: Path, name: str) -> Legend:
@@ -49,6 +73,20 @@ def _parsed(path: Path, name: str) -> Legend:
             if legend.setdefault(int(number[1]), entry) != entry:
                 raise InputError(f"{name}: has the id {number[1]} twice; keep one")
     return legend
+
+
+def classes_of(legend: Legend) -> Legend:
+    """Return the legend without the rows that only say which id or colour is unlabelled."""
+    return {
+        number: entry
+        for number, entry in legend.items()
+        if number not in (0, MOST_ID) or not _NO_CLASS.fullmatch(re.sub(r"[\W_]+", "", entry.name.lower()))
+    }
+
+
+def nodata_id(legend: Legend) -> int:
+    """Return the id that a file of these classes uses for unlabelled pixels: 0, or else the highest free one."""
+    return next(number for number in (0, *range(MOST_ID, 0, -1)) if number not in legend)
 
 
 def title(number: int, entry: LegendEntry) -> str:

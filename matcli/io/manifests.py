@@ -10,11 +10,17 @@ from typing import TextIO
 
 from matcli.errors import InputError
 from matcli.io.kinds import has_photo_suffix
-from matcli.io.streams import Location, display_name, is_plain_file
+from matcli.io.locations import Location, absolute_virtual, display_name, is_plain_file, is_virtual, real_path
+from matcli.io.protection import note_read
 from matcli.io.tables import Row, read_table, write_table
 
 PATH_COLUMNS = ("path", "offset", "diff", "mask", "superpixels", "anghist")
-KNOWN_COLUMNS = frozenset({*PATH_COLUMNS, "label", "sample", "capture", "view", "split", "pred", "prob"})
+# These hold yes or no.
+REGISTERED, COLOUR_ONLY, TRAINED_ON, SIMULATED = FLAG_COLUMNS = ("registered", "colour_only", "trained_on", "simulated")
+KNOWN_COLUMNS = frozenset(
+    {*PATH_COLUMNS, *FLAG_COLUMNS, "label", "sample", "capture", "view", "bits", "split", "pred", "prob"}
+)
+SPLITS = ("train", "val", "test")
 MOST_ROWS = 10_000_000
 _LONGEST_LINE = 1_000_000
 _SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validate": "val", "validation": "val"}
@@ -36,8 +42,27 @@ def split_name(text: str) -> str:
     return _SPLIT_SPELLINGS.get(text.lower(), text.lower())
 
 
+def is_yes(row: Row, column: str) -> bool:
+    """Return whether a flag is set, as matcli writes it or as a spreadsheet saves it again."""
+    return row.get(column, "").lower() in ("yes", "true", "1")
+
+
+def is_misspelling(word: str, known: Collection[str]) -> bool:
+    """Return whether a word is none of the `known` ones, but one slip of the fingers away from one."""
+    word = word.lower()
+    shortened = {word[:place] + word[place + 1 :] for place in range(len(word))}
+    return word not in known and any(
+        one in shortened
+        or sorted(one) == sorted(word)
+        or (len(one) > 3 and word in {one[:n] + one[n + 1 :] for n in range(len(one))})
+        for one in known
+    )
+
+
 def absolute(path: Location, base: Location = ".") -> str:
     """Folders are resolved, so that `..` and links mean the same from anywhere; a linked photo keeps its own name."""
+    if is_virtual(path, base):
+        return absolute_virtual(os.fspath(path), base)
     folder, name = os.path.split(os.path.join(base, path))  # noqa: PTH118 - pathlib is slow on a million rows
     return os.path.join(_resolved(folder) if os.path.isabs(folder) else os.path.realpath(folder), name)  # noqa: PTH117, PTH118
 
@@ -47,7 +72,7 @@ _resolved = lru_cache(maxsize=256)(os.path.realpath)
 
 def base_folder(location: Location | None) -> Path | None:
     """The folder that a table's paths are relative to; a pipe has none."""
-    return Path(location).resolve().parent if location is not None and is_plain_file(location) else None
+    return real_path(location).parent if location is not None and is_plain_file(location) else None
 
 
 def read_manifest(path: Path, source: Location, required: Collection[str] = ("path",)) -> Manifest:
@@ -72,6 +97,8 @@ def _check_length(path: Path, name: str) -> None:
 
 
 def open_text(path: Location | int) -> TextIO:
+    """Open a file, or a file descriptor, as UTF-8 text."""
+    note_read([] if isinstance(path, int) else [path])
     return open(path, encoding="utf-8-sig", newline="", closefd=not isinstance(path, int))
 
 
@@ -93,7 +120,8 @@ def parse_manifest(
         rows: Iterator[Row] = ({"path": text} for line in lines if (text := line.strip().strip('"')))
     else:
         columns, rows = read_table(lines, name, required, KNOWN_COLUMNS)
-    return columns, (_normalised(row, name, base) for row in rows)
+    lookalike = None if "split" in columns else next((one for one in columns if is_misspelling(one, ["split"])), None)
+    return columns, (_normalised(row, name, base, lookalike) for row in rows)
 
 
 def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
@@ -103,12 +131,14 @@ def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
                 raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8', with one path a line")
             if len(line) > _LONGEST_LINE:
                 raise InputError(f"{name}: has a line past the limit of {_LONGEST_LINE:,} characters; give a CSV table")
-            yield line
+            yield line.removeprefix("\ufeff")  # `cat` leaves the byte-order mark of each file that it appends.
     except UnicodeDecodeError as error:
         raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error
 
 
-def _normalised(row: Row, name: str, base: Path) -> Row:
+def _normalised(row: Row, name: str, base: Path, lookalike: str | None) -> Row:
+    if lookalike and split_name(row[lookalike].strip()) in SPLITS:
+        raise InputError(f"{name}: its column '{lookalike}' holds a split, which would be ignored; name it 'split'")
     if row.get("path") == "":
         raise InputError(f"{name}: the row '{','.join(row.values())[:80]}' has no path; fill it in or delete the row")
     for column in PATH_COLUMNS:
@@ -127,5 +157,7 @@ def write_manifest(scratch: Path, target: Location | None, columns: list[str], r
 
 
 def _rebased(row: Row, base: Path) -> Row:
-    paths = [column for column in PATH_COLUMNS if row.get(column, "").startswith(os.sep)]
+    paths = [
+        column for column in PATH_COLUMNS if row.get(column, "").startswith(os.sep) and not is_virtual(row[column])
+    ]
     return row | {column: os.path.relpath(row[column], base) for column in paths}

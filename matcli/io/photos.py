@@ -1,84 +1,128 @@
-"""Photos, read upright and as RGB whatever way they were saved."""
+"""Photos, read upright and as sRGB whatever way they were saved."""
 
-import math
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import struct
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import UnidentifiedImageError
 
 from matcli.errors import InputError, first_line
-from matcli.io.streams import Location
+from matcli.io.colour_profiles import to_srgb
+from matcli.io.kinds import kind_of
+from matcli.io.locations import Location
+from matcli.io.orientation import turned
+from matcli.io.photo_decoders import Decoded, decode
 
-MOST_PIXELS = 250_000_000  # Phones reach 200 million.
-_BITS_PER_SAMPLE = 258
-
-Image.MAX_IMAGE_PIXELS = None  # Replaced by MOST_PIXELS.
-warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd EXIF blocks and palettes do not matter to the pixels.
+# A 16-bit photo that stays below this is more likely data of 10, 12 or 14 bits than a very dark picture.
+_MAX_14_BIT = 2**14 - 1
+_FLOAT_OVERSHOOT = 1.5  # Resampling and highlights take a few values past 1.
 
 
 class UnreadablePhoto(InputError):
-    pass
+    """A photo that is missing or damaged. `--skip-unreadable` leaves it out."""
 
 
-def read_photo(path: Location, least_side: float | None = None) -> np.ndarray:
-    """Height x width x 3, at the file's own depth: uint8, uint16, or float32 on 0..1.
+class UnknownDepth(InputError):
+    """A photo whose brightness depends on `--bits`. It is never skipped, since its whole set is likely alike."""
 
-    With `least_side`, a large JPEG is decoded at a fraction of its size, but with no side shorter than that.
+
+def read_photo(path: Location, least_side: float | None = None, bits: int | None = None) -> np.ndarray:
+    """Return height x width x RGB: uint8 or uint16 with the type's highest value as white, or float32 on 0..1.
+
+    Transparent pixels get the mean colour of the others. With `least_side`, a large JPEG is decoded at a fraction of
+    its size, but with no side shorter than that. `bits` is the depth of deep data in a file that does not state it.
     """
-    with _opened(path) as photo:
-        deep = _is_deep(photo)
-        if least_side:
-            photo.draft(None, (math.ceil(least_side),) * 2)
-        ImageOps.exif_transpose(photo, in_place=True)  # Also decodes, and so notices a cut-off file.
-        if deep:
-            return _read_deep(path, photo)
-        return np.asarray(photo if photo.mode == "RGB" else photo.convert("RGB"))
+    return read_with_alpha(path, least_side, bits)[0]
+
+
+def read_with_alpha(
+    path: Location, least_side: float | None = None, bits: int | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return what `read_photo` does, and the opacity as height x width on 0..1, or None for an opaque photo."""
+    decoded = _decoded(path, least_side)
+    pixels = turned(to_srgb(_at_full_scale(decoded, bits, path), decoded.profile), decoded.orientation)
+    if decoded.alpha is None:
+        return pixels, None
+    alpha = turned(decoded.alpha, decoded.orientation)
+    if not alpha.any():
+        raise UnreadablePhoto(f"{path}: is transparent all over; replace it")
+    weights = alpha[..., None] / alpha.max()
+    shown = pixels * weights
+    blended = shown + (1 - weights) * (shown.sum((0, 1), np.float64) / weights.sum(dtype=np.float64)).astype(np.float32)
+    return (blended if pixels.dtype.kind == "f" else np.rint(blended).astype(pixels.dtype)), alpha
 
 
 def describe_photo(path: Location) -> dict[str, object]:
-    with _opened(path) as photo:
-        stored = {"format": photo.format, "mode": photo.mode}
-    pixels = read_photo(path)
-    return {**stored, "width": pixels.shape[1], "height": pixels.shape[0], "dtype": pixels.dtype.name}
+    """Return a photo's format, colour model, upright size and data type."""
+    decoded = _decoded(path, None)
+    height, width, channels = turned(decoded.pixels, decoded.orientation).shape
+    mode = {1: "L", 3: "RGB", 4: "CMYK"}[channels] + "A" * (decoded.alpha is not None)
+    return {
+        "format": decoded.format,
+        "mode": mode,
+        "width": width,
+        "height": height,
+        "dtype": decoded.pixels.dtype.name,
+    }
 
 
-@contextmanager
-def _opened(path: Location) -> Iterator[Image.Image]:
+def _decoded(path: Location, least_side: float | None) -> Decoded:
     try:
-        with Image.open(path) as photo:
-            if photo.width * photo.height > MOST_PIXELS:
-                raise ValueError(f"{photo.width} x {photo.height} is past the limit of {MOST_PIXELS:,} pixels")
-            yield photo
+        return decode(Path(path), least_side)
     except FileNotFoundError as error:
         raise UnreadablePhoto(f"{path}: no such photo; correct the path") from error
     except UnidentifiedImageError as error:
+        if kind_of(Path(path)) == "video":
+            raise UnreadablePhoto(f"{path}: is a video; take photos from it with `matcli frames`") from error
         raise UnreadablePhoto(f"{path}: is not a photo that can be read; save it as JPEG, PNG or TIFF") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise UnreadablePhoto(f"{path}: cannot be read ({first_line(error)}); replace it") from error
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        EOFError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        StopIteration,
+        ZeroDivisionError,
+        struct.error,
+    ) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise UnreadablePhoto(f"{path}: cannot be read ({cause}); replace it") from error
 
 
-def _is_deep(photo: Image.Image) -> bool:
-    if photo.mode.startswith(("I", "F")):
-        return True
-    if photo.mode == "CMYK":
-        return False
-    if photo.format == "TIFF":
-        return np.max(photo.getexif().get(_BITS_PER_SAMPLE, 8)) > 8
-    return photo.format == "PNG" and ";16" in str(photo.tile[0].args)  # type: ignore[attr-defined]
+def _at_full_scale(decoded: Decoded, bits: int | None, path: Location) -> np.ndarray:
+    """Return the pixels as uint8 or uint16 with the type's highest value as white, or as float32 on 0..1."""
+    pixels = decoded.pixels
+    if pixels.dtype == np.uint8:
+        return pixels
+    visible = pixels if decoded.alpha is None else pixels[decoded.alpha > 0]
+    white = decoded.white or _unstated_white(visible, bits, path)
+    if pixels.dtype.kind == "f":
+        return (np.nan_to_num(pixels) / white).clip(0, 1).astype(np.float32, copy=False)
+    if pixels.dtype == np.uint16 and white == 65535:
+        return pixels
+    return np.rint(pixels * np.float32(65535 / white)).clip(0, 65535).astype(np.uint16)
 
 
-def _read_deep(path: Location, photo: Image.Image) -> np.ndarray:
-    if photo.mode == "F":
-        grey = np.asarray(photo)
-        if not (grey.min() >= 0 and grey.max() <= 1):
-            raise ValueError("its floating-point values are not on a 0..1 scale")
-        return np.repeat(grey[..., None], 3, axis=2)
-    import cv2  # Pillow drops the low byte of 16-bit colour.
-
-    pixels = cv2.imdecode(np.fromfile(Path(path), np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
-    if pixels is None or pixels.dtype != np.uint16:
-        raise ValueError("only 8-bit and 16-bit unsigned values are supported")
-    return pixels[..., ::-1]
+def _unstated_white(values: np.ndarray, bits: int | None, path: Location) -> float:
+    """Return the value of white in a deep file that does not state it. Raises unless `bits` or the values settle it."""
+    lowest = float(np.fmin.reduce(values, None, initial=np.iinfo(np.int16).max))
+    highest = float(np.fmax.reduce(values, None, initial=0))
+    is_float = values.dtype.kind == "f"
+    if highest > 65535 or lowest < -0.25 * max(highest, 1):
+        raise UnreadablePhoto(f"{path}: has values from {lowest:g} to {highest:g}, unlike a photo; save it in 16 bits")
+    if is_float and highest <= _FLOAT_OVERSHOOT:
+        return 1
+    if bits and highest < 2**bits:
+        return 2**bits - 1
+    if bits:
+        raise UnknownDepth(f"{path}: has values up to {highest:g}, more than {bits} bits hold; correct --bits")
+    is_blank = lowest == highest  # It shows nothing at any depth, and need not stop a batch.
+    if not is_float and (highest > _MAX_14_BIT or is_blank):
+        return 65535
+    likely = next(depth for depth in (8, 10, 12, 14, 16) if highest < 2**depth)
+    raise UnknownDepth(
+        f"{path}: is stored as {values.dtype.name}, but its values reach only {highest:g} and it does not state their "
+        f"depth; pass --bits {likely} if it holds {likely}-bit data, or the depth that it has"
+    )

@@ -18,10 +18,10 @@ HISTOGRAMS = "angular-histograms"
 
 def read_ids(raster: Raster, window: Window) -> np.ndarray:
     """Height x width uint32, with 0 for nodata."""
-    if (len(raster.bands) != 1 and raster.meta.get("kind") != "labels") or raster.dtype.kind not in "iu":
-        raise InputError(f"{raster.name}: is not one band of integer ids; give segments or class ids")
+    if len(raster.bands) != 1 or raster.dtype.kind not in "iu":
+        raise InputError(f"{raster.name}: is not one band of integer ids; give the output of `matcli superpixel`")
     ids = raster.read(window, [0])[0]
-    if raster.nodata != 0:
+    if raster.nodata != 0 or ids.dtype.kind == "f":
         ids = np.where((ids == raster.nodata) | np.isnan(ids), 0, ids)
     if ids.min() < 0 or ids.max() > MOST_SEGMENTS:
         raise InputError(f"{raster.name}: has ids outside 0 to {MOST_SEGMENTS:,}; number the segments from 1")

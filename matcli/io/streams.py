@@ -1,56 +1,25 @@
-"""Where stages read and write: files or pipes, with outputs that are whole or absent."""
+"""Reading from files or pipes, and writing outputs that are whole or absent."""
 
-import hashlib
+import errno
 import json
 import os
 import re
+import select
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from matcli import __version__
 from matcli.errors import InputError, UsageError, first_line
+from matcli.io.locations import Location, display_name, is_plain_file, is_standard, is_virtual, real_path
+from matcli.io.protection import note_read, replacing
 from matcli.io.scratch import scratch_folder, temporary_file
 
-Location = str | os.PathLike[str]
-STANDARD = "-"
 MOST_JSON_BYTES = 256 << 20
-
-
-def is_standard(location: Location | None) -> bool:
-    return location is None or os.fspath(location) == STANDARD
-
-
-def as_list(inputs: Location | Sequence[Location]) -> list[Location]:
-    return list(inputs) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
-
-
-def display_name(location: Location) -> str:
-    return "standard input" if is_standard(location) else os.fspath(location)
-
-
-def is_plain_file(location: Location | None) -> bool:
-    """False for standard streams, named pipes and devices, which have no folder of their own and cannot seek."""
-    if location is None or is_standard(location):
-        return False
-    path = Path(location)
-    if str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
-        return False
-    return not path.exists() or path.is_file() or path.is_dir()
-
-
-def file_states(locations: Iterable[Location | None]) -> str:
-    """Changes when one of the files does. Pipes, folders and missing files do not count."""
-    states = hashlib.sha256()
-    for location in filter(None, locations):
-        with suppress(OSError):
-            if stat.S_ISREG((found := Path(location).stat()).st_mode):
-                states.update(b"%d %d;" % (found.st_size, found.st_mtime_ns))
-    return states.hexdigest()[:16]
 
 
 def provenance(stage: str, **settings: Any) -> dict[str, Any]:
@@ -83,17 +52,20 @@ def keep_apart(report: Location | None, target: Location | None, option: str = "
 def _same_target(first: Location | None, second: Location | None) -> bool:
     if first is None or second is None or is_standard(first) or is_standard(second):
         return is_standard(first) and is_standard(second)
-    return is_plain_file(first) and Path(first).resolve() == Path(second).resolve()
+    return is_plain_file(first) and real_path(first) == real_path(second)
 
 
 @contextmanager
 def seekable(source: Location) -> Iterator[Path]:
     """`source` as a path that can be read at will. A pipe is spooled to the temporary folder."""
+    note_read([source])
     if is_plain_file(source):
-        if not Path(source).exists():
-            raise InputError(f"{source}: no such file or folder; check the path")
+        if not is_virtual(source):
+            require_existing(source)
         yield Path(source)
         return
+    if is_standard(source) and sys.stdin is None:
+        raise InputError("standard input: is closed; give a file, or a pipe")
     with temporary_file() as path, path.open("wb") as spool:
         if is_standard(source):
             shutil.copyfileobj(sys.stdin.buffer, spool, 1 << 20)
@@ -106,32 +78,34 @@ def seekable(source: Location) -> Iterator[Path]:
         yield path
 
 
-def protect_inputs(target: Location | None, inputs: Iterable[Location | None]) -> None:
-    """Refuse a target that is one of the inputs, under whatever name."""
-    if target is None or not is_plain_file(target) or not Path(target).exists():
-        return
-    existing = Path(target).stat()
-    for source in inputs:
-        with suppress(OSError):  # A missing input is reported by whoever reads it.
-            if source and os.path.samestat(existing, os.fstat(0) if is_standard(source) else Path(source).stat()):
-                raise InputError(f"{target}: is also an input, and would be lost; choose another output name")
+def require_existing(source: Location) -> None:
+    """Raise InputError, with the cause, unless `source` leads to a file or a folder."""
+    try:
+        Path(source).stat()
+    except (FileNotFoundError, NotADirectoryError) as error:
+        cause = "is a link to something that is missing" if Path(source).is_symlink() else "no such file or folder"
+        raise InputError(f"{source}: {cause}; check the path") from error
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror}; check the path and its permissions") from error
 
 
 @contextmanager
 def output(target: Location | None, inputs: Iterable[Location | None] = (), binary: bool = False) -> Iterator[Path]:
     """A scratch path to write. It becomes `target` (standard output if None) when the block ends without an error.
 
-    Enter it before the long work, so that a target that cannot be written fails at once.
+    Enter it before the long work, so that a target that cannot be written fails at once. `inputs` are as in
+    `protection.replacing`.
     """
     if target is None or not is_plain_file(target):
         with _piped(target, binary) as scratch:
             yield scratch
         return
-    final = Path(target).resolve()
+    final = real_path(target)
     if final.is_dir() or os.fspath(target).endswith(os.sep):
         raise InputError(f"{target}: is a folder; name a file to write")
-    protect_inputs(target, inputs)
-    with ExitStack() as stack:
+    if final.is_symlink():
+        raise InputError(f"{target}: is a link in a loop of links; remove it, or choose another name")
+    with replacing(target, inputs), ExitStack() as stack:
         try:
             scratch = stack.enter_context(scratch_folder(final)) / "output"
             scratch.touch()
@@ -140,19 +114,60 @@ def output(target: Location | None, inputs: Iterable[Location | None] = (), bina
         mode = stat.S_IMODE((final if final.exists() else scratch).stat().st_mode)
         yield scratch
         scratch.chmod(mode)
-        scratch.replace(final)
+        move_into_place(scratch, final)
+
+
+def move_into_place(finished: Path, target: Path) -> None:
+    """Rename a file once its content is on the disk. After a power cut, `target` is then the old file or the new."""
+    sync(finished)
+    finished.replace(target)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content is on the disk. This is also where a network file system reports a failed write."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # A file system that cannot sync.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def require_standard_output() -> None:
+    """Raise InputError if the process was started with standard output closed."""
+    if sys.stdout is None:
+        raise InputError("standard output: is closed; give -o FILE, or a pipe")
 
 
 @contextmanager
 def _piped(target: Location | None, binary: bool) -> Iterator[Path]:
-    if binary and is_standard(target) and sys.stdout.isatty():
-        raise UsageError("the output is binary and would garble the terminal; give -o FILE, or a pipe")
+    if is_standard(target) or str(target) == "/dev/stdout":
+        require_standard_output()
+        if binary and is_standard(target) and sys.stdout.isatty():
+            raise UsageError("the output is binary and would garble the terminal; give -o FILE, or a pipe")
     with temporary_file() as scratch:
         yield scratch
-        with scratch.open("rb") as finished:
+        try:
             if target is None or is_standard(target):
-                shutil.copyfileobj(finished, sys.stdout.buffer, 1 << 20)
-                sys.stdout.buffer.flush()
+                sys.stdout.flush()
+                # Below Python's buffer, which would try a failed write again when the process ends.
+                _send(scratch, getattr(sys.stdout.buffer, "raw", sys.stdout.buffer))
             else:
-                with Path(target).open("ab") as pipe:
-                    shutil.copyfileobj(finished, pipe, 1 << 20)
+                with Path(target).open("ab", buffering=0) as pipe:
+                    _send(scratch, pipe)
+        except OSError as error:
+            error.filename = "standard output" if is_standard(target) else target
+            raise
+
+
+def _send(path: Path, stream: BinaryIO) -> None:
+    """Copy a file to an unbuffered stream, which may take only a part of each write."""
+    with path.open("rb") as finished:
+        while block := memoryview(finished.read(1 << 20)):
+            while block:
+                written = stream.write(block)
+                if written is None:  # A full pipe that its other user has made non-blocking.
+                    select.select([], [stream], [])
+                block = block[written or 0 :]

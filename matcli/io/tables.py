@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from matcli.errors import InputError
+from matcli.io.kinds import has_photo_suffix
 
 Row = dict[str, str]
 
@@ -34,7 +35,7 @@ def read_table(
                 columns = [column for column in header if column]
                 if twice := [column for column, count in Counter(columns).items() if count > 1]:
                     raise InputError(f"{name}: has two columns named '{twice[0]}'; rename one")
-                return columns, _rows(_cells(lines, form, name, number), header, known, name)
+                return columns, _rows(_cells(lines, form, name, number), header, known, name, separator)
     wanted = " and ".join(f"'{column}'" for column in required)
     raise InputError(f"{name}: has no header line with the column {wanted}; add one above the rows")
 
@@ -45,20 +46,46 @@ def _column_name(cell: str, known: Collection[str]) -> str:
 
 
 def _cells(lines: Iterable[str], form: dict[str, Any], name: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, **form)
+    """Yield each record with the number of its first line."""
+    record: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in lines:
+            record.append(line)
+            yield line
+
+    number = lines_before + 1
     try:
-        for cells in reader:
-            yield lines_before + reader.line_num, cells
+        for cells in csv.reader(remembered(), **form):
+            if len(record) > 1:  # Only a record of several lines can have swallowed rows, so only it must be strict.
+                next(csv.reader(record, strict=True, **form))
+            yield number, cells
+            number += len(record)
+            record.clear()
     except csv.Error as error:
-        raise InputError(f"{name}, line {lines_before + reader.line_num}: {error}; check its quotes") from error
+        if len(record) > 1:
+            raise _open_quote(name, number) from error
+        raise InputError(f"{name}, line {number}: {error}; check its quotes") from error
+
+
+def _open_quote(name: str, number: int) -> InputError:
+    return InputError(f"{name}, line {number}: a quote is left open and swallows the rows below; close or remove it")
 
 
 def _rows(
-    records: Iterable[tuple[int, list[str]]], header: Sequence[str], known: Collection[str], name: str
+    records: Iterable[tuple[int, list[str]]], header: Sequence[str], known: Collection[str], name: str, separator: str
 ) -> Iterator[Row]:
+    names = {column.lower(): column for column in header if column}
     for number, cells in records:
         if not any(cell.strip() for cell in cells):
             continue
+        if any(cell.strip().lower() in names for cell in cells[:2]):
+            again = [_unguard(cell.strip()).lower() for cell in cells]
+            if set(again) - {""} == names.keys():  # The header again, from `cat`, perhaps in another order.
+                header = [names.get(cell, "") for cell in again]
+                continue
+            if sum(cell in names and cell in known for cell in set(again)) > 1:
+                raise InputError(f"{name}, line {number}: is a header with other columns; give the tables apart")
         if any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(
                 f"{name}, line {number}: has {len(cells)} cells under a header of {len(header)}; "
@@ -69,10 +96,18 @@ def _rows(
             for column, cell in zip(header, chain(cells, [""] * len(header)), strict=False)
             if column
         }
-        if any("\n" in cell for column, cell in row.items() if column in known):
-            raise InputError(f"{name}, line {number}: a cell runs over several lines; close the quote left open above")
-        if not all(cell.lower() == column.lower() for column, cell in row.items()):  # A header again, from `cat`.
-            yield row
+        for column, cell in row.items():
+            if ("\n" in cell or "\r" in cell) and (column in known or _holds_rows(cell, separator)):
+                raise _open_quote(name, number)
+        yield row
+
+
+def _holds_rows(cell: str, separator: str) -> bool:
+    """Return whether a later line of a cell reads like the row of a photo, as it does between two stray quotes."""
+    return any(
+        separator in line and any(has_photo_suffix(part.strip()) for part in line.split(separator))
+        for line in cell.splitlines()[1:]
+    )
 
 
 def _unguard(cell: str) -> str:

@@ -1,47 +1,89 @@
 """Frames of a video, upright."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import av
 import numpy as np
 
-from matcli.errors import InputError
+from matcli.errors import InputError, first_line
+from matcli.io.ffmpeg import open_container
 from matcli.threads import thread_count
 
-os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
-import cv2
-
-_MOST_MISSING = 0.1  # Containers count their frames only roughly.
+# Containers state their length only roughly: seconds, and a share of it.
+_MAX_MISSING_SECONDS = 0.5
+_MAX_MISSING_SHARE = 0.02
+_USUAL_RATE = 25
 
 
 class Video:
-    def __init__(self, capture: cv2.VideoCapture, name: str) -> None:
-        self._capture, self.name = capture, name
+    """The first video stream of a file, to be read once from start to end."""
+
+    def __init__(self, container: av.container.InputContainer, name: str) -> None:
+        self.name = name
+        self._container = container
+        self._stream = container.streams.video[0]
+        self._stream.codec_context.thread_type = "AUTO"
+        self._stream.codec_context.thread_count = thread_count()
+        self._frame: av.VideoFrame | None = None
 
     def times(self) -> Iterator[float]:
-        """Each frame's time in seconds, as it is reached. Phones vary their frame rate, so it is not counted."""
-        expected, count = self._capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
-        while self._capture.grab():
-            count += 1
-            yield self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-        if count < max((1 - _MOST_MISSING) * expected - 2, 1):
-            raise InputError(f"{self.name}: ends after {count} of its {expected:.0f} frames; copy it again")
+        """Yield each frame's time in seconds from the first, as it is reached. Raises if the file is cut off."""
+        interval = 1 / float(self._stream.guessed_rate or _USUAL_RATE)
+        first = None
+        time = -interval
+        for frame in self._frames():
+            self._frame = frame
+            time = time + interval if frame.time is None else frame.time  # A raw stream has no stamps.
+            first = time if first is None else first
+            yield time - first
+        if first is None:
+            raise InputError(f"{self.name}: has no frame that can be decoded; copy it again")
 
     def frame(self) -> np.ndarray:
-        """The one just reached, as RGB."""
-        return cv2.cvtColor(self._capture.retrieve()[1], cv2.COLOR_BGR2RGB)
+        """Return the frame just reached as height x width x RGB, upright and with square pixels."""
+        frame = self._frame
+        assert frame
+        width = round(frame.width * (self._stream.sample_aspect_ratio or 1))
+        pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
+        return np.rot90(pixels, round(frame.rotation / 90))
+
+    def _frames(self) -> Iterator[av.VideoFrame]:
+        """Decode the stream, and compare how far the file reaches with the length that it states.
+
+        The number of frames is no guide: a trimmed video keeps frames that it does not show, and phones vary the rate.
+        """
+        start = (self._container.start_time or 0) / av.time_base
+        reached = start
+        for packet in self._container.demux():
+            stamp = packet.dts if packet.pts is None else packet.pts
+            if stamp is not None and packet.time_base:
+                reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is self._stream:
+                if packet.is_corrupt and self._container.format.name != "mpegts":  # Broadcasts lose packets and go on.
+                    raise ValueError("a frame is incomplete")
+                yield from self._stream.decode(packet)
+        stated = self._stated_seconds()
+        if reached > start and stated - (reached - min(start, 0)) > _MAX_MISSING_SECONDS + _MAX_MISSING_SHARE * stated:
+            raise InputError(
+                f"{self.name}: ends after {reached - start:.1f} of its {stated:.1f} seconds; copy it again"
+            )
+
+    def _stated_seconds(self) -> float:
+        if self._container.format.name == "avi":  # FFmpeg fits the duration to what is left of a cut-off file.
+            return float(self._stream.frames * (self._stream.time_base or 0))
+        return (self._container.duration or 0) / av.time_base
 
 
 @contextmanager
 def open_video(path: Path, name: str) -> Iterator[Video]:
-    capture = cv2.VideoCapture(f"file:{path.absolute()}", cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, thread_count()])
+    """Open a video. Damage that shows while it is read raises InputError too."""
     try:
-        if not capture.isOpened():
-            raise InputError(f"{name}: is cut off or is not a video that can be read; save it as MP4")
-        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        yield Video(capture, name)
-    finally:
-        capture.release()
+        with open_container(path) as container:
+            yield Video(container, name)
+    except ValueError as error:
+        raise InputError(
+            f"{name}: is cut off or is not a video that can be read ({first_line(error)}); copy it again, or save it "
+            "as MP4"
+        ) from error

@@ -29,7 +29,7 @@ _OPTION_USERS = {
     **dict.fromkeys(("epochs", "lr", "batch_size"), FINE_TUNED + SCENE_ARCHITECTURES),
     **dict.fromkeys(("head_epochs", "stages", "multi_scale"), FINE_TUNED),
     **dict.fromkeys(("backbone", "weights", "recipe"), FROZEN + FINE_TUNED + SEGMENTERS),
-    **dict.fromkeys(("model", "skip_unreadable"), _PHOTO),
+    **dict.fromkeys(("model", "bits", "skip_unreadable"), _PHOTO),
     **dict.fromkeys(("classifier", "neighbours"), FROZEN + CODED),
     **dict.fromkeys(("patch_size", "colour"), PATCH_CODES),
     **dict.fromkeys(("pooling", "signed"), (*SPIKE_SLAB, "sparse")),

@@ -7,7 +7,16 @@ import numpy as np
 
 from matcli.errors import InputError
 from matcli.kernels import summing_kernel
-from matcli.learn.linear import PENALTIES, KernelRidge, Validation, choose, held_out_rows, log_softmax
+from matcli.learn.linear import (
+    PENALTIES,
+    KernelRidge,
+    Validation,
+    choose,
+    cross_validated_scores,
+    log_softmax,
+    scored_rows,
+    validation_folds,
+)
 from matcli.threads import ordered_map
 
 MOST_ROWS = 20_000
@@ -56,22 +65,22 @@ def _distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> tuple[ChiSquared, Validation]:
     if len(vectors) > MOST_ROWS:
         raise InputError(f"exp-chi2 takes up to {MOST_ROWS:,} rows, not {len(vectors):,}; use --classifier linear")
-    anchors, targets = _checked(vectors), np.eye(labels.max() + 1)[labels]
+    anchors, classes = _checked(vectors), labels.max() + 1
     blocks = np.array_split(anchors, -(-len(anchors) // _BLOCK))
     distances = np.concatenate(list(ordered_map(lambda block: _distances(block, anchors), blocks)))
     gammas = np.array(_WIDTHS) / max(distances.mean(), 1e-20)
     some = np.sort(np.random.default_rng(0).permutation(len(labels))[:_VALIDATED_ROWS])
-    among_some, held, scores, spreads = distances[np.ix_(some, some)], held_out_rows(folds[some]), [], []
+    among_some, held, scores, spreads = distances[np.ix_(some, some)], validation_folds(folds[some], labels), [], []
     for gamma in gammas:
         similarities = np.exp(-gamma * among_some)
         # Each kernel is scaled to the rows' spread under it, as the linear classifier's is.
         spreads.append(max(1 - similarities.mean(), 1e-9))
-        solver = KernelRidge(similarities / spreads[-1], targets[some])
-        scores += list(np.concatenate([solver.held_out_scores(rows) for rows in held], axis=1)) if held else []
-    best, sharpness, accuracy = choose(scores, labels, some[np.concatenate(held)] if held else some)
+        solver = KernelRidge(similarities / spreads[-1], labels[some], classes)
+        scores += cross_validated_scores(solver.held_out_scores, held, labels)
+    best, sharpness, accuracy = choose(scores, labels, some[scored_rows(held)])
     width, step = divmod(best, len(PENALTIES)) if held else (1, len(PENALTIES) // 2)
     gram = np.exp(np.multiply(distances, -gammas[width], out=distances), out=distances)
     gram /= spreads[width]
-    dual, bias = KernelRidge(gram, targets).dual(PENALTIES[step])
+    dual, bias = KernelRidge(gram, labels, classes).dual(PENALTIES[step])
     classifier = ChiSquared(anchors, np.array(gammas[width]), (dual * sharpness).T / spreads[width], bias * sharpness)
     return classifier, Validation({"penalty": float(PENALTIES[step]), "gamma": float(gammas[width])}, accuracy)

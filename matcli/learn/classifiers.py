@@ -8,8 +8,6 @@ import numpy as np
 
 from matcli.learn.linear import Linear, Validation, fit_linear
 
-CLASSIFIERS = ("linear", "logistic", "exp-chi2", "knn")
-
 
 class Classifier(Protocol):
     """A dataclass of arrays."""

@@ -16,6 +16,7 @@ from matcli.nets.encoding import FisherVector
 from matcli.nets.heads import HEADS
 from matcli.nets.photo import PhotoNet, Probe
 from matcli.nets.streams import TwoStreams, ViewPool
+from matcli.nets.tuning import load_stored_weights
 
 
 def build(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | PhotoNet:
@@ -37,7 +38,7 @@ def build(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | PhotoNet
 
 def restore(encoder: Encoder) -> nn.Module:
     net = build(encoder.spec, [None] * len(encoder.spec.backbones))
-    net.load_state_dict({name: torch.from_numpy(array) for name, array in encoder.weights.items()}, assign=True)
+    load_stored_weights(net, encoder.weights)
     return net
 
 

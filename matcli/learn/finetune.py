@@ -18,6 +18,8 @@ from matcli.learn.linear import Linear
 from matcli.learn.loop import Schedule, fit
 from matcli.learn.placement import Placement
 from matcli.learn.recipes import NEW_LAYER_RATE, Recipe
+from matcli.learn.sampling import balanced_choice
+from matcli.learn.temperature import Calibration, held_out_photos
 from matcli.learn.warm_start import warm_start
 from matcli.nets.backbones import cut_into_stages
 from matcli.nets.heads import AverageHead, Head
@@ -41,6 +43,7 @@ class Photos:
     readers: Callable[[int], Sequence[Reader]]
     labels: np.ndarray
     folds: np.ndarray  # As in `fit_linear`.
+    groups: np.ndarray  # Photos of one group show the same surface.
     captures: Sequence[Sequence[int]]
 
     def stream(self, index: int) -> "Photos":
@@ -122,8 +125,8 @@ class _FrozenPart:
 
 def fine_tune(
     net: PhotoNet, photos: Photos, recipe: Recipe, size: int, placement: Placement, seed: int
-) -> tuple[Linear, list[float]]:
-    """Train `net` in place. Returns the classifier on top of it, and the loss of each epoch."""
+) -> tuple[Linear, list[float], bool]:
+    """Train `net` in place. Returns the classifier on top of it, each epoch's loss, and whether it is calibrated."""
     head = net.head
     assert isinstance(head, Head)
     placement.module(net.backbone)
@@ -138,21 +141,37 @@ def fine_tune(
     free = nn.Sequential(*stages[cut:], *[placement.module(net.pool)] if net.pool else [])
     examples = photos.examples(views)
     classifier = nn.Linear(head.width, int(photos.labels.max()) + 1)
-    if recipe.warm_start:
-        chosen = examples[_balanced_choice(photos.labels[examples[:, 0]], _WARM_START_PHOTOS, seed)]
-        parts = np.array_split(chosen, min(-(-chosen.size // 16), len(chosen)))
+    top = nn.Sequential(head, classifier)
+    is_held = held_out_photos(photos.groups, photos.labels, seed)[examples[:, 0]] & bool(recipe.total_passes)
+    held, trained = np.flatnonzero(is_held), np.flatnonzero(~is_held)
+    calibration = Calibration(photos.labels[examples[:, 0]], held)
+
+    @torch.no_grad()
+    def last_maps(chosen: np.ndarray) -> Tensor:
+        """Return what the backbone now makes of these examples, in half precision."""
+        parts = np.array_split(examples[chosen], min(-(-len(chosen) * views // 16), len(chosen)))
         picks = [[(photo, 0) for photo in part.ravel()] for part in parts]
-        last_maps = torch.no_grad()(placement.autocast()(free.forward))
-        maps = torch.cat([last_maps(inputs).half().cpu() for inputs, _ in frozen.batches(picks)])
-        warm_start(head, classifier, maps, photos.labels[chosen[:, 0]], photos.folds[chosen[:, 0]])
-    top = placement.module(nn.Sequential(head, classifier))
+        forward = placement.autocast()(free.eval().forward)
+        return torch.cat([forward(inputs).half().cpu() for inputs, _ in frozen.batches(picks)])
+
+    @torch.no_grad()
+    def logits_of(maps: Tensor) -> np.ndarray:
+        return torch.cat([top.eval()(part.to(classifier.weight)).cpu() for part in maps.split(16)]).numpy()
+
+    if recipe.warm_start:
+        chosen = np.union1d(balanced_choice(calibration.labels, _WARM_START_PHOTOS, seed), held)
+        maps = last_maps(chosen)
+        optimism = warm_start(head, classifier, maps, calibration.labels[chosen], photos.folds[examples[chosen, 0]])
+        calibration.note_start(chosen, logits_of(maps), optimism)
+        del maps
+    placement.module(top)
     random = np.random.default_rng(seed)
-    steps = max(len(examples) // max(recipe.batch_size // views, 2), 1)
+    steps = max(len(trained) // max(recipe.batch_size // views, 2), 1)
 
     def plan(first_pass: int, passes: int) -> Iterator[np.ndarray]:
         """Examples x views x (photo, view)."""
         for number in range(first_pass, first_pass + passes):
-            for batch in np.array_split(photos.examples(views, random)[random.permutation(len(examples))], steps):
+            for batch in np.array_split(photos.examples(views, random)[random.permutation(trained)], steps):
                 yield np.stack([batch, np.full_like(batch, number % recipe.views)], axis=2)
 
     def load(batches: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
@@ -183,14 +202,6 @@ def fine_tune(
         batches = plan(len(losses) * recipe.passes, epochs * recipe.passes)
         schedule = Schedule(recipe.decay, epochs, steps * recipe.passes)
         losses += fit(nn.ModuleList([free, top]), groups, batches, load, loss_of, schedule, placement, label)
-    return Linear(*(tensor.detach().cpu().numpy() for tensor in (classifier.weight, classifier.bias))), losses
-
-
-def _balanced_choice(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Up to `most` rows (but one of every class), taken from the classes in turn."""
-    shuffled = np.random.default_rng(seed).permutation(len(labels))
-    turn = np.empty(len(labels), int)
-    for label in np.unique(labels):
-        members = shuffled[labels[shuffled] == label]
-        turn[members] = np.arange(len(members))
-    return np.sort(np.argsort(turn, kind="stable")[: max(most, labels.max() + 1)])
+    factor = calibration.factor(logits_of(last_maps(held)) if len(held) else None)
+    weight, bias = (tensor.detach().cpu().numpy() * np.float32(factor or 1) for tensor in classifier.parameters())
+    return Linear(weight, bias), losses, factor is not None

@@ -1,25 +1,27 @@
 """An encoder traced to ONNX, so that a CPU can run it without the seconds that torch and timm take to load."""
 
+import copy
 import io
 import logging
-import tempfile
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from torch import nn
 
-from matcli.io.scratch import temporary_file
+from matcli.errors import first_line
 from matcli.learn.sessions import INPUT, Session
 from matcli.nets.tuning import fold_batch_norm
+from matcli.progress import log
 
 _OPSET = 20
 _RUNTIME_DOMAIN = "com.microsoft"
 _LEAST_SHARED_SIZE = 64  # Smaller tensors may be shapes, which must be known while the graph is loaded.
 _MOST_TRACING_ERROR = 1e-3
+_INT8_OPERATORS = ["Conv", "Add", "Relu", "Clip", "MaxPool"]
 _MOST_INT8_ERROR = 0.25  # Relative to the distance between photos.
 
 
@@ -95,34 +97,65 @@ def _embed_small_weights(graph: onnx.GraphProto, weights: dict[str, np.ndarray])
 
 @torch.no_grad()
 def int8_graph(encoder: nn.Module, pictures: Sequence[np.ndarray]) -> bytes | None:
-    """A graph whose backbone convolutions are 8-bit, with ranges set on `pictures`. None if that spoils the vectors."""
-    from onnxruntime import quantization
+    """Return a graph whose backbone convolutions are 8-bit, with their ranges set on `pictures`.
 
-    class Pictures(quantization.CalibrationDataReader):
-        remaining = iter(pictures)
-
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(({INPUT: picture[None]} for picture in self.remaining), None)
-
-    model = _trace(fold_batch_norm(encoder, torch.from_numpy(pictures[0][None])), pictures[0], with_weights=True)
-    exact = Session(model.SerializeToString(), {})
-    with temporary_file() as path, ExitStack() as cleanup:
-        # With no handler on the root logger, the quantiser would install one and print its advice.
-        logging.root.addHandler(silent := logging.NullHandler())
-        cleanup.callback(logging.root.removeHandler, silent)
-        cleanup.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
-        tempfile.tempdir = str(path.parent)  # So that the quantiser's own files are cleared after a kill.
-        quantization.quantize_static(
-            model,
-            path,
-            Pictures(),
-            op_types_to_quantize=["Conv", "Add", "Relu", "Clip", "MaxPool"],
-            nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith("/head/")],
-            per_channel=True,
-            reduce_range=True,  # Full-range weights overflow AVX2's 16-bit sums.
-            activation_type=quantization.QuantType.QUInt8,
-        )
-        graph = path.read_bytes()
-    expected, rounded = (np.stack([run(picture) for picture in pictures]) for run in (exact, Session(graph, {})))
+    The graph is optional, so the result is None if it cannot be made or if it spoils the vectors.
+    """
+    try:
+        model = _trace(fold_batch_norm(encoder, torch.from_numpy(pictures[0][None])), pictures[0], with_weights=True)
+        exact = Session(model.SerializeToString(), {})
+        graph = _quantised(model, pictures)
+        expected, rounded = (np.stack([run(picture) for picture in pictures]) for run in (exact, Session(graph, {})))
+    except Exception as error:  # Whatever the quantiser raises must not cost the trained model.
+        log.warning(f"the model has no int8 form, since making it failed ({first_line(error)})")
+        return None
     is_close = np.linalg.norm(rounded - expected) <= _MOST_INT8_ERROR * np.linalg.norm(expected - expected.mean(0))
     return graph if is_close else None
+
+
+def _quantised(model: onnx.ModelProto, pictures: Sequence[np.ndarray]) -> bytes:
+    """Do what `quantize_static` does. That function itself would run the pictures on every core of the machine."""
+    from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
+    from onnxruntime.quantization.calibrate import TensorsData
+
+    model = onnx.shape_inference.infer_shapes(model)
+    ranges = TensorsData(CalibrationMethod.MinMax, _activation_ranges(model, pictures))
+    # With no handler on the root logger, the quantiser would install one and print its advice.
+    logging.root.addHandler(silent := logging.NullHandler())
+    try:
+        quantiser = QDQQuantizer(
+            model,
+            per_channel=True,
+            reduce_range=True,  # Full-range weights overflow AVX2's 16-bit sums.
+            weight_qType=QuantType.QInt8,
+            activation_qType=QuantType.QUInt8,
+            tensors_range=ranges,
+            nodes_to_quantize=[],
+            nodes_to_exclude=[node.name for node in model.graph.node if node.name.startswith("/head/")],
+            op_types_to_quantize=_INT8_OPERATORS,
+            extra_options={},
+        )
+        quantiser.quantize_model()
+    finally:
+        logging.root.removeHandler(silent)
+    quantiser.model.topological_sort()
+    return quantiser.model.model.SerializeToString()
+
+
+def _activation_ranges(model: onnx.ModelProto, pictures: Sequence[np.ndarray]) -> dict[str, Any]:
+    """Return the lowest and the highest value of each float tensor that enters or leaves an 8-bit operator."""
+    used = {
+        name for node in model.graph.node if node.op_type in _INT8_OPERATORS for name in (*node.input, *node.output)
+    }
+    watched = [
+        tensor
+        for tensor in (*model.graph.input, *model.graph.value_info)
+        if tensor.name in used and tensor.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    ]
+    exposed = copy.deepcopy(model)
+    exposed.graph.output.extend(watched)
+    session = Session(exposed.SerializeToString(), {})
+    limits = np.array([[(one.min(), one.max()) for one in session.outputs(picture)[1:]] for picture in pictures])
+    lowest = limits[..., :1].min(0)
+    highest = limits[..., 1:].max(0)
+    return {tensor.name: (lowest[index], highest[index]) for index, tensor in enumerate(watched)}

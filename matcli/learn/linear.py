@@ -3,7 +3,7 @@
 One eigendecomposition per fold gives the solution for every penalty, and the rows are only ever read in blocks.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,6 +15,8 @@ _SHARPNESSES = np.geomspace(0.1, 3000, 160)
 # Least squares under-scores rare classes, so their scores are raised by a power of their rarity.
 _BOOST_POWERS = (0, 0.25, 0.5, 0.75)
 _BLOCK = 2048
+# Cross-validation keeps a score for each setting, row and class. Past this many rows x classes, it scores a sample.
+_MAX_SCORES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class Linear:
 class Validation:
     chosen: dict[str, float]
     accuracy: float | None
+    rows: np.ndarray | None = None  # Those that were scored, and their calibrated logits while they were held out.
+    logits: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The rows that are held out together, and those of them that are scored."""
+
+    held: np.ndarray
+    scored: np.ndarray
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -52,19 +64,48 @@ def fit_linear(
     Each feature is standardised and then weighted by `emphasis`; all-zero emphasis keeps the features' own scales.
     """
     rows = Standardised(vectors, emphasis)
-    targets = np.eye(labels.max() + 1)[labels]
-    solver = _DualRidge(rows, targets) if len(vectors) <= vectors.shape[1] else _PrimalRidge(rows, targets)
-    held = held_out_rows(folds)
-    scores = list(np.concatenate([solver.held_out_scores(indices) for indices in held], axis=1)) if held else []
-    best, sharpness, accuracy = choose(scores, labels, np.concatenate(held) if held else labels)
-    penalty = float(PENALTIES[best]) if held else 1.0
+    solver = _DualRidge(rows, labels) if len(vectors) <= vectors.shape[1] else _PrimalRidge(rows, labels)
+    validated = validation_folds(folds, labels)
+    scored, scores = scored_rows(validated), cross_validated_scores(solver.held_out_scores, validated, labels)
+    best, sharpness, accuracy = choose(scores, labels, scored)
+    penalty = float(PENALTIES[best]) if validated else 1.0
+    logits = scores[best] * sharpness if validated else np.zeros((0, len(sharpness)))
+    del scores
     weight, bias = solver.solve(penalty)
-    return rows.classifier(weight.T, bias, sharpness), Validation({"penalty": penalty}, accuracy)
+    return rows.classifier(weight.T, bias, sharpness), Validation({"penalty": penalty}, accuracy, scored, logits)
 
 
-def held_out_rows(folds: np.ndarray) -> list[np.ndarray]:
-    held = [np.flatnonzero(folds == fold) for fold in np.unique(folds[folds >= 0])]
-    return [indices for indices in held if len(indices) < len(folds)]
+def validation_folds(folds: np.ndarray, labels: np.ndarray) -> list[Fold]:
+    """Return the folds that can be held out. `folds` has each row's fold, or -1 for a row that never is."""
+    most = _MAX_SCORES // (labels.max() + 1)
+    chosen = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(folds >= 0))[:most])
+    result = [Fold(np.flatnonzero(folds == fold), chosen[folds[chosen] == fold]) for fold in np.unique(folds[chosen])]
+    return [fold for fold in result if len(fold.held) < len(folds)]
+
+
+def scored_rows(folds: Sequence[Fold]) -> np.ndarray:
+    """Return the rows that the folds score, in the folds' order."""
+    return np.concatenate([np.zeros(0, int), *(fold.scored for fold in folds)])
+
+
+def cross_validated_scores(
+    scores_of: Callable[[Fold], Iterable[np.ndarray]], folds: Sequence[Fold], labels: np.ndarray
+) -> list[np.ndarray]:
+    """Return scored rows x classes for each of the PENALTIES. `scores_of` gives those of one fold."""
+    scores = np.empty((len(PENALTIES), len(scored_rows(folds)), labels.max() + 1), np.float32)
+    start = 0
+    for fold in folds:
+        for penalty, own in enumerate(scores_of(fold)):
+            scores[penalty, start : start + len(own)] = own
+        start += len(fold.scored)
+    return list(scores) if folds else []
+
+
+def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Return rows x classes, with a 1 at each row's class."""
+    targets = np.zeros((len(labels), classes))
+    targets[np.arange(len(labels)), labels] = 1
+    return targets
 
 
 def choose(
@@ -76,18 +117,19 @@ def choose(
         return 0, np.full(len(counts), 4.0), None
     boosts = np.unique([(counts.max() / counts) ** (power * boosted) for power in _BOOST_POWERS], axis=0)
     truth = labels[validated]
-    fits = {(p, b): _calibrate(scores[p] * boosts[b], truth) for p, b in np.ndindex(len(scores), len(boosts))}
+    fits = {(p, b): calibrate(scores[p] * boosts[b], truth) for p, b in np.ndindex(len(scores), len(boosts))}
     best = min(fits, key=fits.__getitem__)
     sharpness = fits[best][1] * boosts[best[1]]
     return best[0], sharpness, float(np.mean((scores[best[0]] * sharpness).argmax(1) == truth))
 
 
-def _calibrate(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+def calibrate(scores: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     """The least log loss of softmax(sharpness x scores), and that sharpness.
 
     As in Platt's method the targets stop short of 1, so that a validation without errors does not claim certainty.
     """
     count, classes = scores.shape
+    scores = scores.astype(float, copy=False)
     doubt = 1 / (count + 2)
     own = scores[np.arange(count), truth]
     expected = np.mean((1 - doubt) * own + doubt * (scores.sum(1) - own) / (classes - 1))
@@ -132,17 +174,19 @@ class Standardised:
 class KernelRidge:
     """Works on the rows' Gram matrix."""
 
-    def __init__(self, gram: np.ndarray, targets: np.ndarray) -> None:
-        self.gram, self.targets = gram, targets
+    def __init__(self, gram: np.ndarray, labels: np.ndarray, classes: int) -> None:
+        self.gram, self.targets = gram, one_hot(labels, classes)
 
-    def held_out_scores(self, held: np.ndarray) -> np.ndarray:
-        kept = np.setdiff1d(np.arange(len(self.gram)), held)
-        gram, across = self.gram[np.ix_(kept, kept)], self.gram[np.ix_(held, kept)]
+    def held_out_scores(self, fold: Fold) -> Iterator[np.ndarray]:
+        """Yield the fold's scored rows x classes for each penalty, from a fit to the other rows."""
+        kept = np.setdiff1d(np.arange(len(self.gram)), fold.held)
+        gram, across = self.gram[np.ix_(kept, kept)], self.gram[np.ix_(fold.scored, kept)]
         gram, across = (part - gram.mean(0) for part in (gram, across))
         gram, across = (part - part.mean(1, keepdims=True) for part in (gram, across))
         prior = self.targets[kept].mean(0)
         values, basis = np.linalg.eigh(gram)
-        return prior + (across @ basis) @ _shrunk(basis.T @ (self.targets[kept] - prior), values)
+        projected, fitted = across @ basis, basis.T @ (self.targets[kept] - prior)
+        return (prior + (projected / (values + penalty)) @ fitted for penalty in PENALTIES)
 
     def dual(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
         """Each row's weight for each class, and the bias. It uses up the Gram matrix."""
@@ -155,8 +199,8 @@ class KernelRidge:
 class _DualRidge(KernelRidge):
     """For fewer rows than features."""
 
-    def __init__(self, rows: Standardised, targets: np.ndarray) -> None:
-        super().__init__(np.zeros((rows.count, rows.count)), targets)
+    def __init__(self, rows: Standardised, labels: np.ndarray) -> None:
+        super().__init__(np.zeros((rows.count, rows.count)), labels, labels.max() + 1)
         self.rows = rows
         for start in range(0, rows.width, _BLOCK):
             some = slice(start, start + _BLOCK)
@@ -165,36 +209,39 @@ class _DualRidge(KernelRidge):
 
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
         dual, bias = self.dual(penalty)
-        return np.sum([block.T @ dual[some] for some, block in self.rows.blocks()], axis=0), bias
+        return sum((block.T @ dual[some] for some, block in self.rows.blocks()), np.zeros(1)), bias
 
 
 class _PrimalRidge:
     """For more rows than features: works on the features' scatter matrix, less the held-out rows' share."""
 
-    def __init__(self, rows: Standardised, targets: np.ndarray) -> None:
-        self.rows, self.targets = rows, targets
+    def __init__(self, rows: Standardised, labels: np.ndarray) -> None:
+        self.rows, self.labels = rows, labels
+        self.counts = np.bincount(labels)
         self.scatter, self.cross = self._moments(None)
 
     def _moments(self, indices: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        scatter, cross = np.zeros((self.rows.width,) * 2), np.zeros((self.rows.width, self.targets.shape[1]))
+        """Return the rows' scatter matrix, and their sum for each class as features x classes."""
+        scatter, cross = np.zeros((self.rows.width,) * 2), np.zeros((self.rows.width, len(self.counts)))
         for some, block in self.rows.blocks(indices):
             scatter += block.T @ block
-            cross += block.T @ self.targets[some]
+            cross += block.T @ one_hot(self.labels[some], len(self.counts))
         return scatter, cross
 
-    def held_out_scores(self, held: np.ndarray) -> np.ndarray:
-        scatter, cross = self._moments(held)
-        scatter, cross, kept = self.scatter - scatter, self.cross - cross, self.rows.count - len(held)
+    def held_out_scores(self, fold: Fold) -> Iterator[np.ndarray]:
+        """Yield the fold's scored rows x classes for each penalty, from a fit to the other rows."""
+        scatter, cross = self._moments(fold.held)
+        scatter, cross, kept = self.scatter - scatter, self.cross - cross, self.rows.count - len(fold.held)
         mean = cross.sum(1) / kept  # One-hot targets: the columns of `cross` add up to the sum of the rows.
-        prior = (self.targets.sum(0) - self.targets[held].sum(0)) / kept
+        prior = (self.counts - np.bincount(self.labels[fold.held], minlength=len(self.counts))) / kept
         values, basis = np.linalg.eigh(scatter - kept * np.outer(mean, mean))
-        weights = basis @ _shrunk(basis.T @ (cross - kept * np.outer(mean, prior)), values)
-        return prior + np.concatenate([(block - mean) @ weights for _, block in self.rows.blocks(held)], axis=1)
+        fitted = basis.T @ (cross - kept * np.outer(mean, prior))
+        at_once = max(_MAX_SCORES // fitted.size, 1)  # As many penalties as fit in memory share a pass over the rows.
+        for start in range(0, len(PENALTIES), at_once):
+            weights = basis @ (fitted / (values + PENALTIES[start : start + at_once, None])[..., None])
+            parts = [(block - mean) @ weights for _, block in self.rows.blocks(fold.scored)]
+            yield from prior + np.concatenate(parts, axis=1)
 
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        return np.linalg.solve(self.scatter + penalty * np.eye(self.rows.width), self.cross), self.targets.mean(0)
-
-
-def _shrunk(projected: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Penalties x components x classes."""
-    return projected / (values + PENALTIES[:, None])[..., None]
+        weight = np.linalg.solve(self.scatter + penalty * np.eye(self.rows.width), self.cross)
+        return weight, self.counts / self.rows.count

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from matcli.learn.linear import Linear, Standardised, Validation, choose, held_out_rows
+from matcli.learn.linear import Linear, Standardised, Validation, choose, scored_rows, validation_folds
 
 _PENALTIES = np.geomspace(1, 1e-3, 5)
 _UNSEEN = -10.0  # The score of a class that a fold's training rows lack.
@@ -14,7 +14,7 @@ _UNSEEN = -10.0  # The score of a class that a fold's training rows lack.
 def fit_logistic(
     vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray, emphasis: np.ndarray | None
 ) -> tuple[Linear, Validation]:
-    rows, held, classes = Standardised(vectors, emphasis), held_out_rows(folds), labels.max() + 1
+    rows, held, classes = Standardised(vectors, emphasis), validation_folds(folds, labels), labels.max() + 1
     inputs, basis = np.concatenate([block for _, block in rows.blocks()]), None
     if rows.count < rows.width:  # The solution lies in the rows' span, which is smaller.
         basis, triangle = np.linalg.qr(inputs.T)
@@ -34,9 +34,11 @@ def fit_logistic(
         return fits
 
     every = np.arange(rows.count)
-    by_fold = [[inputs[own] @ w.T + b for w, b in path(np.setdiff1d(every, own), _PENALTIES)] for own in held]
+    by_fold = [
+        [inputs[fold.scored] @ w.T + b for w, b in path(np.setdiff1d(every, fold.held), _PENALTIES)] for fold in held
+    ]
     scores = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
-    best, sharpness, accuracy = choose(scores, labels, np.concatenate(held) if held else every, boosted=False)
+    best, sharpness, accuracy = choose(scores, labels, scored_rows(held), boosted=False)
     weight, bias = path(every, _PENALTIES[: best + 1])[-1]
     weight = weight if basis is None else weight @ basis.T
     return rows.classifier(weight, bias, sharpness), Validation({"penalty": float(_PENALTIES[best])}, accuracy)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from matcli.datasets.crops import look_up_histograms
+from matcli.io.legends import UNLABELLED
 from matcli.learn.hardware import return_freed_memory
 from matcli.learn.placement import Placement
 from matcli.learn.scene_model import SceneModel
@@ -43,7 +44,7 @@ class Mapper:
 
     def __init__(self, model: SceneModel, placement: Placement, voting: bool, use_crf: bool, tile: int | None) -> None:
         self.model, self.placement, self.voting, self.use_crf = model, placement, voting, use_crf
-        self.ids = np.array([0, *model.legend], np.uint8)
+        self.ids = np.array([UNLABELLED, *model.legend], np.uint16)
         self.net = build_segmenter(model).eval()
         if model.spec.backbone:
             self.net = placement.module(fold_batch_norm(self.net, *self._probe()))
@@ -64,7 +65,7 @@ class Mapper:
         return torch.randn(1, len(self.model.mean), side, side, generator=random), histograms
 
     def map(self, views: Views) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
-        """Each tile with its class ids (0 where no view sees) and its confidence (NaN there)."""
+        """Each tile with its class ids (UNLABELLED where no view sees) and its confidence (NaN there)."""
         # The scene's own edges need no margin, which leaves room for more of it.
         size = [_aligned(side / math.ceil(max(side - 2 * self.margin, 1) / self.side)) for side in views.shape]
         parts = list(tiles(views.shape, (size[0], size[1])))
@@ -80,7 +81,7 @@ class Mapper:
             yield tile, self.ids[best], confidence
 
     def _decided(self, tally: "_Tally") -> tuple[Tensor, Tensor]:
-        if self.use_crf:
+        if self.use_crf and tally.count.any():
             seen = tally.count[..., None]
             shares = (tally.total / seen.clamp(min=1)).permute(2, 0, 1).contiguous()
             tally.total = crf.refine(shares, tally.guide / tally.count).permute(1, 2, 0) * seen

@@ -14,9 +14,9 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> 
     return np.bincount(truth * classes + predicted, minlength=classes * classes).reshape(classes, classes)
 
 
-def summarise(confusion: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """A class with no test rows has no accuracy, and stays out of the mean."""
-    right, actual, claimed = np.diag(confusion), confusion.sum(1), confusion.sum(0)
+def summarise(confusion: np.ndarray, classes: Sequence[str], unanswered: np.ndarray | int = 0) -> dict[str, Any]:
+    """A class with no test rows has no accuracy, and stays out of the mean. `unanswered` rows count as wrong."""
+    right, actual, claimed = np.diag(confusion), confusion.sum(1) + unanswered, confusion.sum(0)
     per_class = {
         name: {
             "n": int(actual[index]),
@@ -36,17 +36,18 @@ def summarise(confusion: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def summarise_map(counts: np.ndarray, classes: Sequence[str], areas: np.ndarray) -> dict[str, Any]:
+def summarise_map(counts: np.ndarray, classes: Sequence[str], pixels: np.ndarray, areas: np.ndarray) -> dict[str, Any]:
     """`counts` is a confusion matrix with a first row for unlabelled pixels and a first column for unmapped ones.
 
-    The mean IoU is over the classes that the truth or the map has among the scored pixels.
+    `pixels` and `areas` are each class's extent on the maps. The mean IoU is over the classes that the truth or
+    the map has among the scored pixels.
     """
     confusion = counts[1:, 1:]
     figures, unions = summarise(confusion, classes), confusion.sum(0) + confusion.sum(1) - np.diag(confusion)
     for index, name in enumerate(classes):
         figures["per_class"][name] |= {
             "iou": float(confusion[index, index] / unions[index]) if unions[index] else None,
-            "mapped_pixels": int(counts[:, index + 1].sum()),
+            "mapped_pixels": round(pixels[index]),
             "area": float(areas[index]) if np.isfinite(areas).all() else None,
         }
     miou = float(np.mean(np.diag(confusion)[unions > 0] / unions[unions > 0]))

@@ -10,6 +10,8 @@ from matcli.coding.spec import CodingSpec
 from matcli.errors import InputError, first_line
 from matcli.io.models import ModelFile, write_model
 from matcli.learn.classifiers import Classifier, arrays_of, stored_classifier
+from matcli.learn.linear import Linear
+from matcli.learn.photo_memory import NO_PHOTOS
 
 KIND = "photo-model"
 
@@ -61,15 +63,33 @@ class Encoder:
     weights: dict[str, np.ndarray]
     graphs: dict[str, np.ndarray]
     graph_weights: list[str]
+    trained_photos: np.ndarray = field(default_factory=NO_PHOTOS.copy)  # The memory of fine-tuning.
+
+    @property
+    def colour_features(self) -> int | None:
+        """For two streams, how many leading features serve a photo without its pair.
+
+        They are those of the colour stream, or all of them if the streams are merged into one.
+        """
+        if self.spec.stream is None:
+            return None
+        return len(self.emphasis) // (1 if self.spec.fusion == "intermediate" else 2)
 
 
 @dataclass(frozen=True)
 class Model:
+    """`colour_classifier` answers, from the leading features, for a photo whose pair is unusable.
+
+    `trained_photos` is the memory of the photos that the encoder or the classifier learned from.
+    """
+
     encoder: Encoder | None
     classifier: Classifier | None = None
     classes: list[str] = field(default_factory=list)
     training: dict[str, Any] = field(default_factory=dict)
     fingerprint: str | None = None  # Of the features that the classifier takes.
+    colour_classifier: Linear | None = None
+    trained_photos: np.ndarray = field(default_factory=NO_PHOTOS.copy)
 
     @property
     def width(self) -> int:
@@ -97,6 +117,9 @@ def save_model(path: Path, model: Model, made_by: dict[str, Any]) -> None:
     if classifier:
         parts["classifier"] = arrays_of(classifier)
         meta["classifier"] = classifier.kind
+    if model.colour_classifier:
+        parts["colour_classifier"] = arrays_of(model.colour_classifier)
+    parts["trained_photos"] = {"all": model.trained_photos, "encoder": encoder.trained_photos if encoder else NO_PHOTOS}
     write_model(path, parts, meta)
 
 
@@ -105,7 +128,7 @@ def load_model(file: ModelFile) -> Model:
     if meta.get("kind") != KIND:
         raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {KIND}; give one made by `matcli train`")
     try:
-        spec = meta["encoder"]
+        spec, trained_photos = meta["encoder"], file.tensors("trained_photos")
         encoder = spec and Encoder(
             EncoderSpec(**spec | {"coding": spec.get("coding") and CodingSpec(**spec["coding"])}),
             meta["fingerprint"],
@@ -113,9 +136,21 @@ def load_model(file: ModelFile) -> Model:
             file.tensors("encoder"),
             file.tensors("graph"),
             meta["graph_weights"],
+            trained_photos.get("encoder", NO_PHOTOS),
         )
+        if encoder and (missing := set(encoder.graph_weights) - set(encoder.weights)):
+            raise KeyError(min(missing))
         arrays = file.tensors("classifier")
         classifier = stored_classifier(meta.get("classifier", "linear"), arrays) if meta["classes"] else None
-        return Model(encoder, classifier, meta["classes"], meta["training"], meta["fingerprint"])
+        colour = file.tensors("colour_classifier")
+        return Model(
+            encoder,
+            classifier,
+            meta["classes"],
+            meta["training"],
+            meta["fingerprint"],
+            Linear(**colour) if colour else None,
+            trained_photos.get("all", NO_PHOTOS),
+        )
     except (KeyError, TypeError) as error:
         raise InputError(f"{file.name}: is incomplete ({first_line(error)}); train it again") from error

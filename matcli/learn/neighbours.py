@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from matcli.learn.linear import Standardised, Validation, choose, held_out_rows, log_softmax
+from matcli.learn.linear import Standardised, Validation, choose, log_softmax, scored_rows, validation_folds
 
 _COUNTS = (1, 3, 5, 9, 15, 25)
 _BLOCK = 256
@@ -47,10 +47,10 @@ def fit_neighbours(
     vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray, emphasis: np.ndarray | None, count: int | None
 ) -> tuple[Neighbours, Validation]:
     """Without a `count`, cross-validation chooses it."""
-    rows, counts, held = Standardised(vectors, emphasis), [count] if count else _COUNTS, held_out_rows(folds)
+    rows, counts, held = Standardised(vectors, emphasis), [count] if count else _COUNTS, validation_folds(folds, labels)
     anchors = np.concatenate([block.astype(np.float32) for _, block in rows.blocks()])
-    half_squares, validated, nearest = np.linalg.vecdot(anchors, anchors) / 2, np.flatnonzero(folds >= 0), []
-    most = min(max(counts), len(labels) - max(map(len, held), default=0))
+    half_squares, validated, nearest = np.linalg.vecdot(anchors, anchors) / 2, scored_rows(held), []
+    most = min(max(counts), len(labels) - max((len(fold.held) for fold in held), default=0))
     for some in np.array_split(validated, len(validated) // _BLOCK + 1) if held else ():
         farness = np.where(folds[some, None] == folds, np.inf, half_squares - anchors[some] @ anchors.T)
         nearest.append(labels[np.argsort(farness, axis=1, kind="stable")[:, :most]])

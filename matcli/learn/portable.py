@@ -9,10 +9,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from matcli.imaging.resample import MOST_SQUEEZE
 from matcli.learn.linear import Linear
 from matcli.learn.model import Encoder, EncoderSpec
-from matcli.learn.sessions import INPUT
+from matcli.learn.sessions import INPUT, Session
 
 
 class _Nodes:
@@ -32,7 +31,9 @@ class _Nodes:
 def portable_graph(
     encoder: Encoder, classifier: Linear, classes: Sequence[str], meta: dict[str, Any]
 ) -> onnx.ModelProto:
-    model, spec, add = onnx.load_from_string(encoder.graphs["float32"].tobytes()), encoder.spec, _Nodes()
+    traced = encoder.graphs["float32"].tobytes()
+    Session(traced, {name: encoder.weights[name] for name in encoder.graph_weights})  # Refuses a damaged graph.
+    model, spec, add = onnx.load_from_string(traced), encoder.spec, _Nodes()
     graph, weights = model.graph, dict(encoder.weights)
     inputs = {"photo": TensorProto.UINT8}
     pictures = [_resampled(add, add("Cast", "photo", to=TensorProto.FLOAT), spec, 255)]
@@ -74,15 +75,35 @@ def _floats(*values: float) -> np.ndarray:
 
 
 def _resampled(add: _Nodes, photo: str, spec: EncoderSpec, white: float) -> str:
-    """As `load_view`, with the box rounded to whole pixels."""
+    """Add the nodes that do what `load_view` does."""
     batch = photo if spec.pools_views else add("Unsqueeze", photo, np.array([0]))
     sides = add("Gather", add("Shape", batch), np.array([1, 2]))
-    extent = add("Cast", sides, to=TensorProto.FLOAT)
-    shorter = add("ReduceMin", extent)
-    box = add("Min", extent, add("Mul", shorter, _floats(spec.centre or MOST_SQUEEZE)))
-    start = add("Cast", add("Round", add("Mul", add("Sub", extent, box), _floats(0.5))), to=TensorProto.INT64)
-    cut = add("Transpose", add("Slice", batch, start, add("Sub", sides, start), np.array([1, 2])), perm=[0, 3, 1, 2])
+    cut = _central_square(add, batch, sides, spec.centre) if spec.centre else _folded(add, batch, sides)
+    cut = add("Transpose", cut, perm=[0, 3, 1, 2])
     cubic: dict[str, Any] = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
     shape = np.array([spec.views if spec.pools_views else 1, 3, spec.size, spec.size])
     resized = add("Transpose", add("Resize", cut, "", "", shape, **cubic), perm=[0, 2, 3, 1])
     return add("Min", add("Relu", add("Div", resized, _floats(white))), _floats(1))
+
+
+def _central_square(add: _Nodes, batch: str, sides: str, share: float) -> str:
+    """Add the nodes that cut out the square that spans `share` of the shorter side, rounded to whole pixels."""
+    extent = add("Cast", sides, to=TensorProto.FLOAT)
+    margins = add("Sub", extent, add("Mul", add("ReduceMin", extent), _floats(share)))
+    start = add("Cast", add("Round", add("Mul", margins, _floats(0.5))), to=TensorProto.INT64)
+    return add("Slice", batch, start, add("Sub", sides, start), np.array([1, 2]))
+
+
+def _folded(add: _Nodes, batch: str, sides: str) -> str:
+    """Add the nodes that do what `resample.folded` does. Along the shorter side there is one piece."""
+    extent = add("Cast", sides, to=TensorProto.FLOAT)
+    aspects = add("Div", extent, add("ReduceMin", extent))
+    pieces = add("Cast", add("Round", add("Sqrt", aspects)), to=TensorProto.INT64)
+    piece_sides = add("Div", sides, pieces)
+    whole_pieces = add("Slice", batch, np.array([0, 0]), add("Mul", pieces, piece_sides), np.array([1, 2]))
+    # Views x pieces down x a piece's rows x pieces across x a piece's columns x RGB; the two piece axes then swap.
+    by_piece = add("Gather", add("Concat", pieces, piece_sides, axis=0), np.array([0, 2, 1, 3]))
+    apart = add("Reshape", whole_pieces, add("Concat", np.array([-1]), by_piece, np.array([3]), axis=0))
+    new_sides = add("Mul", add("Gather", pieces, np.array([1, 0])), piece_sides)
+    swapped = add("Transpose", apart, perm=[0, 3, 2, 1, 4, 5])
+    return add("Reshape", swapped, add("Concat", np.array([-1]), new_sides, np.array([3]), axis=0))

@@ -1,15 +1,18 @@
 """A scene model: a segmentation network, what imagery it takes, and its classes. This is how it lies in a file."""
 
-from dataclasses import asdict, dataclass
+import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from matcli.datasets.footprints import Footprint
 from matcli.datasets.scenes import Imagery
 from matcli.errors import InputError, first_line
 from matcli.io.legends import Legend, legend_from_json, legend_to_json, title
 from matcli.io.models import ModelFile, write_model
+from matcli.io.rasters import knows_band_scales
 from matcli.learn.architectures import SCENE_KIND
 
 
@@ -32,7 +35,11 @@ class SegmenterSpec:
 @dataclass(frozen=True)
 class SceneModel:
     """`histograms` describes the bins, if it takes any. `quantiles` (bands x levels), `mean` and `std` are those of
-    the training imagery. `trained_pixels` are some (row, column) that it learned from, by the key of their scene."""
+    the training imagery. `footprints` are the pixels that it learned from.
+
+    The last two fields are for models of version 0.2.0, which have a sample of pixels in place of footprints and were
+    trained on stored numbers without their band scale.
+    """
 
     spec: SegmenterSpec
     imagery: Imagery
@@ -41,9 +48,11 @@ class SceneModel:
     mean: np.ndarray
     std: np.ndarray
     quantiles: np.ndarray
-    trained_pixels: dict[str, np.ndarray]
+    footprints: list[Footprint]
     weights: dict[str, np.ndarray]
     training: dict[str, Any]
+    sampled_pixels: dict[str, np.ndarray] = field(default_factory=dict)
+    applies_scale: bool = True
 
     @property
     def bins(self) -> int:
@@ -56,7 +65,8 @@ def save_scene_model(path: Path, model: SceneModel, made_by: dict[str, Any]) -> 
     meta |= {"bands": model.imagery.taken, "units": model.imagery.units, "imagery": asdict(model.imagery)}
     meta |= {"histograms": model.histograms, "network": asdict(model.spec), "training": model.training}
     statistics = {"mean": model.mean, "std": model.std, "quantiles": model.quantiles}
-    write_model(path, {"network": model.weights, "bands": statistics, "trained": model.trained_pixels}, meta)
+    footprints = np.frombuffer(json.dumps([asdict(one) for one in model.footprints]).encode(), np.uint8)
+    write_model(path, {"network": model.weights, "bands": statistics, "footprints": {"json": footprints}}, meta)
 
 
 def load_scene_model(file: ModelFile) -> SceneModel:
@@ -70,7 +80,11 @@ def load_scene_model(file: ModelFile) -> SceneModel:
             legend_from_json(meta["legend"]),
             meta["histograms"],
             **file.tensors("bands"),
-            trained_pixels=file.tensors("trained"),
+            footprints=[
+                Footprint(**one) for part in file.tensors("footprints").values() for one in json.loads(part.tobytes())
+            ],
+            sampled_pixels=file.tensors("trained"),
+            applies_scale=knows_band_scales(meta),
             weights=file.tensors("network"),
             training=meta["training"],
         )

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from matcli.learn.scene_model import SceneModel
 from matcli.nets.layers import DEEP_STRIDE
 from matcli.nets.segmenters import AnglNet, Fcn, pixel_net
+from matcli.nets.tuning import load_stored_weights
 
 _MOST_DEVIATIONS = 12  # Keeps a glint or a stray fill value from swamping its neighbours.
 
@@ -30,7 +31,7 @@ def build_segmenter(model: SceneModel, pretrained: Path | None = None) -> nn.Mod
         else:
             net = Fcn(trunk, classes, spec.arch, spec.crop // DEEP_STRIDE)
     if model.weights:
-        net.load_state_dict({name: torch.from_numpy(array) for name, array in model.weights.items()}, assign=True)
+        load_stored_weights(net, model.weights)
     return net
 
 

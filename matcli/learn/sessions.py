@@ -1,13 +1,22 @@
 """Running a traced encoder with ONNX Runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import onnxruntime
 
+from matcli.errors import InputError, first_line
 from matcli.threads import thread_count
 
 INPUT = "picture"
+
+
+class DamagedGraph(InputError):
+    """A traced network that cannot be loaded or run."""
+
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__(f"the model's network is damaged ({first_line(cause)}); copy or train the model again")
 
 
 class Session:
@@ -21,10 +30,27 @@ class Session:
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._inputs = dict(weights) if as_inputs else {}
-        if weights and not as_inputs:
-            self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
-            options.add_external_initializers(list(weights), self._weights)
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        with _runtime_errors():
+            if weights and not as_inputs:
+                self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+                options.add_external_initializers(list(weights), self._weights)
+            # Its fallback would print to standard output, and then try the same CPU again.
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=0)
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
-        return self._session.run(None, {INPUT: picture[None], **self._inputs})[0][0]
+        return self.outputs(picture)[0][0]
+
+    def outputs(self, picture: np.ndarray) -> list[np.ndarray]:
+        """Return every output of the graph for one picture, each with a batch axis."""
+        with _runtime_errors():
+            return self._session.run(None, {INPUT: picture[None], **self._inputs})
+
+
+@contextmanager
+def _runtime_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors share no base class but this.
+        if isinstance(error, MemoryError) or "bad_alloc" in str(error) or "Failed to allocate" in str(error):
+            raise MemoryError from error
+        raise DamagedGraph(error) from error

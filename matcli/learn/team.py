@@ -23,6 +23,20 @@ class _Objective(nn.Module):
         return self.loss_of(batch)
 
 
+def synchronise_batch_norms(net: nn.Module) -> None:
+    """Replace each batch norm in `net` by one that takes its statistics over all processes.
+
+    One that is synchronised already stays: converting it again would drop the activation that timm keeps inside it.
+    """
+    from timm.layers import convert_sync_batchnorm
+
+    for name, child in list(net.named_children()):
+        if isinstance(child, nn.BatchNorm1d | nn.BatchNorm2d):
+            setattr(net, name, convert_sync_batchnorm(child).train(child.training))
+        else:
+            synchronise_batch_norms(child)
+
+
 class Team:
     def __init__(self, device: torch.device) -> None:
         self.device, (self.rank, self.size), self.must_stop = device, team_place(), False
@@ -35,11 +49,7 @@ class Team:
         if self.size == 1:
             return loss_of
         if self.device.type == "cuda" and any(module.training for module in net.modules()):
-            from timm.layers import convert_sync_batchnorm
-
-            modes = {name: module.training for name, module in net.named_modules()}
-            for name, module in convert_sync_batchnorm(net).named_modules():
-                module.training = modes.get(name, True)
+            synchronise_batch_norms(net)
         return nn.parallel.DistributedDataParallel(_Objective(net, loss_of), find_unused_parameters=True)
 
     def share(self, examples: Examples) -> Examples:

@@ -16,9 +16,9 @@ class TrainingState:
     step: int = 0
 
     def contents(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        device = self.losses.device
-        random = torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
-        tensors = {"losses": self.losses, "random": random}
+        tensors = {"losses": self.losses, "random.cpu": torch.get_rng_state()}
+        if self.losses.is_cuda:
+            tensors["random.cuda"] = torch.cuda.get_rng_state(self.losses.device)
         tensors |= {f"net.{name}": tensor for name, tensor in self.net.state_dict().items()}
         for number, parameter in enumerate(self._parameters()):
             own = self.optimiser.state.get(parameter, {})
@@ -37,7 +37,9 @@ class TrainingState:
                 stored = tensor.to(device) if name == "step" else torch.empty_like(parameter).copy_(tensor)
                 self.optimiser.state[parameter][name] = stored
         self.losses, self.step = tensors["losses"].to(device), meta["step"]
-        (torch.cuda.set_rng_state if device.type == "cuda" else torch.set_rng_state)(tensors["random"])
+        torch.set_rng_state(tensors["random.cpu"])
+        if device.type == "cuda" and "random.cuda" in tensors:  # The state may come from another kind of device.
+            torch.cuda.set_rng_state(tensors["random.cuda"], device)
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.optimiser.param_groups for parameter in group["params"]]

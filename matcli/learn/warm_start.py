@@ -29,6 +29,7 @@ class _Examples:
         self.maps, self.labels, self.folds = maps, labels, folds
         count, _, height, width = maps.shape
         photo, row, column = (torch.randint(size, (_DESCRIPTORS_USED,)) for size in (count, height, width))
+        self.optimisms: list[np.ndarray] = []  # Of each classifier that was fitted; see `warm_start`.
         self.descriptors = maps[photo, :, row, column].float()[..., None, None]
 
     def vectors(self, *layers: nn.Module) -> np.ndarray:
@@ -36,13 +37,22 @@ class _Examples:
         return stack_on_disk(row for chunk in self.maps.split(_CHUNK) for row in net(chunk.float()).numpy())
 
     def classifier(self, vectors: np.ndarray, standardise: bool) -> tuple[Tensor, Tensor]:
-        linear, _ = fit_linear(vectors, self.labels, self.folds, None if standardise else np.zeros(vectors.shape[1]))
+        emphasis = None if standardise else np.zeros(vectors.shape[1])
+        linear, validation = fit_linear(vectors, self.labels, self.folds, emphasis)
+        assert validation.rows is not None and validation.logits is not None
+        optimism = np.full((len(vectors), len(linear.bias)), np.nan)
+        optimism[validation.rows] = (vectors @ linear.weight.T + linear.bias)[validation.rows] - validation.logits
+        self.optimisms.append(optimism)
         return torch.from_numpy(linear.weight), torch.from_numpy(linear.bias)
 
 
 @torch.no_grad()
-def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarray, folds: np.ndarray) -> None:
-    """Set `head` and `classifier` from feature `maps` of every class. `folds` are as in `fit_linear`."""
+def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Set `head` and `classifier` from feature `maps` of every class. `folds` are as in `fit_linear`.
+
+    Returns the optimism, as examples x classes: how far each example's logits exceed those that it got while it was
+    held out. It is NaN for an example that never was.
+    """
     head.eval()
     if isinstance(head, TeanHead):
         return _start_tean(head, classifier, maps, labels, folds)
@@ -64,13 +74,16 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
         weight, bias = examples.classifier(examples.vectors(head), standardise=False)
         classifier.weight.copy_(weight)
         classifier.bias.copy_(bias)
+    return np.mean(examples.optimisms, axis=0)
 
 
-def _start_tean(head: TeanHead, classifier: nn.Linear, maps: Tensor, labels: np.ndarray, folds: np.ndarray) -> None:
+def _start_tean(
+    head: TeanHead, classifier: nn.Linear, maps: Tensor, labels: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
     """Start as the mean of DEP and a linear classifier on the combined map."""
     colour, combined = maps.chunk(2, dim=1)
     of_texture, examples = nn.Linear(head.texture.width, classifier.out_features), _Examples(combined, labels, folds)
-    warm_start(head.texture, of_texture, colour, labels, folds)
+    optimism = warm_start(head.texture, of_texture, colour, labels, folds)
     averaged = examples.vectors(nn.AdaptiveAvgPool2d(1), nn.Flatten())
     weight, bias = examples.classifier(averaged, standardise=True)
     logits = torch.tensor(averaged) @ weight.T + bias
@@ -81,6 +94,7 @@ def _start_tean(head: TeanHead, classifier: nn.Linear, maps: Tensor, labels: np.
     classifier.weight.zero_()
     classifier.weight[:, : head.texture.width + rank] = torch.cat([of_texture.weight, basis * spread], dim=1) / 2
     classifier.bias.copy_(of_texture.bias / 2)
+    return (optimism + examples.optimisms[0]) / 2
 
 
 def _principal_components(convolution: nn.Conv2d, local: Tensor, mixed: bool) -> None:

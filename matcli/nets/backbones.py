@@ -1,11 +1,14 @@
 """Pretrained timm backbones: finding their weights, and cutting them into stages."""
 
+import argparse
+import re
 import sys
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
@@ -14,11 +17,22 @@ from torch import Tensor, nn
 
 from matcli.errors import InputError, first_line
 from matcli.io.kinds import kind_of
+from matcli.io.protection import note_read
 from matcli.progress import log
 
 _CLASSIFIER_PARTS = frozenset({"global_pool", "head", "fc", "classifier", "flatten", "head_drop"})
 _TRANSFORMER_STAGES = 4
 _HUB_TIMEOUT = 15
+_STATE_KEYS = ("state_dict", "model_state_dict", "model")
+# What training scripts save beside the weights: their arguments, and scores as numpy numbers (of numpy 1 or 2).
+_NUMPY_SCALAR = np.float64().__reduce__()[0]
+_HARMLESS_OBJECTS: list[Any] = [
+    argparse.Namespace,
+    _NUMPY_SCALAR,
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
+    np.dtype,
+    *(type(np.dtype(name)) for name in ("float64", "float32", "int64", "int32", "bool")),
+]
 
 
 def pretrained_config(name: str) -> Any:
@@ -55,21 +69,38 @@ def fetch_weights(name: str) -> Path:
 def load_weights(net: Any, name: str, path: Path) -> None:
     """timm's own loading would leave the layers that a file lacks at random, without an error."""
     adapt = getattr(sys.modules[type(net).__module__], "checkpoint_filter_fn", lambda state, _: state)
+    state = _read_state(path)
     try:
-        if kind_of(path) == "model":
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-            state = state.get("state_dict", state.get("model", state))
         missing, spare = net.load_state_dict(adapt(state, net), strict=False)
-    except Exception as error:  # A damaged checkpoint fails with whatever the unpickler happens to meet.
-        cause = "its layers have other sizes" if "size mismatch" in str(error) else "it cannot be read as weights"
+    except Exception as error:  # Each family's adapter fails in its own way on the layers of another.
+        cause = "its layers have other sizes" if "size mismatch" in str(error) else "it has other layers"
     else:
         spare = [key for key in spare if not key.startswith(tuple(_CLASSIFIER_PARTS))]
         if not missing and not spare:
             return
         cause = f"it lacks {missing[0]}" if missing else f"it also has {spare[0]}"
     raise InputError(f"{path}: does not hold the weights of {name}: {cause}; check --weights and --backbone")
+
+
+def _read_state(path: Path) -> dict[str, Tensor]:
+    """Return the state dict in a safetensors file or a PyTorch checkpoint. No code in a checkpoint is run."""
+    note_read([path])
+    try:
+        if kind_of(path) == "model":
+            return load_file(path)
+        with torch.serialization.safe_globals(_HARMLESS_OBJECTS):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        state = next((checkpoint[key] for key in _STATE_KEYS if key in checkpoint), checkpoint)
+        return {key.removeprefix("module."): tensor for key, tensor in state.items()}
+    except Exception as error:  # A damaged checkpoint fails with whatever the unpickler happens to meet.
+        if pickled := re.search(r"GLOBAL (\S+)", str(error)):
+            raise InputError(
+                f"{path}: holds a pickled Python object ({pickled[1]}), which is not loaded because that could run "
+                "code; save the state dict alone, with torch.save(model.state_dict(), FILE)"
+            ) from error
+        raise InputError(
+            f"{path}: does not hold the weights: it is cut off, or is no checkpoint; check --weights"
+        ) from error
 
 
 class Backbone(nn.Module):

@@ -1,11 +1,23 @@
-"""Rewrites that make a frozen network faster without changing what it computes."""
+"""Preparing a frozen network: loading its stored weights, and making it faster without changing its results."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from matcli.errors import InputError
+
+
+def load_stored_weights(net: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
+    """Give `net` the weights of a model file, without copying them."""
+    try:
+        net.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()}, assign=True)
+    except RuntimeError as error:
+        raise InputError("the model's weights do not fit its network; copy or train the model again") from error
 
 
 @torch.no_grad()

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matcli.datasets.loading import load_view
-from matcli.io.photos import UnreadablePhoto
+from matcli.datasets.loading import bits_of, load_view, photo_reader
+from matcli.errors import InputError
+from matcli.io.tables import Row
 from matcli.learn.metrics import similar_classes_order
 from matcli.report.page import inline_image, page, percent, table
 from matcli.threads import ordered_map
@@ -19,9 +20,7 @@ _RIGHT, _WRONG = "31 95 168", "200 70 30"
 
 
 class Mistake(NamedTuple):
-    path: str
-    label: str
-    pred: str
+    row: Row
     prob: float
 
 
@@ -31,6 +30,7 @@ def evaluation_page(metrics: dict[str, Any], mistakes: Iterable[Mistake], keeps_
     figures = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean class accuracy"}
     sections = [
         headline(metrics, figures | {"calibration_error": "Calibration error"}, "Photos scored"),
+        caveats(metrics, "photos"),
         runs_section(metrics, "Photos", {"accuracy": "Accuracy"}),
         _per_class(metrics, confusion),
         confusion_section(metrics["classes"], confusion, keeps_order),
@@ -48,6 +48,18 @@ def headline(metrics: dict[str, Any], fractions: dict[str, str], counted: str) -
 
     figures = {caption: with_deviation(key) for key, caption in fractions.items()} | {counted: f"{metrics['n']:,}"}
     return "<dl>" + "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in figures.items()) + "</dl>"
+
+
+def caveats(metrics: dict[str, Any], counted: str) -> str:
+    """Return what a reader must know to judge the headline figures. `counted` is "photos" or "pixels"."""
+    sentences = {
+        "trained_on": f"{{:,}} labelled {counted} are left out, because the model was trained on them.",
+        "outside_legend": "{:,} pixels of the truth are left out, because the legend lacks their id or colour.",
+        "colour_only": "{:,} of the scored photos have no usable pair, and were classified from their colour view.",
+        "unanswered": "{:,} of the scored photos have no answer, and count as wrong.",
+        "simulated": "<b>The data is simulated.</b> These figures show that the method runs, not how accurate it is.",
+    }
+    return "".join(f"<p>{sentence.format(metrics[key])}</p>" for key, sentence in sentences.items() if metrics.get(key))
 
 
 def runs_section(metrics: dict[str, Any], counted: str, fractions: dict[str, str]) -> str:
@@ -104,7 +116,7 @@ def confusion_section(classes: Sequence[str], confusion: np.ndarray, keeps_order
 def _gallery(mistakes: Iterable[Mistake]) -> str:
     shown: dict[str, Mistake] = {}
     for mistake in mistakes:
-        shown.setdefault(mistake.path or str(len(shown)), mistake)  # Several runs may miss the same photo.
+        shown.setdefault(mistake.row.get("path") or str(len(shown)), mistake)  # Several runs may miss the same photo.
         if len(shown) == _MISTAKES_SHOWN:
             break
     if not shown:
@@ -114,10 +126,11 @@ def _gallery(mistakes: Iterable[Mistake]) -> str:
 
 
 def _figure(mistake: Mistake) -> str:
-    name = PurePath(mistake.path).name
+    row = mistake.row
+    name = PurePath(row.get("path", "")).name
     try:
-        image = inline_image(load_view(mistake.path, _THUMBNAIL, centre=1), name)
-    except UnreadablePhoto:
+        image = inline_image(load_view(photo_reader(row.get("path", ""), bits_of(row)), _THUMBNAIL, centre=1), name)
+    except InputError:
         image = '<div class="missing">photo not found</div>'
-    caption = f"{escape(mistake.label)} taken for <b>{escape(mistake.pred)}</b> ({percent(mistake.prob)})"
+    caption = f"{escape(row['label'])} taken for <b>{escape(row['pred'])}</b> ({percent(mistake.prob)})"
     return f"<figure>{image}<figcaption>{caption}<small>{escape(name)}</small></figcaption></figure>"

@@ -10,8 +10,8 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from matcli.datasets.labels import class_names, class_numbers
-from matcli.datasets.loading import load_view
-from matcli.io.photos import UnreadablePhoto
+from matcli.datasets.loading import bits_of, load_view, photo_reader
+from matcli.errors import InputError
 from matcli.io.tables import Row
 from matcli.report.page import inline_image, page
 from matcli.threads import ordered_map
@@ -46,8 +46,9 @@ class Points:
     def thumbnail(self, number: int) -> np.ndarray:
         """Its class's colour if there is no photo."""
         try:
-            return load_view(self.rows[number].get("path", ""), _THUMBNAIL, centre=1)
-        except UnreadablePhoto:
+            row = self.rows[number]
+            return load_view(photo_reader(row.get("path", ""), bits_of(row)), _THUMBNAIL, centre=1)
+        except InputError:
             return np.tile(self.colours[self.labels[number]], (_THUMBNAIL, _THUMBNAIL, 1))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from matcli.io.legends import rgb
-from matcli.report.evaluation import bar, confusion_section, headline, runs_section
+from matcli.report.evaluation import bar, caveats, confusion_section, headline, runs_section
 from matcli.report.page import inline_image, page, percent, table
 
 _BLANK, _RIGHT, _WRONG = (255, 255, 255), (200, 206, 214), (200, 40, 30)
@@ -21,6 +21,7 @@ def map_page(
     figures = {"pixel_accuracy": "Pixel accuracy", "miou": "Mean IoU", "mean_class_accuracy": "Mean class accuracy"}
     sections = [
         headline(metrics, figures | {"unmapped": "Labelled but unmapped"}, "Pixels scored"),
+        caveats(metrics, "pixels"),
         runs_section(metrics, "Pixels", {"pixel_accuracy": "Pixel accuracy", "miou": "Mean IoU"}),
         _per_class(metrics, colours),
         *(_pictures(*preview, colours) for preview in previews),

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import ImageColor
 
+from matcli.io.bands import RGB, match_bands
+
 _NODATA = (48, 24, 64)  # Unlike shadow, water or any other ground.
 _OUTLINE = (255, 230, 0)
 _GAP = 8
@@ -13,10 +15,7 @@ _SQUARES = 8
 
 def display_bands(names: Sequence[str]) -> list[int]:
     """Red, green and blue by name; otherwise the first three, or the first."""
-    lower = [name.lower() for name in names]
-    if {"red", "green", "blue"} <= set(lower):
-        return [lower.index(name) for name in ("red", "green", "blue")]
-    return [0, 1, 2] if len(names) >= 3 else [0]
+    return match_bands(names, RGB) or ([0, 1, 2] if len(names) >= 3 else [0])
 
 
 def stretched(values: np.ndarray, is_8_bit: bool) -> np.ndarray:
@@ -28,11 +27,11 @@ def stretched(values: np.ndarray, is_8_bit: bool) -> np.ndarray:
     return np.where(valid[..., None], np.moveaxis(values, 0, 2).clip(0, 255).round(), _NODATA).astype(np.uint8)
 
 
-def coloured(ids: np.ndarray, colours: Mapping[int, str]) -> np.ndarray:
-    """Ids without a colour get an arbitrary one; 0 is nodata."""
+def coloured(ids: np.ndarray, colours: Mapping[int, str], nodata: int) -> np.ndarray:
+    """Ids without a colour get an arbitrary one."""
     scrambled = ids.astype(np.uint64) * 2654435761
     picture = (64 + np.stack([scrambled >> shift for shift in (8, 16, 24)], axis=2) % 192).astype(np.uint8)
-    picture[ids == 0] = _NODATA
+    picture[ids == nodata] = _NODATA
     for number, colour in colours.items():
         picture[ids == number] = ImageColor.getrgb(colour)
     return picture

@@ -1,7 +1,9 @@
 """What a surface model's heights are measured from. It is never guessed."""
 
 import math
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,17 @@ from matcli.tiles import Window
 Geoid = Callable[[np.ndarray], np.ndarray]
 
 _LARGEST_UNDULATION = 150  # The Earth's run from -107 to 86 m.
-_FEET = {"ft": 0.3048, "foot": 0.3048, "feet": 0.3048, "us survey foot": 1200 / 3937, "ftus": 1200 / 3937}
+# Metres in a unit of height, by the letters of its name as GDAL, ArcGIS, ERDAS and PROJ write it.
+_HEIGHT_UNITS = {
+    r"m|met(er|re)s?": 1.0,
+    r"(int(l|ernational)?)?(ft|foot|feet)(int(l|ernational)?)?": 0.3048,
+    r"(us|ussurvey|survey)(ft|foot|feet)|(ft|foot|feet)(us|ussurvey|survey)": 1200 / 3937,
+    r"dm|decimet(er|re)s?": 0.1,
+    r"cm|centimet(er|re)s?": 0.01,
+    r"mm|millimet(er|re)s?": 0.001,
+    r"km|kilomet(er|re)s?": 1000.0,
+}
+_UNSTATED = ("", "unknown", "unnamed", "unspecified", "none")
 
 
 def constant_geoid(metres: float) -> Geoid:
@@ -35,7 +47,6 @@ def grid_geoid(raster: Raster) -> Geoid:
         raise InputError(f"{raster.name}: is not a georeferenced geoid grid; give one such as us_nga_egm08_25.tif")
     turn = round(360 / abs(raster.grid.transform.a)) if crs.is_geographic else None
     middle = (raster.grid.transform @ (width / 2, height / 2))[0]
-    scale, offset = raster.dataset.scales[0], raster.dataset.offsets[0]
 
     def undulation(points: np.ndarray) -> np.ndarray:
         known = np.isfinite(points).all(0)
@@ -53,7 +64,7 @@ def grid_geoid(raster: Raster) -> Geoid:
         window = Window.around(rows.min(), columns.min(), rows.max(), columns.max())
         corners = raster.read_float(window, [0])[0][rows[:, None] - window.top, columns[None] - window.left]
         weights = np.array([1 - down, down])[:, None] * np.array([1 - across, across])[None]
-        result[known] = np.where(weights > 0, corners * weights, 0).sum((0, 1)) * scale + offset
+        result[known] = np.where(weights > 0, corners * weights, 0).sum((0, 1))
         if not (np.abs(result[known]) <= _LARGEST_UNDULATION).all():
             raise InputError(f"{raster.name}: gives no geoid height for this scene; give a geoid grid that covers it")
         return result
@@ -61,38 +72,54 @@ def grid_geoid(raster: Raster) -> Geoid:
     return undulation
 
 
-def split_crs(crs: CRS) -> tuple[CRS, dict[str, Any] | None, dict[str, Any] | None]:
-    """The horizontal part, the vertical CRS if there is one, and the height axis if there is one."""
-    description = crs.to_dict(projjson=True)
-    if description["type"] == "CompoundCRS":
-        horizontal, vertical = description["components"][:2]
-        axis = vertical.get("source_crs", vertical)["coordinate_system"]["axis"][0]
-        is_ellipsoidal = "ellipsoid" in vertical.get("source_crs", vertical).get("datum", {}).get("name", "").lower()
-        return CRS.from_dict(horizontal), None if is_ellipsoidal else vertical, axis
-    axes = description.get("source_crs", description).get("coordinate_system", {}).get("axis", [])
-    return crs, None, axes[2] if len(axes) > 2 else None
+@dataclass(frozen=True)
+class _Heights:
+    """What a CRS says about heights. `vertical` is its vertical CRS as PROJJSON, if that is based on a geoid."""
+
+    axis: dict[str, Any] | None = None
+    vertical: dict[str, Any] | None = None
+    is_ellipsoidal: bool = False
+
+
+def _declared_heights(dsm: Raster) -> _Heights:
+    description = dsm.dataset.crs.to_dict(projjson=True)
+    if description["type"] != "CompoundCRS":
+        axes = description.get("source_crs", description).get("coordinate_system", {}).get("axis", [])
+        return _Heights(axes[2], is_ellipsoidal=True) if len(axes) > 2 else _Heights()
+    vertical = description["components"][1]
+    own = vertical.get("source_crs", vertical)
+    axis = own["coordinate_system"]["axis"][0]
+    datum = (own.get("datum") or own.get("datum_ensemble") or {}).get("name", "unknown").lower()
+    if "ellipsoid" in f"{datum} {own.get('name', '').lower()}":
+        return _Heights(axis, is_ellipsoidal=True)
+    # A GeoTIFF may state the unit of its heights and nothing else.
+    is_unknown = datum in _UNSTATED and own.get("name", "").lower() in _UNSTATED
+    return _Heights(axis, None if is_unknown else vertical)
 
 
 def metres_per_unit(dsm: Raster) -> float:
+    """Return the factor that turns the values of a surface model into metres upwards."""
     assert dsm.grid.crs
-    axis, band_unit = split_crs(dsm.grid.crs)[2], (dsm.dataset.units[0] or "").lower()
-    if axis:
+    if axis := _declared_heights(dsm).axis:
         factor = axis["unit"]["conversion_factor"] if isinstance(axis["unit"], dict) else 1.0
         return -factor if axis["direction"] == "down" else factor
-    in_feet = dsm.grid.crs.is_projected and not math.isclose(dsm.grid.crs.linear_units_factor[1], 1)
-    if in_feet and not band_unit:
-        raise InputError(
-            f"{dsm.name}: its map units are not metres and its heights have no unit; "
-            "state it with `gdal_edit.py -units ft` (or m)"
-        )
-    return _FEET.get(band_unit, 1.0)
+    remedy = "state it with `gdal_edit.py -units ft` (or m)"
+    unit = re.sub(r"[\W_]+", "", (dsm.dataset.units[0] or "").lower())
+    if unit in _UNSTATED:
+        if dsm.grid.crs.is_projected and not math.isclose(dsm.grid.crs.linear_units_factor[1], 1):
+            raise InputError(f"{dsm.name}: its map units are not metres and its heights have no unit; {remedy}")
+        return 1.0
+    for names, metres in _HEIGHT_UNITS.items():
+        if re.fullmatch(f"({names})(a(bove)?(m(ean)?)?s(ea)?l(evel)?)?", unit):
+            return metres
+    raise InputError(f"{dsm.name}: its heights are in '{dsm.dataset.units[0]}', which is no known unit; {remedy}")
 
 
 def geoid_for(dsm: Raster, given: Geoid | None, given_none: bool, centre: np.ndarray) -> Geoid:
     """What `--geoid` says, checked against what the surface model declares."""
-    assert dsm.grid.crs
-    _, vertical, axis = split_crs(dsm.grid.crs)
-    if vertical is None and axis and given and not given_none:
+    heights = _declared_heights(dsm)
+    vertical = heights.vertical
+    if heights.is_ellipsoidal and given and not given_none:
         raise InputError(f"{dsm.name}: declares heights above the ellipsoid, so no geoid applies; leave out --geoid")
     if vertical and given_none:
         log.warning(f"{dsm.name}: declares {vertical.get('name')}, but --geoid none takes it as ellipsoidal")
@@ -100,7 +127,7 @@ def geoid_for(dsm: Raster, given: Geoid | None, given_none: bool, centre: np.nda
         return given
     if vertical:
         return _installed_geoid(dsm.name, vertical, centre)
-    if axis:
+    if heights.is_ellipsoidal:
         return constant_geoid(0)
     raise InputError(
         f"{dsm.name}: does not say what its heights are measured from; pass --geoid none if from the ellipsoid "

@@ -10,6 +10,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from matcli.errors import InputError
+from matcli.io.locations import is_virtual, real_path
+from matcli.io.protection import note_read
 from matcli.io.rasters import Raster
 
 BAND_NAMES = {
@@ -86,15 +88,18 @@ class Metadata:
 def read_metadata(path: Path, name: str) -> Metadata:
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{name}: is larger than {MOST_BYTES >> 20} MB, so not an IMD or XML file; check --metadata")
+    note_read([path])
     text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     fields: dict[str, str] = {}
-    for key, value in _xml_fields(text, name) if text.startswith("<") else _imd_fields(text):
+    for key, value in _xml_fields(text, name) if text.startswith("<") else _imd_fields(text, name):
         if fields.setdefault(key, value) != value:
             raise InputError(f"{name}: gives {key} twice, as '{fields[key]}' and '{value}'; keep one")
     return Metadata(name, fields)
 
 
-def _imd_fields(text: str) -> Iterator[tuple[str, str]]:
+def _imd_fields(text: str, name: str) -> Iterator[tuple[str, str]]:
+    if not re.search(r"\bEND\s*;\W*$", text[-256:], re.IGNORECASE):
+        raise InputError(f"{name}: is cut off or is not an IMD file, since it does not end with 'END;'; copy it again")
     group = ""
     for line in re.split(r"[;\r\n]", text):
         key, equals, value = line.partition("=")
@@ -126,9 +131,9 @@ def metadata_of(image: Raster) -> Metadata | None:
     """What the image carries, or else the file beside it: its own, or for a tile the whole scene's."""
     if "vendor" in image.meta:
         return Metadata(image.name, image.meta["vendor"])
-    if image.is_piped:
+    if image.is_piped or is_virtual(image.source):
         return None
-    for path in dict.fromkeys([image.path, image.path.resolve()]):
+    for path in dict.fromkeys([image.path, real_path(image.path)]):
         beside = {entry.name.lower(): entry for entry in path.parent.iterdir()}
         for stem in (path.stem, TILE_IN_NAME.sub("", path.stem)):
             for suffix in (".imd", ".xml"):
@@ -143,8 +148,8 @@ def carried_over(image: Raster) -> tuple[list[str], dict[str, Any]]:
     bands, meta = image.bands, dict(image.meta)
     if vendor := metadata_of(image):
         meta |= {"angles": vendor.angles(), "vendor": vendor.fields}
-        if not all(image.dataset.descriptions) and len(vendor.band_names) == len(bands):
+        if not image.has_own_names and len(vendor.band_names) == len(bands):
             bands = vendor.band_names
-    if image.dtype.kind in "iu":
-        meta.setdefault("units", image.units or "DN")
+    if image.holds_digital_numbers or "units" in meta:
+        meta["units"] = image.units or ("DN" if image.holds_digital_numbers else None)
     return bands, meta

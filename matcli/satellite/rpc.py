@@ -9,6 +9,7 @@ from matcli.errors import InputError
 from matcli.io.rasters import Raster
 
 _NEWTON_STEPS = 12
+_MIN_PARALLAX = 0.01  # Pixels, over the whole range of heights. Even a view from straight above has more at its edges.
 _SEMI_MAJOR_AXIS = 6378137.0
 _ECCENTRICITY_SQUARED = 6.69437999014e-3
 
@@ -44,6 +45,13 @@ class Camera:
     def height_range(self) -> tuple[float, float]:
         middle, half = self.ground_offset[2], abs(self.ground_scale[2])
         return middle - half, middle + half
+
+    @property
+    def depends_on_height(self) -> bool:
+        """Whether height moves any point in the image. It does not in a product that its vendor has put on a DEM."""
+        corners = self.ground_offset[:2, None] + self.ground_scale[:2, None] * [[-1, -1, 1, 1], [-1, 1, -1, 1]]
+        low, high = (self.project(corners[0], corners[1], height) for height in self.height_range)
+        return not np.abs(high - low).max() < _MIN_PARALLAX
 
     def project(self, longitude: ArrayLike, latitude: ArrayLike, height: ArrayLike) -> np.ndarray:
         """Columns and rows, stacked on a new first axis."""

@@ -7,12 +7,12 @@ import numpy as np
 
 from matcli.errors import InputError
 from matcli.io.rasters import Raster
-from matcli.satellite.geoid import metres_per_unit, split_crs
+from matcli.satellite.geoid import metres_per_unit
 from matcli.satellite.grids import WGS84, reproject, to_pixels
 from matcli.satellite.rpc import near
 from matcli.tiles import TILE, Window
 
-# No ground lies outside these, so -9999, -32768 and the like are voids even where the file does not say so.
+# No ground lies outside these, so -999 and the like are voids even where the file does not say so.
 LOWEST, HIGHEST = -900.0, 9000.0
 _BLOCKS_KEPT = 128
 
@@ -24,9 +24,9 @@ class Surface:
         if not raster.grid.crs:
             raise InputError(f"{raster.name}: is not georeferenced; give a surface model with a CRS")
         self.name, self.raster, self.fill = raster.name, raster, fill
-        self.crs = split_crs(raster.grid.crs)[0]
-        unit, (height, width) = metres_per_unit(raster), raster.grid.shape
-        self._scale, self._offset = raster.dataset.scales[0] * unit, raster.dataset.offsets[0] * unit
+        self.crs = raster.grid.crs
+        self._metres_per_unit = np.float32(metres_per_unit(raster))
+        height, width = raster.grid.shape
         self._longitude = float(near(centre[0], (raster.grid.transform @ (width / 2, height / 2))[0]))
         is_global = self.crs.is_geographic and abs(width * raster.grid.transform.a) >= 360 - 1e-6
         self._turn = round(360 / abs(raster.grid.transform.a)) if is_global else 0
@@ -75,9 +75,7 @@ class Surface:
         heights = self.raster.read_float(window, [0])[0]
         for shift in (-self._turn, self._turn) if self._turn else ():
             heights = np.fmax(heights, self.raster.read_float(window._replace(left=window.left + shift), [0])[0])
-        if (self._scale, self._offset) != (1, 0):
-            heights[(heights == -9999) | (heights <= -32767)] = np.nan  # Scaling would bring these into range.
-            heights = heights * np.float32(self._scale) + np.float32(self._offset)
+        heights *= self._metres_per_unit
         np.copyto(heights, np.float32("nan"), where=(heights < LOWEST) | (heights > HIGHEST))
         if self.fill and (void := np.isnan(heights)).any():
             from rasterio.fill import fillnodata

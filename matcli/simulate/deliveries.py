@@ -13,7 +13,7 @@ from affine import Affine
 from rasterio.crs import CRS
 from rasterio.rpc import RPC
 
-from matcli.io.rasters import Grid
+from matcli.io.rasters import SIMULATED_TAG, Grid
 from matcli.progress import track
 from matcli.satellite.calibration import BUILT_IN, calibration, read_constants
 from matcli.satellite.grids import WGS84, reproject, to_map
@@ -163,6 +163,7 @@ def _deliver(folder: Path, town: Town, grid: Grid, look: _Pass, random: np.rando
 def _write(path: Path, pixels: np.ndarray, **place: Any) -> None:
     count, height, width = pixels.shape
     with rasterio.open(path, "w", "GTiff", width, height, count, dtype=pixels.dtype, tiled=True, **place) as file:
+        file.update_tags(**{SIMULATED_TAG: "yes"})
         file.write(pixels)
 
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from matcli.datasets.layouts import SIMULATED_MARKER
 from matcli.progress import track
 from matcli.simulate.reflectance import direction
 
@@ -80,6 +81,10 @@ def _sun(random: np.random.Generator) -> np.ndarray:
     return direction(random.uniform(0, 360), random.uniform(45, 75))
 
 
+def _mark_as_simulated(root: Path) -> None:
+    (root / SIMULATED_MARKER).write_text("These photos are simulated. Results from this folder say so.\n")
+
+
 def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -> None:
     """In GTOS's layout. Fold K tests on the K-th surface of each class and the one after it."""
     random, lists = np.random.default_rng(seed), dict[str, list[str]]()
@@ -98,6 +103,7 @@ def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -
     (root / "labels").mkdir()
     for name, lines in lists.items():
         (root / "labels" / name).write_text("".join(lines))
+    _mark_as_simulated(root)
 
 
 def write_photos(root: Path, seed: int, surfaces: int = 24) -> None:
@@ -108,3 +114,4 @@ def write_photos(root: Path, seed: int, surfaces: int = 24) -> None:
         for number in range(surfaces):
             photo = Surface(material, random).photo(_sun(random), *random.uniform(-30, 30, 2), random=random)  # type: ignore[misc]
             photo.save(root / name / f"{number:02}.jpg", quality=95)
+    _mark_as_simulated(root)

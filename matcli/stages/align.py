@@ -14,16 +14,19 @@ from matcli.imaging.registration import register
 from matcli.imaging.warping import Sampler, stretch
 from matcli.io import streams
 from matcli.io.geotiffs import Layout, fill_value, raster_output, write_raster
-from matcli.io.rasters import Raster, files_of, open_raster
-from matcli.io.streams import Location, provenance, write_json
+from matcli.io.locations import Location
+from matcli.io.rasters import Raster, open_raster
+from matcli.io.streams import provenance, write_json
 from matcli.progress import log
 from matcli.satellite.metadata import carried_over
+from matcli.stages.calls import stage_function
 from matcli.tiles import TILE, Window, map_tiles, tile_side
 
 _FLOW_TILE = 2 * TILE
 _WEAK = 0.3
 
 
+@stage_function
 def align(
     image: Location,
     ref: Location,
@@ -41,9 +44,8 @@ def align(
     streams.keep_apart(report, output)
     with ExitStack() as stack:
         raster, reference = (stack.enter_context(open_raster(source)) for source in (image, ref))
-        inputs = files_of(raster, reference)
-        scratch = stack.enter_context(raster_output(output, inputs))
-        report_scratch = stack.enter_context(streams.output(report, inputs)) if report is not None else None
+        scratch = stack.enter_context(raster_output(output))
+        report_scratch = stack.enter_context(streams.output(report)) if report is not None else None
         on_map = bool(raster.grid.crs and reference.grid.crs)
         motion = motion or ("translation" if on_map else "homography")
         placement = _placement(raster, reference) if on_map else np.eye(3)
@@ -58,7 +60,7 @@ def align(
                 "check that they show the same ground, or try another --motion"
             ) from error
         matrix = placement @ fit.matrix
-        fill, reduction = fill_value(raster.dtype, raster.nodata), _reduction(matrix, base)
+        fill, reduction = fill_value(raster.dtype, raster), _reduction(matrix, base)
         sampler = Sampler(
             raster.read, other.shape, len(raster.bands), raster.nodata, raster.dtype, fill, resampling, reduction
         )
@@ -72,7 +74,9 @@ def align(
         made_by = provenance("align", motion=motion, resampling=resampling)
         bands, meta = carried_over(raster)
         meta |= {"kind": "raster", **made_by, "fit": result}
-        layout = Layout(reference.grid, raster.dtype, bands, fill, meta, like=reference, carries=raster)
+        layout = Layout(
+            reference.grid, raster.dtype, bands, fill, meta, like=reference, carries=raster, keeps_scale=True
+        )
         side = _FLOW_TILE if motion == "flow" and max(reduction) < 2 else tile_side(max(reduction))
         write_raster(scratch, layout, map_tiles(render, base.shape, "aligning", (side, side)), co)
         result = {"kind": "fit", **made_by, **result}

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,16 @@ from matcli.errors import InputError, UsageError
 from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
 from matcli.io import streams
 from matcli.io.kinds import kind_of
-from matcli.io.rasters import Raster, files_of, open_raster, open_views, reading_size, require_same_grid, single_pass
+from matcli.io.locations import Location, as_list, display_name
+from matcli.io.rasters import (
+    Raster,
+    knows_band_scales,
+    open_raster,
+    open_views,
+    reading_size,
+    require_same_grid,
+    single_pass,
+)
 from matcli.io.segments import (
     HISTOGRAMS,
     HistogramFile,
@@ -18,14 +28,16 @@ from matcli.io.segments import (
     tile_checksum,
     write_histograms,
 )
-from matcli.io.streams import Location, as_list, display_name, provenance, seekable
+from matcli.io.streams import provenance, seekable
 from matcli.progress import log
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import band_list
 from matcli.tiles import Window, map_tiles
 
 Range = tuple[float, float]
 
 
+@stage_function
 def anghist(
     views: Location | Sequence[Location],
     superpixels: Location,
@@ -42,14 +54,16 @@ def anghist(
     if like and (bins or range or fine_bins or fine_range):
         raise UsageError("--like sets all the bins; leave out --bins, --range, --fine-bins and --fine-range")
     with ExitStack() as stack:
-        rasters = open_views(stack, as_list(views))
-        first, segments = rasters[0], stack.enter_context(open_raster(superpixels))
+        stored = _stored_bins(stack, like) if like else None
+        rasters = open_views(stack, as_list(views), applies_scale=not stored or knows_band_scales(stored))
+        first, segments = rasters[0], stack.enter_context(open_raster(superpixels, as_classes=True))
         require_same_grid(segments, first)
-        scratch = stack.enter_context(streams.output(output, [*files_of(*rasters, segments), like], binary=True))
-        edges, copied = _copied_bins(stack, like, first) if like else (None, [])
+        scratch = stack.enter_context(streams.output(output, binary=True))
+        edges, copied = _copied_bins(stored, display_name(like), first) if like and stored else (None, None)
         edges = edges or _new_bins(first, bins, range, fine_bins, fine_range)
-        taken = pick_bands(first, band_list(bands) or copied) or [number for number, _ in enumerate(first.bands)]
+        taken = pick_bands(first, band_list(bands)) or [number for number, _ in enumerate(first.bands)]
         counted = sorted(taken[index] for index in luminance_bands([first.bands[band] for band in taken]))
+        counted = sorted(copied) if copied and not bands else counted
         stack.enter_context(single_pass(rasters))
 
         def count_tile(tile: Window) -> tuple[np.ndarray, np.ndarray, int]:
@@ -57,7 +71,7 @@ def anghist(
             present, rows = _compacted(ids)
             counts = np.zeros((len(present), edges.count), np.uint32)
             for view in rasters:
-                add_view(view.read(tile, counted), view.nodata, rows, edges.coarse, edges.fine, counts)
+                add_view(*view.read_values(tile, counted), rows, edges.coarse, edges.fine, counts)
             return present, counts, tile_checksum(ids, tile)
 
         totals, checksums, highest = np.zeros((1, edges.count), np.uint32), [], 0
@@ -72,6 +86,11 @@ def anghist(
         hist, count = normalised(totals[: highest + 1], edges)
         if not count.any():
             raise InputError(f"{segments.name}: no segment has a valid pixel in any view; check the views")
+        if first.is_scaled and range and not totals[:, 1 : len(edges.coarse) - 1].any():
+            raise InputError(
+                f"{first.name}: with its band scale applied, every value falls in the first bin; give --range in "
+                "the scaled units"
+            )
         meta = {"kind": HISTOGRAMS, **provenance("anghist", views=len(rasters)), "units": first.units}
         meta |= {"bands": [first.bands[band] for band in counted], "superpixels": ids_fingerprint(checksums)}
         write_histograms(scratch, HistogramFile(hist, count, edges.coarse, edges.fine, meta))
@@ -102,18 +121,22 @@ def _new_bins(view: Raster, bins: int | None, whole: Range | None, fine_bins: in
     return Bins(np.linspace(*whole, (bins or DEFAULT_BINS) + 1), np.linspace(*fine, (fine_bins or DEFAULT_BINS) + 1))
 
 
-def _copied_bins(stack: ExitStack, like: Location, view: Raster) -> tuple[Bins, list[str]]:
-    """With the bands that they count, if the view has them."""
+def _stored_bins(stack: ExitStack, like: Location) -> dict[str, Any]:
+    """Return the edges, units, bands and version of the bins in a model or in a file of histograms."""
     path, name = stack.enter_context(seekable(like)), display_name(like)
-    if kind_of(path) == "model":
-        from matcli.io.models import read_model
-
-        stored = read_model(path, name).meta.get("histograms")
-        if not stored:
-            raise InputError(f"{name}: is a model that uses no histograms; give one that does, or an .npz of them")
-    else:
+    if kind_of(path) != "model":
         file = read_histograms(path, name)
-        stored = {"coarse_edges": file.coarse_edges, "fine_edges": file.fine_edges} | file.meta
+        return {"coarse_edges": file.coarse_edges, "fine_edges": file.fine_edges} | file.meta
+    from matcli.io.models import read_model
+
+    meta = read_model(path, name).meta
+    if not meta.get("histograms"):
+        raise InputError(f"{name}: is a model that uses no histograms; give one that does, or an .npz of them")
+    return meta["histograms"] | {"version": meta.get("version")}
+
+
+def _copied_bins(stored: dict[str, Any], name: str, view: Raster) -> tuple[Bins, list[int] | None]:
+    """Return the stored bins, and the bands of `view` that they count if it has them."""
     if stored.get("units") and view.units and stored["units"] != view.units:
         raise InputError(
             f"{name}: has bins in {stored['units']}, but {view.name} is in {view.units}; calibrate both alike"
@@ -121,5 +144,4 @@ def _copied_bins(stack: ExitStack, like: Location, view: Raster) -> tuple[Bins, 
     coarse, fine = (np.array(stored[key], float).ravel() for key in ("coarse_edges", "fine_edges"))
     if not all(len(edges) > 1 and np.isfinite(edges).all() and (np.diff(edges) > 0).all() for edges in (coarse, fine)):
         raise InputError(f"{name}: its bin edges do not rise; make it again")
-    bands = [name.lower() for name in stored.get("bands", [])]
-    return Bins(coarse, fine), bands if all(bands) and set(bands) <= set(map(str.lower, view.bands)) else []
+    return Bins(coarse, fine), view.bands_like(stored.get("bands", []))

@@ -4,27 +4,32 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from matcli.datasets.pairs import cause_of_skipping, registered_pair
+from matcli.datasets.loading import bits_of
+from matcli.datasets.pairs import UnusablePair, cause_of, cause_of_skipping, registered_pair
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
+from matcli.io.content_hashes import content_hash
 from matcli.io.differences import describe_difference, write_difference
-from matcli.io.manifests import absolute, write_manifest
+from matcli.io.locations import Location, display_name, is_plain_file
+from matcli.io.manifests import REGISTERED, absolute, write_manifest
 from matcli.io.names import digest, plain_name
 from matcli.io.photos import UnreadablePhoto
 from matcli.io.scratch import scratch_folder
-from matcli.io.streams import Location, display_name, provenance, write_json
+from matcli.io.streams import provenance, write_json
 from matcli.io.tables import Row
 from matcli.learn.hardware import reuse_freed_memory
 from matcli.progress import log, track
-from matcli.stages.inputs import files_read, open_sources, photo_manifest
+from matcli.stages.calls import stage_function
+from matcli.stages.inputs import files_read, open_sources, photo_manifest, with_bits
 from matcli.stages.sharding import own_shard
 from matcli.threads import ordered_map, single_threaded_libraries
 
 
+@stage_function
 def diffimg(
     base: Location,
     offset: Location | None = None,
@@ -34,6 +39,7 @@ def diffimg(
     report: Location | None = None,
     out_dir: Location | None = None,
     format: str | None = None,
+    bits: int | None = None,
     shard: str | None = None,
     skip_unreadable: bool = False,
 ) -> dict[str, Any]:
@@ -46,20 +52,21 @@ def diffimg(
     made_by = provenance("diffimg", motion=motion)
     with ExitStack() as stack:
         sources = open_sources(stack, [base] if offset is None else [base, offset])
-        manifest = photo_manifest(sources, shard) if offset is None else None
-        inputs = list(files_read([base], manifest)) if manifest else [base, offset]
+        manifest = with_bits(photo_manifest(sources, shard), bits) if offset is None else None
+        inputs = list(files_read([], manifest)) if manifest else []
         scratch = stack.enter_context(streams.output(output, inputs, binary=manifest is None))
         report_scratch = stack.enter_context(streams.output(report, inputs)) if report is not None else None
         if manifest is None:
             names = [display_name(location) for location, _, _ in sources]
-            fit = _write(sources[0][1], sources[1][1], names, scratch, _format(output, format), made_by)
+            pair = _Pair(str(sources[0][1]), str(sources[1][1]), bits)
+            fit = _write(pair, names, scratch, _format(output, format), made_by | pair.description())
             log.info(f"correlation {fit['correlation'] or math.nan:.2f}; overlap {fit['overlap']:.0%}")
             result = {"kind": "fit", **made_by, **fit}
         else:
             if "offset" not in manifest.columns:
                 raise InputError(f"{manifest.name}: has no offset column; name each photo's partner in one")
             batch = _Batch(Path(str(out_dir)), format or "tif", made_by, skip_unreadable)
-            manifest = replace(manifest, columns=list(dict.fromkeys([*manifest.columns, "diff"])))
+            manifest = replace(manifest, columns=list(dict.fromkeys([*manifest.columns, "diff", REGISTERED])))
             manifest = own_shard(manifest, shard, [made_by, format])
             write_manifest(scratch, output, manifest.columns, batch.rows(list(manifest)))
             if not (batch.fits or shard):
@@ -71,15 +78,29 @@ def diffimg(
 
 
 def _format(output: Location | None, given: str | None) -> str:
-    suffix = Path(str(output)).suffix.lower() if streams.is_plain_file(output) else ""
+    suffix = Path(str(output)).suffix.lower() if is_plain_file(output) else ""
     named = {".png": "png", ".tif": "tif", ".tiff": "tif"}.get(suffix)
     if suffix in (".jpg", ".jpeg") or (named and given and named != given):
         raise UsageError(f"{output}: a differential image is a .tif or a .png, as --format says; name it so")
     return named or given or "tif"
 
 
-def _write(base: Location, offset: Location, names: list[str], path: Path, format: str, meta: dict) -> dict[str, Any]:
-    difference, fit, is_deep = registered_pair(base, offset, meta["settings"]["motion"], names)
+class _Pair(NamedTuple):
+    base: str
+    offset: str
+    bits: int | None
+
+    @classmethod
+    def of(cls, row: Row) -> "_Pair":
+        return cls(row["path"], row["offset"], bits_of(row))
+
+    def description(self) -> dict[str, Any]:
+        """Return what a differential image records of its photos, by which a stale one is known."""
+        return {"photos": [content_hash(self.base), content_hash(self.offset)], "bits": self.bits}
+
+
+def _write(pair: _Pair, names: list[str], path: Path, format: str, meta: dict) -> dict[str, Any]:
+    difference, fit, is_deep = registered_pair(pair.base, pair.offset, meta["settings"]["motion"], names, pair.bits)
     correlation = None if math.isnan(fit.correlation) else fit.correlation
     report = {"matrix": fit.matrix.tolist(), "correlation": correlation, "overlap": fit.overlap}
     png_type = (np.uint16 if is_deep else np.uint8) if format == "png" else None
@@ -94,8 +115,8 @@ class _Batch:
         self.failures: list[dict[str, str]] = []
 
     def rows(self, rows: list[Row]) -> Iterator[Row]:
-        """Those that have a difference now."""
-        pairs = list(dict.fromkeys((row["path"], row["offset"]) for row in rows if row["offset"]))
+        """Make the differences, and return the rows with theirs. A row with no usable pair stays, without one."""
+        pairs = list(dict.fromkeys(_Pair.of(row) for row in rows if row["offset"]))
         made, reused = {}, 0
         reuse_freed_memory()
         with (
@@ -104,30 +125,38 @@ class _Batch:
             closing(ordered_map(partial(self._make, scratch), pairs, ahead=32)) as outcomes,
         ):
             for pair, outcome in zip(pairs, track(outcomes, "differences", len(pairs)), strict=True):
-                named = {"path": pair[0], "offset": pair[1]}
-                if isinstance(outcome, str):
-                    log.warning(f"left out {outcome}")
-                    self.failures.append(named | {"cause": outcome})
+                named = {"path": pair.base, "offset": pair.offset}
+                if isinstance(outcome, InputError):
+                    log.warning(cause_of(outcome))
+                    self.failures.append(named | {"cause": cause_of(outcome)})
                 else:
                     made[pair], reused = outcome[0], reused + outcome[2]
                     self.fits.append(named | outcome[1])
         unpaired = sum(not row["offset"] for row in rows)
         log.info(f"{len(made):,} differences, {reused:,} of them up to date")
         if self.failures or unpaired:
-            log.warning(f"left out {len(self.failures):,} pairs that failed, and {unpaired:,} rows with no offset")
-        return (row | {"diff": made[pair]} for row in rows if (pair := (row["path"], row["offset"])) in made)
+            log.warning(
+                f"{len(self.failures):,} pairs failed and {unpaired:,} rows have no offset; they get no difference"
+            )
+        differences = (made.get(_Pair.of(row), "") for row in rows)
+        return (
+            row | {"diff": diff, REGISTERED: "yes" if diff else "no"}
+            for row, diff in zip(rows, differences, strict=True)
+        )
 
-    def _make(self, scratch: Path, pair: tuple[str, str]) -> tuple[str, dict[str, Any], bool] | str:
-        """The file, its fit and whether it was up to date; or the cause of failure."""
-        name = f"{plain_name(Path(pair[0]).stem)[:40]}-{digest([pair, self.made_by['settings']])}.{self.format}"
+    def _make(self, scratch: Path, pair: _Pair) -> tuple[str, dict[str, Any], bool] | InputError:
+        """Return the file, its fit and whether it was up to date; or the error that leaves the pair without one."""
+        name = f"{plain_name(Path(pair.base).stem)[:40]}-{digest([pair[:2], self.made_by['settings']])}.{self.format}"
         target = self.folder / name
-        meta = self.made_by | {"sources": streams.file_states(pair)}
+        meta = self.made_by | pair.description()
         if meta.items() <= (stored := describe_difference(target) if target.exists() else {}).items():
             return absolute(target), stored["fit"], True
         try:
-            fit = _write(*pair, list(pair), scratch / name, self.format, meta)
-            return absolute((scratch / name).replace(target)), fit, False
+            fit = _write(pair, [pair.base, pair.offset], scratch / name, self.format, meta)
+        except UnusablePair as error:
+            return error
         except UnreadablePhoto as error:
-            cause = cause_of_skipping(error, self.skip_unreadable)
-            target.unlink(missing_ok=True)  # An older manifest may still name it.
-            return cause
+            cause_of_skipping(error, self.skip_unreadable)
+            return error
+        streams.move_into_place(scratch / name, target)
+        return absolute(target), fit, False

@@ -10,12 +10,14 @@ from matcli.datasets.splits import sample_of
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.features import FeatureFile
+from matcli.io.locations import Location, as_list, display_name
 from matcli.io.manifests import write_manifest
-from matcli.io.streams import Location, as_list, display_name, provenance
+from matcli.io.streams import provenance
 from matcli.io.tables import Row
 from matcli.learn.hardware import Compute
 from matcli.learn.manifold import Manifold, Placed, load_manifold, save_manifold
 from matcli.progress import log
+from matcli.stages.calls import stage_function
 from matcli.stages.encoding import one_feature_file, open_features
 from matcli.stages.inputs import files_read, in_split, no_rows, open_model_file, open_sources
 
@@ -23,6 +25,7 @@ _FEWEST_ROWS = 8
 _NEAREST = ("nearest", "nearest_2", "nearest_3")
 
 
+@stage_function
 def embed_manifold(
     features: Location | Sequence[Location],
     output: Location | None = None,
@@ -51,7 +54,7 @@ def embed_manifold(
         if not files:
             raise InputError(f"{display_name(inputs[0])}: is not a feature file; make one with `matcli features`")
         file = one_feature_file(files)
-        protected = list(files_read([*inputs, model], file.manifest))
+        protected = list(files_read([], file.manifest))
         scratch = stack.enter_context(streams.output(output, protected))
         model_scratch = stack.enter_context(streams.output(save, protected, binary=True)) if save else None
         plot_scratch = stack.enter_context(streams.output(plot, protected)) if plot else None

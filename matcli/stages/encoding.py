@@ -1,6 +1,5 @@
 """Rows with their vectors: computed from photos, or taken from feature files that the same encoder made."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
@@ -10,11 +9,12 @@ import numpy as np
 
 from matcli.datasets.captures import capture_row, captures_of, covering_windows, window
 from matcli.datasets.loading import Reader, load_view, load_whole
-from matcli.datasets.pairs import cause_of_skipping, has_partner, stream_readers
+from matcli.datasets.pairs import cause_of_skipping, stream_readers
 from matcli.errors import InputError
 from matcli.io.arrays import stack_on_disk
+from matcli.io.content_hashes import PHOTO_HASHES, content_hash
 from matcli.io.features import FeatureFile, read_features
-from matcli.io.manifests import Manifest
+from matcli.io.manifests import COLOUR_ONLY, Manifest, is_yes
 from matcli.io.photos import UnreadablePhoto
 from matcli.io.shards import merged, merged_rows, shard_of, whole_runs
 from matcli.io.tables import Row
@@ -67,21 +67,31 @@ def some_pictures(spec: EncoderSpec, rows: Sequence[Row], most: int, seed: int) 
 
 
 def with_partners(manifest: Manifest, spec: EncoderSpec) -> Manifest:
-    """The rows that have what a second stream needs."""
+    """For two streams, check that some rows are pairs, and add the column that marks those that turn out not to be."""
     stream = spec.stream
     if stream is None:
         return manifest
-    kept = Counter(has_partner(row, stream) for row in manifest)
-    if not kept[True] and not shard_of(manifest.columns):
-        needed = "offset" if stream == "offset" else "offset or diff"
-        raise InputError(f"{manifest.name}: this model takes pairs of views; give a manifest with an {needed} column")
-    if kept[False]:
-        log.warning(f"left out {kept[False]:,} rows with no offset view")
-    return replace(manifest, rows=lambda: (row for row in manifest if has_partner(row, stream)))
+    needed = ("offset",) if stream == "offset" else ("offset", "diff")
+    if not any(row.get(column) for row in manifest for column in needed) and not shard_of(manifest.columns):
+        raise InputError(
+            f"{manifest.name}: this model takes pairs of views; give a manifest with an {' or '.join(needed)} column"
+        )
+    columns = list(dict.fromkeys([*manifest.columns, COLOUR_ONLY]))
+    return Manifest(manifest.name, columns, lambda: (row | {COLOUR_ONLY: ""} for row in manifest))
+
+
+def with_hashes(rows: Iterable[Row], spec: EncoderSpec) -> Iterator[Row]:
+    """Yield each row with the content hashes of the photos that the encoder sees of it."""
+
+    def hashed(row: Row) -> Row:
+        files = [photo_file(row), *([row["offset"]] if spec.stream and row.get("offset") else [])]
+        return row | {PHOTO_HASHES: " ".join(filter(None, map(content_hash, files)))}
+
+    return map(hashed, rows)
 
 
 def readable_rows(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> Iterator[Row]:
-    """The rows whose photos decode to the end, which is quick at the smallest size, and whose pairs register."""
+    """The rows whose photos decode to the end, which is quick at the smallest size. Pairs get `colour_only`."""
     skipper, kept, least_side = _Skipper(skip_unreadable), 0, spec.coding.patch_size if spec.coding else 1
 
     def checked(row: Row) -> Row | None:
@@ -128,13 +138,29 @@ def encode_rows(
             on_skip(row)
             return None
 
-    def run(items: Iterable[Item], total: int | None, read: Loader[Item], **options: Any) -> Encoded[Item]:
+    def run(
+        items: Iterable[Item],
+        total: int | None,
+        read: Loader[Item],
+        rows_of: Callable[[Item], list[Row]],
+        **options: Any,
+    ) -> Encoded[Item]:
         def encoded(entries: Iterable[tuple[int, Item]]) -> Encoded[tuple[int, Item]]:
-            return encode(encoder, entries, lambda entry: read(entry[1]), whole_count or count, compute)
+            for entry, vector in encode(encoder, entries, lambda entry: read(entry[1]), whole_count or count, compute):
+                # Whether a pair was usable is saved with its vector, since a resumed job does not load it again.
+                flags = [is_yes(row, COLOUR_ONLY) for row in rows_of(entry[1])] if encoder.spec.stream else []
+                yield entry, np.append(vector, np.array(flags, vector.dtype))
 
-        return track(journalled(items, encoded, **options), "encoding photos", total)
+        width = len(encoder.emphasis)
+        for item, saved in track(journalled(items, encoded, **options), "encoding photos", total):
+            for row, flag in zip(rows_of(item), saved[width:], strict=False):
+                row[COLOUR_ONLY] = "yes" if flag else "no"
+            yield item, saved[:width]
 
-    encoded = _encode_captures(encoder, list(rows), load, run) if encoder.spec.pools_views else run(rows, count, load)
+    if encoder.spec.pools_views:
+        encoded = _encode_captures(encoder, list(rows), load, run)
+    else:
+        encoded = run(rows, count, load, lambda row: [row])
     for row, vector in encoded:
         if not np.isfinite(vector).all():
             raise InputError(f"{row['path']}: the model gives NaN for it; its weights are damaged, so train it again")
@@ -146,19 +172,31 @@ def encode_rows(
 def _encode_captures(
     encoder: Encoder, rows: Sequence[Row], load: Loader[Row], run: Callable[..., Encoded[Any]]
 ) -> Encoded[Row]:
-    """A capture's vector is the mean over windows of consecutive views that cover it."""
+    """A capture's vector is the mean over windows of consecutive views that cover it.
+
+    A view without a usable pair counts only in a capture that has no other.
+    """
     views, captures, unusable = encoder.spec.views, captures_of(rows), set[int]()
     windows = [(number, one) for number, members in enumerate(captures) for one in covering_windows(members, views)]
+
+    def is_paired(member: int) -> bool:
+        return member not in unusable and not is_yes(rows[member], COLOUR_ONLY)
 
     def load_window(item: tuple[int, list[int]]) -> np.ndarray | None:
         pictures = {member: load(rows[member]) for member in dict.fromkeys(item[1])}
         unusable.update(member for member, picture in pictures.items() if picture is None)
-        loaded = [picture for picture in pictures.values() if picture is not None]
+        chosen = list(filter(is_paired, pictures)) or list(pictures)
+        loaded = [picture for member in chosen if (picture := pictures[member]) is not None]
         return np.stack([loaded[index] for index in window(range(len(loaded)), 0, views)]) if loaded else None
 
-    encoded = run(windows, len(windows), load_window, is_repeatable=lambda: not unusable)
-    for number, parts in groupby(encoded, lambda pair: pair[0][0]):
-        mean = np.mean([vector for _, vector in parts], axis=0)
+    def rows_of(item: tuple[int, list[int]]) -> list[Row]:
+        return [rows[member] for member in item[1]]
+
+    encoded = run(windows, len(windows), load_window, rows_of, is_repeatable=lambda: not unusable)
+    for number, group in groupby(encoded, lambda pair: pair[0][0]):
+        parts = list(group)
+        paired = [vector for (_, members), vector in parts if any(map(is_paired, members))]
+        mean = np.mean(paired or [vector for _, vector in parts], axis=0)
         yield capture_row([rows[member] for member in captures[number] if member not in unusable]), mean
 
 

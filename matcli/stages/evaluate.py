@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from matcli.datasets.groups import refuse_leaks
 from matcli.datasets.labels import class_key, class_names, class_numbers
-from matcli.datasets.splits import refuse_leaks
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.kinds import Kind
-from matcli.io.manifests import Manifest, read_manifest
+from matcli.io.locations import Location, as_list, display_name, is_plain_file
+from matcli.io.manifests import COLOUR_ONLY, SIMULATED, TRAINED_ON, Manifest, is_yes, read_manifest, split_name
 from matcli.io.shards import merged, whole_runs
-from matcli.io.streams import Location, as_list, display_name, provenance, write_json
+from matcli.io.streams import provenance, write_json
 from matcli.io.tables import Row
 from matcli.learn.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
 from matcli.progress import log
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import (
     Source,
     files_read,
@@ -31,10 +33,12 @@ from matcli.stages.inputs import (
 _HEADLINES = ("accuracy", "mean_class_accuracy")
 
 
+@stage_function
 def evaluate(
     predictions: Location | Sequence[Location],
     output: Location | None = None,
     *,
+    split: str | None = None,
     truth: Location | Sequence[Location] = (),
     legend: Location | None = None,
     report: Location | None = None,
@@ -42,15 +46,18 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score predictions against their labels, or maps against `truth`. Write the metrics as JSON, and return them.
 
-    Several files are several runs: the headline figures are their mean, and the rest is pooled.
+    Several files are several runs: the headline figures are their mean, and the rest is pooled. Where there is a split
+    column, the rows of `split` count, by default those of test. What the model was trained on never counts.
     """
     inputs, truths = as_list(predictions), as_list(truth)
     streams.keep_apart(report, output)
+    if split and truths:
+        raise UsageError("--split chooses rows of a table; with --truth, the labels say what is held out")
     with ExitStack() as stack:
         sources = open_sources(stack, [*inputs, *truths])
         tables = [] if truths else [_table(*source) for source in sources]
         tables = [merged([tables[index] for index in run]) for run in whole_runs(tables)]
-        protected = list(files_read([*inputs, *truths, legend, order], join_manifests(tables)))
+        protected = list(files_read([], join_manifests(tables)))
         scratch = stack.enter_context(streams.output(output, protected))
         page = stack.enter_context(streams.output(report, protected)) if report is not None else None
         metrics = {"kind": "metrics", **provenance("evaluate")}
@@ -58,10 +65,14 @@ def evaluate(
             from matcli.io.legends import read_legend
             from matcli.stages.evaluate_maps import score_maps
 
-            runs = _map_runs(sources, len(inputs)) if truths else [(table.name, _map_pairs(table)) for table in tables]
+            runs = (
+                _map_runs(sources, len(inputs))
+                if truths
+                else [(table.name, _map_pairs(table, split)) for table in tables]
+            )
             metrics |= score_maps(runs, read_legend(legend), page)
         else:
-            metrics |= _score_tables(tables, page, _class_order(stack, order) if order else None)
+            metrics |= _score_tables(tables, split, page, _class_order(stack, order) if order else None)
         write_json(scratch, metrics)
     return metrics
 
@@ -86,7 +97,7 @@ def _table(location: Location, path: Path, kind: Kind) -> Manifest:
 
 def _map_runs(sources: Sequence[Source], count: int) -> list[tuple[str, list[tuple[Location, Location]]]]:
     """The first `count` sources are maps, and the rest their truth."""
-    files = [location if streams.is_plain_file(location) else path for location, path, _ in sources]
+    files = [location if is_plain_file(location) else path for location, path, _ in sources]
     maps, truths = files[:count], files[count:]
     if len(truths) not in (1, count):
         raise UsageError(f"give --truth once, or once for each of the {count} maps")
@@ -94,26 +105,36 @@ def _map_runs(sources: Sequence[Source], count: int) -> list[tuple[str, list[tup
     return [(display_name(source[0]), [pair]) for source, pair in zip(sources, pairs, strict=False)]
 
 
-def _test_rows(table: Manifest) -> list[Row]:
-    refuse_leaks(table)
-    split = "test" if any(row.get("split") for row in table) else None
+def _held_out_rows(table: Manifest, split: str | None) -> list[Row]:
+    sides = {row.get("split") for row in table} - {None, ""}
+    split = split_name(split) if split else "test" if sides else None
+    if split and split != "train":
+        refuse_leaks(table, split)
     rows = list(select_split(table, split))
+    if not rows and "val" in sides:
+        raise InputError(f"{table.name}: has no rows whose split is '{split}'; to score its val rows, pass --split val")
     if not rows:
         raise no_rows(table.name, split)
     return rows
 
 
-def _map_pairs(table: Manifest) -> list[tuple[Location, Location]]:
-    pairs: list[tuple[Location, Location]] = [(row["path"], row["mask"]) for row in _test_rows(table) if row["mask"]]
+def _map_pairs(table: Manifest, split: str | None) -> list[tuple[Location, Location]]:
+    pairs: list[tuple[Location, Location]] = [
+        (row["path"], row["mask"]) for row in _held_out_rows(table, split) if row["mask"]
+    ]
     if not pairs:
         raise InputError(f"{table.name}: its mask column is empty; predict on labelled scenes to evaluate")
     return pairs
 
 
-def _score_tables(tables: Sequence[Manifest], report: Path | None, order: list[str] | None) -> dict[str, Any]:
-    runs = [_scored_rows(table) for table in tables]
+def _score_tables(
+    tables: Sequence[Manifest], split: str | None, report: Path | None, order: list[str] | None
+) -> dict[str, Any]:
+    labelled = [_labelled_rows(table, split) for table in tables]
+    runs = [_unseen_rows(table.name, rows) for table, rows in zip(tables, labelled, strict=True)]
     rows = [row for run in runs for row in run]
-    classes = class_names((row[column] for row in rows for column in ("label", "pred")), join_manifests(tables).name)
+    names = filter(None, (row[column] for row in rows for column in ("label", "pred")))
+    classes = class_names(names, join_manifests(tables).name)
     if order:
         places = {class_key(name): place for place, name in enumerate(order)}
         classes.sort(key=lambda name: places.get(class_key(name), len(places)))
@@ -125,25 +146,47 @@ def _score_tables(tables: Sequence[Manifest], report: Path | None, order: list[s
             {"file": table.name, **{key: score[key] for key in ("n", *_HEADLINES)}}
             for table, score in zip(tables, scores, strict=True)
         ]
+    metrics["trained_on"] = sum(map(len, labelled)) - len(rows)
+    metrics["colour_only"] = sum(is_yes(row, COLOUR_ONLY) for row in rows)
+    metrics["unanswered"] = sum(not row["pred"] for row in rows)
+    metrics["simulated"] = any(is_yes(row, SIMULATED) for row in rows)
     if report:
         _write_report(report, metrics, rows, keeps_order=bool(order))
     deviation = f" ± {metrics['accuracy_std']:.1%} over {len(runs)} runs" if len(runs) > 1 else ""
-    log.info(f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} rows")
+    log.info(
+        f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} {'simulated ' * metrics['simulated']}rows"
+    )
+    if metrics["colour_only"]:
+        log.info(f"{metrics['colour_only']} of them have no usable pair, and were classified from their colour view")
+    if metrics["unanswered"]:
+        log.warning(f"{metrics['unanswered']} of them have no pred, and count as wrong")
     return metrics
 
 
-def _scored_rows(table: Manifest) -> list[Row]:
+def _unseen_rows(name: str, rows: list[Row]) -> list[Row]:
+    unseen = [row for row in rows if not is_yes(row, TRAINED_ON)]
+    if not unseen:
+        raise InputError(
+            f"{name}: the model was trained on every photo here, which would inflate accuracy; "
+            "hold some out with `matcli split`, and train on the rest"
+        )
+    if len(unseen) < len(rows):
+        log.warning(f"{name}: left out {len(rows) - len(unseen)} of {len(rows)} rows, which the model was trained on")
+    return unseen
+
+
+def _labelled_rows(table: Manifest, split: str | None) -> list[Row]:
     if "pred" not in table.columns:
         raise InputError(f"{table.name}: lists maps; evaluate it apart from predictions for photos")
-    rows = _test_rows(table)
+    rows = _held_out_rows(table, split)
     labelled = [row for row in rows if row["label"]]
     if not labelled:
         raise InputError(f"{table.name}: its label column is empty; predict on labelled photos to evaluate")
     if len(labelled) < len(rows):
         log.warning(f"{table.name}: left out {len(rows) - len(labelled)} rows without a label")
+    if not any(row["pred"] for row in labelled):
+        raise InputError(f"{table.name}: its pred column is empty; run `matcli predict` again")
     for row in labelled:
-        if not row["pred"]:
-            raise InputError(f"{table.name}: '{row.get('path', row['label'])}' has no pred; run `matcli predict` again")
         if row.get("prob") and not 0 <= _probability(row) <= 1:
             raise InputError(f"{table.name}: the prob '{row['prob']}' is not a number from 0 to 1; correct it")
     return labelled
@@ -159,14 +202,20 @@ def _probability(row: Row) -> float:
 
 
 def _numbered(rows: Sequence[Row], classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    truth, predicted = (np.array(class_numbers((row[key] for row in rows), classes)) for key in ("label", "pred"))
+    """Return the true and the predicted class numbers, and `prob`. No answer is the number after the last class."""
+    truth, predicted = (
+        np.array(class_numbers((row[key] for row in rows), [*classes, ""])) for key in ("label", "pred")
+    )
     return truth, predicted, np.array([_probability(row) for row in rows])
 
 
 def _score(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
     truth, predicted, confidence = _numbered(rows, classes)
-    error = calibration_error(confidence, truth == predicted) if np.isfinite(confidence).all() else None
-    return {"calibration_error": error, **summarise(confusion_matrix(truth, predicted, len(classes)), classes)}
+    answered = predicted < len(classes)
+    has_probabilities = answered.any() and np.isfinite(confidence[answered]).all()
+    error = calibration_error(confidence[answered], (truth == predicted)[answered]) if has_probabilities else None
+    counts = confusion_matrix(truth, predicted, len(classes) + 1)[:-1]
+    return {"calibration_error": error, **summarise(counts[:, :-1], classes, unanswered=counts[:, -1])}
 
 
 def _write_report(path: Path, metrics: dict[str, Any], rows: Sequence[Row], keeps_order: bool) -> None:
@@ -175,8 +224,8 @@ def _write_report(path: Path, metrics: dict[str, Any], rows: Sequence[Row], keep
     truth, predicted, confidence = _numbered(rows, metrics["classes"])
     worst_first = np.argsort(-np.nan_to_num(confidence), kind="stable")
     mistakes = (
-        Mistake(rows[index].get("path", ""), rows[index]["label"], rows[index]["pred"], confidence[index])
+        Mistake(rows[index], confidence[index])
         for index in worst_first
-        if truth[index] != predicted[index]
+        if rows[index]["pred"] and truth[index] != predicted[index]
     )
     path.write_text(evaluation_page(metrics, mistakes, keeps_order), encoding="utf-8")

@@ -5,9 +5,10 @@ from importlib import import_module
 from pathlib import Path
 
 from matcli.errors import InputError
+from matcli.io.locations import Location
 from matcli.io.scratch import scratch_folder
-from matcli.io.streams import Location
 from matcli.progress import log
+from matcli.stages.calls import stage_function
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 
@@ -29,6 +30,7 @@ _WORKFLOWS = {
 }
 
 
+@stage_function
 def example(workflow: str, folder: Location, *, seed: int = 0) -> None:
     """Write a small simulated data set, and a Makefile that runs the workflow on it, into a new or empty folder."""
     module, function, settings = _WORKFLOWS[workflow]

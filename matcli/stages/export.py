@@ -2,12 +2,15 @@ from contextlib import ExitStack
 
 from matcli.errors import InputError
 from matcli.io import streams
-from matcli.io.streams import Location, display_name, provenance
+from matcli.io.locations import Location, display_name
+from matcli.io.streams import provenance
 from matcli.learn.linear import Linear
 from matcli.learn.portable import portable_graph
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import open_model
 
 
+@stage_function
 def export(model: Location, output: Location | None = None) -> None:
     """Write a photo model as one ONNX file of standard operators, preprocessing included."""
     with ExitStack() as stack:
@@ -17,6 +20,6 @@ def export(model: Location, output: Location | None = None) -> None:
                 f"{name}: only a network that can be traced, with a linear or logistic classifier, can be exported; "
                 "train one, such as --arch probe or dep"
             )
-        scratch = stack.enter_context(streams.output(output, [model], binary=True))
+        scratch = stack.enter_context(streams.output(output, binary=True))
         graph = portable_graph(loaded.encoder, loaded.classifier, loaded.classes, provenance("export"))
         scratch.write_bytes(graph.SerializeToString())

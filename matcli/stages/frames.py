@@ -8,18 +8,20 @@ from PIL import Image
 
 from matcli.errors import InputError
 from matcli.io import streams
+from matcli.io.locations import Location, as_list, display_name
 from matcli.io.manifests import absolute, write_manifest
 from matcli.io.names import plain_name
-from matcli.io.streams import Location, as_list, display_name
 from matcli.io.tables import Row
 from matcli.io.videos import Video, open_video
 from matcli.progress import log, track
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import open_sources
 from matcli.threads import ordered_map
 
 _SLACK = 1e-3  # Seconds; time stamps are rounded.
 
 
+@stage_function
 def frames(
     videos: Location | Sequence[Location],
     out_dir: Location,
@@ -34,7 +36,7 @@ def frames(
     """Save `fps` frames a second, each with the frame `gap` seconds later as its offset view, and list them."""
     videos, rows = as_list(videos), []
     with ExitStack() as stack:
-        scratch = stack.enter_context(streams.output(output, videos))
+        scratch = stack.enter_context(streams.output(output))
         for location, path, kind in track(open_sources(stack, videos), "videos", len(videos)):
             if kind == "folder":
                 raise InputError(f"{location}: is a folder; give the videos in it")

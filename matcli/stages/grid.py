@@ -4,10 +4,10 @@ from contextlib import ExitStack
 import numpy as np
 
 from matcli.errors import InputError, UsageError, listing
-from matcli.io.geojson import read_outlines
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.rasters import Grid, Raster, files_of, open_raster
-from matcli.io.streams import Location, as_list, display_name, provenance, seekable
+from matcli.io.locations import Location, as_list, display_name
+from matcli.io.rasters import Grid, Raster, open_raster
+from matcli.io.streams import provenance, seekable
 from matcli.progress import log
 from matcli.satellite.grids import (
     WGS84,
@@ -22,8 +22,10 @@ from matcli.satellite.grids import (
     reproject,
 )
 from matcli.satellite.rpc import camera_of, near
+from matcli.stages.calls import stage_function
 
 
+@stage_function
 def grid(
     images: Location | Sequence[Location],
     output: Location | None = None,
@@ -42,7 +44,7 @@ def grid(
     with ExitStack() as stack:
         views = [stack.enter_context(open_raster(image)) for image in images]
         surface = stack.enter_context(open_raster(dsm)) if dsm else None
-        scratch = stack.enter_context(raster_output(output, [*files_of(*views), *images, aoi, dsm]))
+        scratch = stack.enter_context(raster_output(output))
         result = shared_grid(views, aoi, surface, res, crs, height, union)
         meta = {"kind": "grid", **provenance("grid", res=res, crs=crs, height=height, union=union)}
         write_raster(scratch, Layout(result, np.dtype(np.uint8), [""], 0, meta), [], {"SPARSE_OK": "TRUE"})
@@ -83,9 +85,15 @@ def _footprint(view: Raster, height: float | None) -> Footprint:
 
 
 def _area_of_interest(aoi: Location) -> Footprint:
+    import shapely
+
+    from matcli.io.vectors import read_outlines
+
     with seekable(aoi) as path:
-        file = read_outlines(path, display_name(aoi))
-    points = reproject(np.concatenate([outline.points for outline in file.outlines]).T, file.crs, WGS84)
+        file = read_outlines(path, aoi)
+    if file.crs is None:
+        raise InputError(f"{file.name}: names no CRS; save it with one, or put its .prj file beside it")
+    points = reproject(shapely.get_coordinates(file.polygons).T, file.crs, WGS84)
     if not np.isfinite(points).all():
         raise InputError(f"{display_name(aoi)}: its points lie outside its own CRS; export it again in WGS 84")
     return Footprint(points, resolution=0)

@@ -1,17 +1,19 @@
 from pathlib import Path
 
+from matcli.datasets.groups import refuse_leaks
 from matcli.datasets.labels import class_key
 from matcli.datasets.layouts import index_folder
-from matcli.datasets.splits import refuse_leaks
 from matcli.errors import InputError, listing
 from matcli.io import streams
+from matcli.io.locations import Location, display_name
 from matcli.io.manifests import Manifest, decoded_lines, open_text, read_manifest, write_manifest
-from matcli.io.streams import Location, display_name
 from matcli.io.tables import read_table
 from matcli.progress import log
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import files_read, given
 
 
+@stage_function
 def index(
     folder: Location,
     output: Location | None = None,
@@ -29,7 +31,7 @@ def index(
     else:
         manifest = index_folder(folder, layout, fold, options)
     refuse_leaks(manifest)
-    with streams.output(output, files_read([folder, classes], manifest)) as scratch:
+    with streams.output(output, files_read([], manifest)) as scratch:
         write_manifest(scratch, output, manifest.columns, _renamed(manifest, classes) if classes else manifest)
 
 

@@ -6,17 +6,24 @@ from typing import Any
 
 from matcli.datasets.layouts import detect_layout
 from matcli.datasets.splits import sample_of
+from matcli.errors import InputError
 from matcli.io import streams
-from matcli.io.kinds import is_raster, may_be_raster
+from matcli.io.kinds import may_be_raster
+from matcli.io.locations import Location, display_name, file_states
 from matcli.io.manifests import Manifest
-from matcli.io.streams import Location, display_name, read_json, write_json
+from matcli.io.protection import note_read
+from matcli.io.streams import read_json, write_json
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import Source, as_manifest, files_read, open_sources
 
+_BULKY_KEYS = ("vendor", "source_rpc", "trained_pixels", "footprints")
 
+
+@stage_function
 def info(file: Location, output: Location | None = None) -> dict[str, Any]:
     """Say what a file or a folder is, write that as JSON, and return it."""
     with ExitStack() as stack:
-        scratch = stack.enter_context(streams.output(output, [file]))
+        scratch = stack.enter_context(streams.output(output))
         description = _describe(open_sources(stack, [file])[0])
         write_json(scratch, description)
     return description
@@ -31,15 +38,23 @@ def _describe(source: Source) -> dict[str, Any]:
         return {key: value for key, value in read_model(path, name).meta.items() if key != "graph_weights"}
     if kind == "arrays":
         return _describe_arrays(location, path)
-    if is_raster(path, kind):
+    if kind == "photo":
         return _describe_image(location, path)
     if kind == "json":
         content = read_json(path, name)
         return content if "kind" in content else {"kind": "json", "keys": list(content)}
-    manifest = as_manifest(*source)
+    try:
+        manifest = as_manifest(*source)
+    except InputError:  # GDAL is asked last, since it takes longer to load than a table takes to describe.
+        from matcli.io.gdal_datasets import is_raster
+
+        if not is_raster(*source):
+            raise
+        return _describe_raster(location, path)
+    note_read(filter(None, files_read([], manifest)), keep=False)
     if kind == "folder":
         return {"kind": "folder", "layout": detect_layout(path), **_census(manifest)}
-    states = streams.file_states(files_read([], manifest))
+    states = file_states(files_read([], manifest))
     return {"kind": "predictions" if "pred" in manifest.columns else "manifest", **_census(manifest), "files": states}
 
 
@@ -67,23 +82,30 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
         from matcli.io.photos import describe_photo
 
         return {"kind": "photo", **describe_photo(path)}
+    return _describe_raster(location, path)
+
+
+def _describe_raster(location: Location, path: Path) -> dict[str, Any]:
     from matcli.io.rasters import open_raster
     from matcli.satellite.metadata import carried_over
 
     with open_raster(location, path) as raster:
         (bands, meta), grid = carried_over(raster), raster.grid
+        nodata = raster.declared_nodata if math.isnan(raster.nodata) else raster.nodata
         return {
             "kind": "raster",
-            **{key: value for key, value in meta.items() if key not in ("vendor", "source_rpc", "trained_pixels")},
+            **{key: value for key, value in meta.items() if key not in _BULKY_KEYS},
             "width": grid.shape[1],
             "height": grid.shape[0],
             "dtype": raster.dtype.name,
             "bands": bands,
-            "nodata": None if math.isnan(raster.nodata) else raster.nodata if math.isfinite(raster.nodata) else "inf",
+            "nodata": None if math.isnan(nodata) else nodata if math.isfinite(nodata) else "inf",
+            **({"scales": raster.scales.tolist(), "offsets": raster.offsets.tolist()} if raster.is_scaled else {}),
             "crs": grid.crs.to_string() if grid.crs else None,
             "transform": list(grid.transform[:6]) if grid.crs else None,
             "has_rpcs": bool(raster.dataset.tags(ns="RPC")),
             "satellite": meta.get("vendor", {}).get("IMAGE_1.SATID"),
+            "files": file_states(raster.files),
         }
 
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from matcli.datasets.layouts import index_folder
 from matcli.errors import InputError, UsageError, listing
 from matcli.io.kinds import Kind, kind_of
-from matcli.io.manifests import PATH_COLUMNS, Manifest, absolute, read_manifest, split_name
+from matcli.io.locations import Location, display_name, is_plain_file, is_standard
+from matcli.io.manifests import PATH_COLUMNS, SPLITS, Manifest, absolute, read_manifest, split_name
 from matcli.io.shards import merged, parse_shard, shard_of, whole_runs
-from matcli.io.streams import Location, display_name, is_plain_file, is_standard, seekable
+from matcli.io.streams import seekable
 from matcli.io.tables import Row
 
 if TYPE_CHECKING:
@@ -59,8 +60,23 @@ def as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
         return Manifest(display_name(location), ["path"], lambda: iter([dict(row)]))
     if kind == "table":
         return read_manifest(path, location)
-    what = {"model": "a model", "arrays": "a feature file, a workbook or an archive", "json": "JSON"}[kind]
+    if kind == "video":
+        raise InputError(f"{display_name(location)}: is a video; take photos from it with `matcli frames`")
+    what = {
+        "model": "a model",
+        "arrays": "a feature file, a workbook or an archive",
+        "json": "JSON",
+        "other": "neither a table nor a photo in a format that can be read",
+    }[kind]
     raise InputError(f"{display_name(location)}: is {what}; give photos, a folder or a CSV manifest here")
+
+
+def with_bits(manifest: Manifest, bits: int | None) -> Manifest:
+    """Return the manifest with `--bits` in its column `bits`, which carries it on to later stages."""
+    if bits is None:
+        return manifest
+    columns = list(dict.fromkeys([*manifest.columns, "bits"]))
+    return Manifest(manifest.name, columns, lambda: (row | {"bits": str(bits)} for row in manifest))
 
 
 def photo_file(row: Row) -> str:
@@ -79,7 +95,20 @@ def in_split(manifest: Manifest, split: str | None) -> Callable[[Row], bool]:
     if "split" not in manifest.columns:
         raise InputError(f"{manifest.name}: has no split column; add one with `matcli split`, or leave out --split")
     wanted = split_name(split)
-    return lambda row: row.get("split") == wanted
+
+    def is_wanted(row: Row) -> bool:
+        side = row.get("split")
+        is_unclear = bool(row.get("label") or row.get("mask")) if side == "" else side not in (None, wanted, *SPLITS)
+        if is_unclear:
+            raise unknown_split(manifest.name, row)
+        return side == wanted
+
+    return is_wanted
+
+
+def unknown_split(name: str, row: Row) -> InputError:
+    """Return the error for a split that is blank or misspelt, and so could be meant as either side."""
+    return InputError(f"{name}: {row.get('path', 'a row')} has the split '{row['split']}'; use train, val or test")
 
 
 def select_split(manifest: Manifest, split: str | None) -> Manifest:

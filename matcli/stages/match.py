@@ -5,23 +5,27 @@ from pathlib import Path
 
 import numpy as np
 
-from matcli.datasets.scenes import describe_bands, units_of
+from matcli.datasets.scenes import units_of
 from matcli.errors import InputError, UsageError
 from matcli.imaging.matching import BandStatistics, band_sample, match_histograms, match_moments
+from matcli.io.bands import describe_bands
 from matcli.io.geotiffs import Layout, raster_output, write_raster
 from matcli.io.kinds import kind_of
+from matcli.io.locations import Location, as_list, display_name
 from matcli.io.models import read_model
-from matcli.io.rasters import Raster, files_of, open_raster
-from matcli.io.streams import Location, as_list, display_name, provenance
+from matcli.io.rasters import Raster, open_raster
+from matcli.io.streams import provenance
 from matcli.learn.scene_model import load_scene_model
 from matcli.progress import track
 from matcli.satellite.metadata import carried_over
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import Source, open_sources
 from matcli.tiles import map_tiles
 
 _SAMPLED_PIXELS = 4_000_000
 
 
+@stage_function
 def match(
     images: Location | Sequence[Location],
     ref: Location | Sequence[Location],
@@ -55,7 +59,7 @@ def match(
                     "units": units,
                 }
                 layout = Layout(raster.grid, np.dtype(np.float32), names, np.nan, meta, like=raster, carries=raster)
-                with raster_output(target, [*images, *references, *files_of(raster)]) as scratch:
+                with raster_output(target) as scratch:
                     _write(scratch, raster, bands, layout, lambda pixels: transfer(pixels, own, wanted), co)
 
 
@@ -96,13 +100,10 @@ def _statistics(sources: Sequence[Source], names: list[str], owner: str) -> Band
 
 
 def _bands_like(raster: Raster, names: list[str], owner: str) -> list[int]:
-    """By name, or by position if either side has no names."""
-    own = [name.lower() for name in raster.bands]
-    if all(names) and set(names) <= set(own):
-        return [own.index(name) for name in names]
-    if len(own) == len(names) and not (all(own) and all(names)):
-        return list(range(len(own)))
+    """Return which bands of `raster` are the reference's."""
+    if (bands := raster.bands_like(names)) is not None:
+        return bands
     raise InputError(
-        f"{raster.name}: has {describe_bands(own)}, but {owner} has {describe_bands(names)}; "
+        f"{raster.name}: has {describe_bands(raster.bands)}, but {owner} has {describe_bands(names)}; "
         "use a reference with its bands, such as a model trained with --bands red,green,blue"
     )

@@ -7,10 +7,11 @@ import numpy as np
 from matcli.errors import InputError, UsageError
 from matcli.imaging.warping import Sampler
 from matcli.io.geotiffs import Layout, check_size, fill_value, raster_output, write_raster
-from matcli.io.rasters import Grid, Raster, files_of, open_raster
-from matcli.io.streams import Location, provenance
+from matcli.io.locations import Location
+from matcli.io.rasters import Grid, Raster, open_raster
+from matcli.io.streams import provenance
 from matcli.progress import log
-from matcli.satellite.geoid import Geoid, constant_geoid, geoid_for, grid_geoid, split_crs
+from matcli.satellite.geoid import Geoid, constant_geoid, geoid_for, grid_geoid
 from matcli.satellite.grids import (
     Bounds,
     Footprint,
@@ -24,9 +25,11 @@ from matcli.satellite.metadata import carried_over
 from matcli.satellite.ortho import Projector
 from matcli.satellite.rpc import Camera, camera_of
 from matcli.satellite.surface import Surface
+from matcli.stages.calls import stage_function
 from matcli.tiles import Window, map_tiles
 
 
+@stage_function
 def orthorectify(
     image: Location,
     output: Location | None = None,
@@ -55,6 +58,8 @@ def orthorectify(
     with ExitStack() as stack:
         raster = stack.enter_context(open_raster(image))
         camera, shape = camera_of(raster), raster.grid.shape
+        if dsm and not camera.depends_on_height:
+            _explain_terrain_correction(raster.name, occlusion)
         centre = camera.locate(shape[1] / 2, shape[0] / 2, camera.ground_offset[2])
         model, template = (stack.enter_context(open_raster(file)) if file else None for file in (dsm, like))
         undulation, geoid_file = _given_geoid(stack, geoid)
@@ -62,8 +67,7 @@ def orthorectify(
         if model:
             undulation = geoid_for(model, undulation, geoid is not None and str(geoid).lower() == "none", centre)
         undulation = undulation or constant_geoid(0)
-        opened = [file for file in (raster, model, template, geoid_file) if file]
-        scratch = stack.enter_context(raster_output(output, files_of(*opened)))
+        scratch = stack.enter_context(raster_output(output))
         if template:
             grid = _grid_of(template)
         else:
@@ -89,12 +93,22 @@ def orthorectify(
             "source_rpc": raster.dataset.tags(ns="RPC"),
         }
         dtype = np.dtype(np.float32) if as_float else raster.dtype
-        fill = fill_value(dtype, raster.nodata)
+        fill = fill_value(dtype, raster)
         sampler = Sampler(
             raster.read, shape, len(bands), raster.nodata, dtype, fill, resampling, projector.pixels_per_cell
         )
-        layout = Layout(grid, dtype, bands, fill, meta, carries=raster)
+        layout = Layout(grid, dtype, bands, fill, meta, carries=raster, keeps_scale=True)
         write_raster(scratch, layout, _tiles(projector, sampler, raster.name), co)
+
+
+def _explain_terrain_correction(name: str, occlusion: bool) -> None:
+    cause = (
+        f"{name}: its RPCs do not depend on height, so the product is already terrain-corrected (as Maxar's "
+        "Standard2A is) and cannot become a true ortho"
+    )
+    if occlusion:
+        raise InputError(f"{cause}; order it as Basic or Ortho-Ready, or pass --no-occlusion to use it as it is")
+    log.warning(f"{cause}; the surface model moves none of its pixels")
 
 
 def _given_geoid(stack: ExitStack, geoid: Location | float | None) -> tuple[Geoid | None, Raster | None]:
@@ -112,7 +126,7 @@ def _grid_of(template: Raster) -> Grid:
     if not template.grid.crs:
         raise InputError(f"{template.name}: is not on a map grid; make one with `matcli grid`")
     check_size(template.grid, template.name)
-    return Grid(template.grid.shape, template.grid.transform, split_crs(template.grid.crs)[0])
+    return template.grid
 
 
 def _footprint(camera: Camera, raster: Raster, ground: Surface | float, undulation: float, exact: bool) -> Footprint:
@@ -140,4 +154,6 @@ def _tiles(projector: Projector, sampler: Sampler, name: str) -> Iterator[tuple[
     valid, hidden, voids = totals / math.prod(shape)
     if not valid:
         raise InputError(f"{name}: shows no part of the grid that has heights; check --like, --bounds and --dsm")
-    log.info(f"{shape[1]} x {shape[0]} cells: {valid:.1%} valid, {hidden:.1%} hidden, {voids:.1%} without a height")
+    looks_for_hidden = projector.occlusion and isinstance(projector.ground, Surface)
+    hidden_share = f"{hidden:.1%} hidden, " if looks_for_hidden else ""
+    log.info(f"{shape[1]} x {shape[0]} cells: {valid:.1%} valid, {hidden_share}{voids:.1%} without a height")

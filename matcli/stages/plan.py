@@ -7,15 +7,20 @@ from pathlib import Path
 from matcli.datasets.deliveries import DeliveredScene, Delivery, delivered_scenes
 from matcli.errors import InputError, listing
 from matcli.io import streams
+from matcli.io.gdal_datasets import files_of_raster
+from matcli.io.kinds import vector_files
+from matcli.io.locations import Location, file_behind, file_states, is_virtual, real_path
 from matcli.io.names import digest, distinct_names, plain_name
+from matcli.io.protection import note_read
 from matcli.io.rasters import Grid, open_raster
-from matcli.io.streams import Location
 from matcli.progress import log
 from matcli.satellite.grids import cell_metres
+from matcli.stages.calls import stage_function
 from matcli.stages.grid import shared_grid
 from matcli.stages.inputs import open_model_file
 
 
+@stage_function
 def plan(
     folder: Location,
     output: Location | None = None,
@@ -28,7 +33,7 @@ def plan(
     model: Location | None = None,
 ) -> None:
     """Describe a folder of scenes as the Make variables that satellite.mk builds its rules from."""
-    root = Path(folder).resolve()
+    root = real_path(folder)
     if not root.is_dir():
         raise InputError(f"{folder}: is not a folder; give the one that holds the scenes")
     found = delivered_scenes(root)
@@ -41,7 +46,9 @@ def plan(
         raise InputError(f"{folder}: every view is excluded; exclude fewer")
     with ExitStack() as stack:
         meta = open_model_file(stack, model).meta if model else {}
-        scratch = stack.enter_context(streams.output(output, [model]))
+        scratch = stack.enter_context(streams.output(output))
+        sources = [file for scene in found for files in _input_files(scene, scene.views).values() for file in files]
+        note_read(sources)
         grids = [_grid(scene, views, res, crs) for scene, views in scenes]
         if res is None:  # One resolution for all the scenes, since one model maps them.
             metres = meta.get("imagery", {}).get("resolution") or min(map(cell_metres, grids))
@@ -49,6 +56,10 @@ def plan(
             grids = [_grid(scene, views, size, crs) for (scene, views), size in zip(scenes, sizes, strict=True)]
         names = distinct_names(scene.name for scene, _ in scenes)
         variables = {"SCENES": " ".join(names), "MODEL_HISTOGRAMS": "yes" * bool(meta.get("histograms"))}
+        # The Makefile watches the folder itself, and must be told of a mosaic's parts that lie elsewhere.
+        behind = (file_behind(file) if is_virtual(file) else real_path(file.parent) / file.name for file in sources)
+        outside = dict.fromkeys(file for file in behind if file and not file.is_relative_to(root))
+        variables["OUTSIDE_FILES"] = " ".join(map(_quoted, outside))
         for name, (scene, views), grid in zip(names, scenes, grids, strict=True):
             variables |= dict(_variables(name, scene, views, grid, ref))
         scratch.write_text("".join(f"{key} := {value}\n" for key, value in variables.items()), encoding="utf-8")
@@ -71,7 +82,7 @@ def _clear_views(scene: DeliveredScene, max_cloud: float, exclude: Sequence[str]
 
 def _grid(scene: DeliveredScene, views: Sequence[Delivery], res: float | None, crs: str | None) -> Grid:
     if scene.dsm is None:
-        raise InputError(f"{scene.name}: has no dsm.tif; put its surface model beside views/")
+        raise InputError(f"{scene.name}: has no surface model; put one beside views/, named dsm.tif or so")
     with ExitStack() as stack:
         dsm, *rasters = (stack.enter_context(open_raster(path)) for path in (scene.dsm, *(v.path for v in views)))
         return shared_grid(rasters, scene.aoi, dsm, res, crs, None, union=True)
@@ -90,11 +101,28 @@ def _variables(
     )
     yield f"RES.{name}", f"{grid.transform.a:g}"
     yield f"GRID.{name}", digest([grid.shape, grid.transform, grid.crs])
-    inputs = {f"VIEW.{name}.{key}": [view.path, *view.files] for key, view in named.items()}
-    for key, path in (("DSM", scene.dsm), ("AOI", scene.aoi), ("LABELS", scene.labels)):
-        inputs |= {f"{key}.{name}": [path]} if path else {}
-    for key, files in inputs.items():
-        if "\n" in str(files[0]) or "\\" in str(files[0]):
-            raise InputError(f"{files[0]}: Make cannot take a name with a line break or a backslash; rename it")
-        yield key, shlex.quote(str(files[0])).replace("$", "$$").replace("#", "\\#")
-        yield f"STATE.{key}", digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    files = _input_files(scene, views)
+    paths = {f"VIEW.{name}.{key}": view.path for key, view in named.items()}
+    paths |= {
+        f"{key}.{name}": path
+        for key, path in (("DSM", scene.dsm), ("AOI", scene.aoi), ("LABELS", scene.labels))
+        if path
+    }
+    for key, path in paths.items():
+        yield key, _quoted(path)
+        yield f"STATE.{key}", digest([[file.name for file in files[path]], file_states(files[path])])
+
+
+def _input_files(scene: DeliveredScene, views: Sequence[Delivery]) -> dict[Path, list[Path]]:
+    """Return, for each of the scene's inputs, every file that it is read from."""
+    files = {view.path: view.files for view in views}
+    for path in filter(None, (scene.dsm, scene.aoi, scene.labels)):
+        files[path] = [Path(file) for file in files_of_raster(path)] or vector_files(path)
+    return files
+
+
+def _quoted(path: Path) -> str:
+    """Return a path as one word for the shell, inside a Make variable."""
+    if "\n" in str(path) or "\\" in str(path):
+        raise InputError(f"{path}: Make cannot take a name with a line break or a backslash; rename it")
+    return shlex.quote(str(path)).replace("$", "$$").replace("#", "\\#")

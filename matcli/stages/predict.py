@@ -1,28 +1,27 @@
-import re
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain, tee
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from matcli.datasets.captures import capture_columns, capture_row, captures_of, middle_views
-from matcli.datasets.labels import class_key
-from matcli.datasets.splits import refuse_leaks
-from matcli.errors import InputError, UsageError, listing
+from matcli.datasets.groups import refuse_leaks
+from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import resumable
-from matcli.io.manifests import Manifest, base_folder, open_text, parse_manifest, write_manifest
-from matcli.io.models import fingerprint
-from matcli.io.streams import Location, as_list, display_name
+from matcli.io.locations import Location, as_list, display_name, is_standard
+from matcli.io.manifests import COLOUR_ONLY, Manifest, base_folder, open_text, parse_manifest, write_manifest
 from matcli.io.tables import Row, table_writer
 from matcli.learn.architectures import SCENE_KIND
-from matcli.learn.classifiers import arrays_of
 from matcli.learn.hardware import Compute
 from matcli.learn.model import Model, load_model
+from matcli.learn.photo_memory import with_stored_hashes
+from matcli.stages.answers import Answers, without_answers
+from matcli.stages.calls import stage_function
 from matcli.stages.encoding import (
     Encoded,
     check_long_job,
@@ -30,6 +29,7 @@ from matcli.stages.encoding import (
     one_feature_file,
     open_features,
     photo_encoder,
+    with_hashes,
     with_partners,
 )
 from matcli.stages.inputs import (
@@ -45,12 +45,12 @@ from matcli.stages.inputs import (
     photo_manifest,
     rows_digest,
     select_split,
+    with_bits,
 )
 from matcli.stages.sharding import own_shard, run_size
 
-_ANSWER_COLUMN = re.compile(r"(pred|prob)(_\d+)?")
 
-
+@stage_function
 def predict(
     inputs: Location | Sequence[Location],
     model: Location,
@@ -60,6 +60,7 @@ def predict(
     shard: str | None = None,
     top_k: int = 1,
     ignore_labels: bool = False,
+    bits: int | None = None,
     skip_unreadable: bool = False,
     multiview: str | None = None,
     views: int | None = None,
@@ -87,28 +88,36 @@ def predict(
             from matcli.learn.scene_model import load_scene_model
             from matcli.stages.predict_scenes import predict_scenes
 
-            if top_k > 1 or ignore_labels or skip_unreadable or views:
-                raise UsageError("--top-k, --views, --ignore-labels and --skip-unreadable are for photo models")
+            if top_k > 1 or ignore_labels or skip_unreadable or views or bits:
+                raise UsageError("--top-k, --views, --bits, --ignore-labels and --skip-unreadable are for photo models")
             compute, for_scenes = Compute(device, precision), for_scenes | given(multiview=multiview, shard=shard)
-            return predict_scenes(sources, load_scene_model(file), model, output, compute, split=split, **for_scenes)
+            return predict_scenes(sources, load_scene_model(file), output, compute, split=split, **for_scenes)
         if for_scenes:
             raise UsageError(f"{first_option(for_scenes)} is for scene models, and {file.name} is not one")
         loaded = load_model(file)
-        answers = _Answers(loaded, display_name(model), top_k, ignore_labels)
+        answers = Answers(loaded, display_name(model), top_k, ignore_labels)
         stored = open_features(sources, loaded, shard)
-        manifest = join_manifests([file.manifest for file in stored]) if stored else photo_manifest(sources, shard)
-        settings = [split, top_k, multiview, views, device, precision, loaded.fingerprint, answers.fingerprint]
+        manifest = (
+            join_manifests([file.manifest for file in stored])
+            if stored
+            else with_bits(photo_manifest(sources, shard), bits)
+        )
+        settings = [split, top_k, multiview, views, precision, loaded.fingerprint, answers.fingerprint]
         state = [settings, shard, skip_unreadable, rows_digest(manifest)]
         stack.enter_context(resumable(None if stored else output, state, files_read([], manifest)))
-        scratch = stack.enter_context(streams.output(output, files_read([*inputs, model], manifest)))
+        scratch = stack.enter_context(streams.output(output, files_read([], manifest)))
         refuse_leaks(manifest)
         chosen = chosen_rows(manifest, split)
         answers.check_labels(chosen)
         joining = _joining(loaded, file.name, multiview, views)
+        checks_memory = answers.checks_memory(manifest.columns)
+        listed: Iterable[Row] = ()
         if stored:
             manifest = own_shard(_numbered(manifest), shard, ["predict", settings])
             vectors = one_feature_file(stored).vectors
             encoded: Encoded[Row] = ((row, vectors[int(row.pop(SPOOLED))]) for row in select_split(manifest, split))
+            if checks_memory:
+                encoded = ((with_stored_hashes(row, vector), vector) for row, vector in encoded)
         else:
             encoder = photo_encoder(loaded, display_name(model))
             chosen = with_partners(chosen, encoder.spec)
@@ -116,12 +125,30 @@ def predict(
             rows: Iterable[Row] = _middle_views(list(manifest), views) if views else manifest
             count, compute = sum(1 for _ in rows), Compute(device, precision)
             check_long_job(rows, count, encoder.spec, skip_unreadable)
+            rows = with_hashes(rows, encoder.spec) if checks_memory else rows
+            rows, listed = tee(rows) if skip_unreadable and not joining else (rows, ())
             encoded = encode_rows(encoder, rows, count, compute, skip_unreadable, whole_count=whole_count)
         scored = answers.scored(encoded)
         if joining in ("voting", "average"):
             scored = _joined(list(scored), joining == "voting", views)
         columns = capture_columns(manifest.columns) if joining else manifest.columns
-        write_manifest(scratch, output, answers.columns(columns), answers.rows(scored))
+        write_manifest(scratch, output, answers.columns(columns), _with_skipped(answers.rows(scored), listed))
+
+
+def _with_skipped(answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Row]:
+    """Put the held-out rows that were skipped back among the `answered` ones, so that `evaluate` counts them.
+
+    `listed` has every row that was to be answered, as the same objects and in the same order.
+    """
+    remaining = iter(listed)
+    for row in chain(answered, [None]):
+        for earlier in remaining:
+            if earlier is row:
+                break
+            if earlier.get("split") in ("test", "val"):
+                yield without_answers(earlier)
+        if row is not None:
+            yield row
 
 
 def _numbered(manifest: Manifest) -> Manifest:
@@ -154,6 +181,7 @@ def _joined(
         yield capture_row(rows), votes + 1e-6 * mean if voting else mean
 
 
+@stage_function
 def predict_stream(
     source: Location,
     model: Location,
@@ -162,6 +190,7 @@ def predict_stream(
     split: str | None = None,
     top_k: int = 1,
     ignore_labels: bool = False,
+    bits: int | None = None,
     skip_unreadable: bool = False,
     device: str = "auto",
     precision: str = "auto",
@@ -169,10 +198,10 @@ def predict_stream(
     """Answer each line of a live manifest or path list before reading the next."""
     with ExitStack() as stack:
         loaded = open_model(stack, model)
-        answers = _Answers(loaded, display_name(model), top_k, ignore_labels)
-        lines = stack.enter_context(open_text(sys.stdin.fileno() if streams.is_standard(source) else source))
+        answers = Answers(loaded, display_name(model), top_k, ignore_labels)
+        lines = stack.enter_context(open_text(sys.stdin.fileno() if is_standard(source) else source))
         columns, rows = parse_manifest(lines, display_name(source), base_folder(source) or Path.cwd())
-        manifest = select_split(Manifest(display_name(source), columns, lambda: rows), split)
+        manifest = select_split(with_bits(Manifest(display_name(source), columns, lambda: rows), bits), split)
         encoder = photo_encoder(loaded, display_name(model))
         if encoder.spec.multiview:
             raise UsageError(f"--stream answers line by line, and {display_name(model)} takes whole captures")
@@ -184,45 +213,11 @@ def predict_stream(
             output.flush()
 
         def unanswered(row: Row) -> None:
-            if encoder.spec.stream:  # Whoever sent a pair that does not register is still waiting for a line.
-                answer({column: cell for column, cell in row.items() if not _ANSWER_COLUMN.fullmatch(column)})
+            if encoder.spec.stream:  # Whoever sent an unreadable pair is still waiting for a line.
+                answer(without_answers(row))
 
-        known = answers.with_known_labels(manifest)
+        known: Iterator[Row] = (row | {COLOUR_ONLY: ""} for row in answers.with_known_labels(manifest))
+        known = with_hashes(known, encoder.spec) if answers.checks_memory(manifest.columns) else known
         encoded = encode_rows(encoder, known, None, Compute(device, precision), skip_unreadable, unanswered)
         for row in answers.rows(answers.scored(encoded)):
             answer(row)
-
-
-class _Answers:
-    def __init__(self, model: Model, name: str, top_k: int, ignore_labels: bool) -> None:
-        if model.classifier is None:
-            raise InputError(f"{name}: is an encoder with no classifier; train one with `matcli train DATA -m {name}`")
-        self.classifier, self.classes, self.ignore_labels = model.classifier, model.classes, ignore_labels
-        self.fingerprint = fingerprint(model.classes, *arrays_of(model.classifier).values())
-        self.suffixes = ["", *(f"_{rank}" for rank in range(2, min(top_k, len(self.classes)) + 1))]
-
-    def with_known_labels(self, manifest: Manifest) -> Iterator[Row]:
-        known = {"", *map(class_key, self.classes)}
-        for row in manifest:
-            if not self.ignore_labels and class_key(row.get("label", "")) not in known:
-                raise InputError(
-                    f"{manifest.name}: the label '{row['label']}' is unknown to the model, whose classes are "
-                    f"{listing(self.classes)}; correct it, or pass --ignore-labels"
-                )
-            yield row
-
-    def check_labels(self, manifest: Manifest) -> None:
-        deque(self.with_known_labels(manifest), maxlen=0)
-
-    def columns(self, given: Sequence[str]) -> list[str]:
-        kept = [column for column in given if not _ANSWER_COLUMN.fullmatch(column)]
-        return kept + [column + suffix for suffix in self.suffixes for column in ("pred", "prob")]
-
-    def scored(self, encoded: Iterable[tuple[Row, np.ndarray]]) -> Iterator[tuple[Row, np.ndarray]]:
-        return ((row, self.classifier.probabilities(vector)) for row, vector in encoded)
-
-    def rows(self, scored: Iterable[tuple[Row, np.ndarray]]) -> Iterator[Row]:
-        for row, probabilities in scored:
-            for suffix, best in zip(self.suffixes, np.argsort(-probabilities, kind="stable"), strict=False):
-                row[f"pred{suffix}"], row[f"prob{suffix}"] = self.classes[best], f"{probabilities[best]:.4f}"
-            yield row

@@ -3,31 +3,34 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from matcli.datasets.footprints import footprints_under, sampled_pixels_under
+from matcli.datasets.groups import refuse_leaks
 from matcli.datasets.masks import MAP
 from matcli.datasets.scenes import Scene, scenes_of
-from matcli.datasets.splits import refuse_leaks
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.class_rasters import class_output, write_classes
+from matcli.io.gdal_datasets import is_raster
 from matcli.io.geotiffs import Layout, raster_output, raster_writer
-from matcli.io.kinds import is_raster
+from matcli.io.legends import UNLABELLED
+from matcli.io.locations import Location, real_path
 from matcli.io.manifests import Manifest, absolute, write_manifest
 from matcli.io.models import fingerprint
 from matcli.io.names import distinct_names
-from matcli.io.rasters import files_of, open_raster, require_same_grid
+from matcli.io.rasters import open_raster, require_same_grid
 from matcli.io.segments import read_ids
-from matcli.io.streams import Location, provenance
+from matcli.io.streams import provenance
 from matcli.learn.hardware import Compute
 from matcli.learn.scene_model import SceneModel
 from matcli.stages.inputs import Source, no_rows, photo_manifest, select_split
-from matcli.stages.scene_inputs import open_histograms, require_same_bins, scene_key
+from matcli.stages.scene_inputs import open_histograms, require_same_bins
 from matcli.stages.sharding import own_shard
 from matcli.tiles import Window
 
@@ -40,7 +43,6 @@ _TABLE_COLUMNS = ("path", "sample", "view", "mask", "split")
 def predict_scenes(
     sources: Sequence[Source],
     model: SceneModel,
-    model_file: Location,
     output: Location | None,
     compute: Compute,
     *,
@@ -62,11 +64,12 @@ def predict_scenes(
         raise UsageError(
             "--multiview none makes a map of each view; it needs --out-dir, and a model other than pixelnet"
         )
-    if shard and (out_dir is None or all(is_raster(path, kind) for _, path, kind in sources)):
+    are_views = all(is_raster(*source) for source in sources)
+    if shard and (out_dir is None or are_views):
         raise UsageError("with a scene model, --shard takes a manifest of scenes and --out-dir")
     maker = _MapMaker(model, compute, {"multiview": multiview, "crf": crf, "tile": tile}, co)
-    inputs: list[Location | None] = [model_file, *(location for location, _, _ in sources)]
-    if all(is_raster(path, kind) for _, path, kind in sources):
+    inputs: list[Location | None] = [superpixels, anghist]
+    if are_views:
         maker.spooled = {location: path for location, path, _ in sources}
         scenes = [Scene([location for location, _, _ in sources], None, superpixels, anghist)]
     else:
@@ -91,7 +94,7 @@ def predict_scenes(
             for index, view in enumerate(scene.views)
         ]
     names = _file_names(scenes)
-    if confidence is not None and Path(confidence).resolve() == Path(out_dir).resolve():
+    if confidence is not None and real_path(confidence) == real_path(out_dir):
         raise UsageError("with --out-dir, --confidence names another folder; give two")
     columns = [c for c in _TABLE_COLUMNS if c == "path" or any(c in row for s in scenes for row in s.rows[:1])]
     maps = {absolute(name, out_dir): scene for scene, name in zip(scenes, names, strict=True)}
@@ -140,14 +143,15 @@ class _MapMaker:
             first, readers = rasters[0], []
             for raster in rasters:
                 require_same_grid(raster, first)
+                if not model.applies_scale:
+                    raster.ignore_scale()
                 readers.append(partial(raster.read_float, bands=model.imagery.bands_in(raster, "the model")))
             lookup: dict[str, Any] = {}
             if model.histograms:
                 histograms = open_histograms(stack, scene, first)
                 require_same_bins(histograms, model.histograms, "the model")
                 lookup = {"read_segments": partial(read_ids, histograms.segments), "histograms": histograms.table}
-            inputs = [*inputs, *scene.files, *files_of(*rasters)]
-            scratch = stack.enter_context(class_output(target, inputs, model.legend))
+            scratch = stack.enter_context(class_output(target, model.legend, inputs))
             made_by = provenance("predict", arch=model.spec.arch, views=len(rasters), **self.settings)
             write_confidence = None
             if confidence is not None:
@@ -161,14 +165,14 @@ class _MapMaker:
 
             def tiles() -> Iterator[tuple[Window, np.ndarray]]:
                 for tile, ids, certainty in mapper.map(Views(first.grid.shape, readers, **lookup)):
-                    mapped.append(np.count_nonzero(ids))
+                    mapped.append(np.count_nonzero(ids != UNLABELLED))
                     if write_confidence:
                         write_confidence(tile, certainty[None])
                     yield tile, ids[None]
 
-            keys = set(map(scene_key, rasters)) & set(model.trained_pixels)
-            trained = model.trained_pixels[min(keys)].tolist() if keys else []
-            meta = {"kind": MAP, **made_by, "trained_pixels": trained}
+            meta = {"kind": MAP, **made_by, "simulated": any(raster.is_simulated for raster in rasters)}
+            meta["footprints"] = [asdict(footprint) for footprint in footprints_under(rasters, model.footprints)]
+            meta["trained_pixels"] = sampled_pixels_under(rasters, model.sampled_pixels)
             write_classes(scratch, first, model.legend, meta, tiles(), self.co)
             if not sum(mapped) and self.settings["multiview"] != "none":
                 raise InputError(f"{scene.name}: no view has a valid pixel; check the stages that made them")

@@ -6,15 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from matcli.errors import InputError, listing
+from matcli.io.bands import common_name, describe_bands, match_bands
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.rasters import Raster, files_of, open_raster, single_pass
-from matcli.io.streams import Location, display_name, provenance, seekable
+from matcli.io.locations import Location, display_name
+from matcli.io.rasters import Raster, open_raster, single_pass
+from matcli.io.streams import provenance, seekable
 from matcli.progress import log
 from matcli.satellite.calibration import BUILT_IN, UNITS, calibration, read_constants, refuse_altered_product
 from matcli.satellite.metadata import Metadata, metadata_of, read_metadata
+from matcli.stages.calls import stage_function
 from matcli.tiles import Window, map_tiles
 
 
+@stage_function
 def radiance_calib(
     image: Location,
     output: Location | None = None,
@@ -38,7 +42,7 @@ def radiance_calib(
         )
         if vendor is None:
             raise InputError(f"{raster.name}: has no IMD or XML file beside it or inside it; give one with --metadata")
-        scratch = stack.enter_context(raster_output(output, [*files_of(raster), vendor.name, metadata, table]))
+        scratch = stack.enter_context(raster_output(output))
         refuse_altered_product(vendor)
         bands, release, constants = _band_names(raster, vendor), None, read_constants(BUILT_IN, BUILT_IN.name)
         if table and re.fullmatch(r"\d{4}v\d", str(table)):
@@ -72,21 +76,31 @@ def _refuse_other_units(raster: Raster) -> None:
     units = raster.meta.get("units")
     if units not in (None, "DN", "8-bit"):
         raise InputError(f"{raster.name}: is calibrated already, to {units}; give the vendor's digital numbers")
+    if raster.is_scaled:
+        raise InputError(
+            f"{raster.name}: has a band scale or offset, so it seems calibrated already; give the vendor's integers"
+        )
     if units is None and raster.dtype.kind == "f":
         raise InputError(f"{raster.name}: holds floats, so it seems calibrated already; give the vendor's integers")
 
 
 def _band_names(raster: Raster, vendor: Metadata) -> list[str]:
     """An image that names its bands may hold any of the product's; one that does not must hold them all, in order."""
-    listed, named = vendor.band_names, [name.lower() for name in raster.bands]
+    listed, named = vendor.band_names, raster.bands
     if not listed:
         raise InputError(
             f"{vendor.name}: has no BAND groups with an absCalFactor; give the vendor's complete IMD or XML"
         )
     if raster.dtype == np.uint8 and vendor.find("bitsPerPixel") not in (None, "8"):
         raise InputError(f"{raster.name}: has 8 bits, but its product had more; calibrate the image as delivered")
-    if all(raster.dataset.descriptions) and set(named) <= set(listed):
-        return named
+    if raster.has_own_names:
+        if (matched := match_bands(listed, named)) is not None:
+            return [listed[band] for band in matched]
+        if any(common_name(name) in listed for name in named):
+            raise InputError(
+                f"{raster.name}: has {describe_bands(named)}, but {vendor.name} lists {listing(listed)}; "
+                "name the bands alike, or give this image's own metadata"
+            )
     if len(listed) != len(named):
         raise InputError(
             f"{raster.name}: has {len(named)} bands, but {vendor.name} lists {len(listed)} ({listing(listed)}); "

@@ -1,6 +1,5 @@
 """Opening the parts of a scene, and checking that they belong together."""
 
-import hashlib
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +8,11 @@ import numpy as np
 
 from matcli.datasets.scenes import Scene
 from matcli.errors import InputError, listing
+from matcli.io.bands import common_name, match_bands
+from matcli.io.locations import display_name
 from matcli.io.rasters import Raster, open_raster, require_same_grid
 from matcli.io.segments import ids_fingerprint, read_histograms, read_ids, tile_checksum
-from matcli.io.streams import display_name, seekable
+from matcli.io.streams import seekable
 from matcli.tiles import Window, map_tiles
 
 
@@ -31,7 +32,7 @@ def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistog
             f"{scene.name}: AngLNet needs its superpixels and anghist; make them with the stages of those names, "
             "or train with --no-histograms"
         )
-    segments, name = stack.enter_context(open_raster(scene.superpixels)), display_name(scene.anghist)
+    segments, name = stack.enter_context(open_raster(scene.superpixels, as_classes=True)), display_name(scene.anghist)
     require_same_grid(segments, view)
     file = read_histograms(stack.enter_context(seekable(scene.anghist)), name)
 
@@ -45,7 +46,7 @@ def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistog
     if not (file.hist.min() >= 0 and file.hist.max() <= 1):
         raise InputError(f"{name}: its histograms are not shares from 0 to 1; run `matcli anghist` again")
     bins = {"coarse_edges": file.coarse_edges.tolist(), "fine_edges": file.fine_edges.tolist()}
-    bins |= {"units": file.meta.get("units"), "bands": sorted(band.lower() for band in file.meta.get("bands", []))}
+    bins |= {"units": file.meta.get("units"), "bands": sorted(map(common_name, file.meta.get("bands", [])))}
     return SceneHistograms(name, segments, file.hist.astype(np.float32, copy=False), bins)
 
 
@@ -53,10 +54,10 @@ def require_same_bins(histograms: SceneHistograms, expected: dict[str, Any], own
     def are_close(key: str) -> bool:
         return len(histograms.bins[key]) == len(expected[key]) and np.allclose(histograms.bins[key], expected[key])
 
-    def differs(key: str) -> bool:
-        return bool(histograms.bins[key] and expected[key] and histograms.bins[key] != expected[key])
-
-    if not (are_close("coarse_edges") and are_close("fine_edges")) or differs("units") or differs("bands"):
+    units, bands = ([bins[key] for bins in (histograms.bins, expected)] for key in ("units", "bands"))
+    other_units = all(units) and units[0] != units[1]
+    other_bands = all(bands) and (len(bands[0]) != len(bands[1]) or match_bands(*bands) is None)
+    if not (are_close("coarse_edges") and are_close("fine_edges")) or other_units or other_bands:
         raise InputError(
             f"{histograms.name}: has {_described(histograms.bins)}, but {owner} has {_described(expected)}; "
             "run `matcli anghist` again with --like"
@@ -67,13 +68,3 @@ def _described(bins: dict[str, Any]) -> str:
     coarse, fine = (f"{len(e) - 1} bins on {e[0]:g}..{e[-1]:g}" for e in (bins["coarse_edges"], bins["fine_edges"]))
     bands = f" of {listing(bins['bands'])}" if any(bins["bands"]) else ""
     return f"{coarse} and {fine} in {bins['units'] or 'unknown units'}{bands}"
-
-
-def scene_key(view: Raster) -> str:
-    """Names a piece of ground without telling where it is: a hash of its grid, or off the map, of some pixels."""
-    grid = view.grid
-    if grid.crs:
-        content = str(grid).encode()
-    else:
-        content = view.read_float(Window(grid.shape[0] // 2, grid.shape[1] // 2, 0, 0).grown(32)).tobytes()
-    return hashlib.sha256(str(grid.shape).encode() + content).hexdigest()[:16]

@@ -6,21 +6,26 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from matcli.datasets.masks import from_ids
+from matcli.datasets.mask_files import on_grid_of
+from matcli.datasets.masks import Mask
+from matcli.datasets.raster_masks import mask_of_raster
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.kinds import kind_of
-from matcli.io.legends import LegendEntry, read_legend, title
-from matcli.io.rasters import Raster, files_of, open_raster, require_same_grid
+from matcli.io.legends import UNLABELLED, Legend, LegendEntry, read_legend, title
+from matcli.io.locations import Location, as_list, display_name, is_plain_file
+from matcli.io.rasters import Raster, open_raster, require_same_grid
 from matcli.io.segments import HistogramFile, ids_fingerprint, read_histograms, read_ids, tile_checksum
-from matcli.io.streams import Location, as_list, display_name, seekable
+from matcli.io.streams import seekable
 from matcli.report import pictures
 from matcli.satellite.metadata import carried_over
+from matcli.stages.calls import stage_function
 from matcli.tiles import TILE, Window, map_tiles
 
 _MOST_CLASSES = 40
 
 
+@stage_function
 def show(
     files: Location | Sequence[Location],
     output: Location | None = None,
@@ -33,30 +38,31 @@ def show(
     size: int = 1024,
 ) -> None:
     """Draw rasters, outlines, histograms or filters as a PNG. `window` is left, top, width and height in pixels."""
-    if streams.is_plain_file(output) and Path(str(output)).suffix.lower() != ".png":
+    if is_plain_file(output) and Path(str(output)).suffix.lower() != ".png":
         raise UsageError(f"{output}: `show` draws a PNG; name it .png")
     with ExitStack() as stack:
+        names = read_legend(legend)
         rasters, histograms = [], []
         for file in as_list(files):
             path = stack.enter_context(seekable(file))
             if kind_of(path) == "model":
                 if len(as_list(files)) > 1:
                     raise UsageError("give a model alone, to draw its filters")
-                with streams.output(output, [file], binary=True) as scratch:
+                with streams.output(output, binary=True) as scratch:
                     return Image.fromarray(_filters(path, display_name(file), size)).save(scratch, "PNG")
             if kind_of(path) == "arrays":
                 histograms.append(read_histograms(path, display_name(file)))
             else:
-                rasters.append(stack.enter_context(open_raster(file, path)))
+                raster = stack.enter_context(open_raster(file, path))
+                has_classes = _holds_classes(raster, names) or bool(
+                    raster.palette is not None and (names or histograms)
+                )
+                rasters.append(stack.enter_context(open_raster(file, path, as_classes=True)) if has_classes else raster)
         images = [raster for raster in rasters if raster.meta.get("kind") != "superpixels"]
         segments = next((raster for raster in rasters if raster not in images), None)
-        segments = stack.enter_context(open_raster(superpixels)) if superpixels else segments
-        classes = stack.enter_context(open_raster(labels)) if labels else None
-        names = read_legend(legend)
-        opened = [raster for raster in (*rasters, segments, classes) if raster]
-        scratch = stack.enter_context(
-            streams.output(output, [*files_of(*opened), *as_list(files), legend], binary=True)
-        )
+        segments = stack.enter_context(open_raster(superpixels, as_classes=True)) if superpixels else segments
+        classes = stack.enter_context(open_raster(labels, as_classes=True)) if labels else None
+        scratch = stack.enter_context(streams.output(output, binary=True))
         if histograms:
             if len(histograms) > 1 or len(images) + bool(classes) > 1 or ((images or classes) and not segments):
                 raise UsageError("give one histogram file: alone, or with its --superpixels and one raster of --labels")
@@ -113,9 +119,12 @@ class _View:
 
     def picture(self, legend: dict[int, LegendEntry]) -> np.ndarray:
         raster = self.raster
-        colours = _colours(raster, legend)
-        if colours or raster.meta.get("kind") == "superpixels":
-            return pictures.coloured(self.ids(raster), colours)
+        if raster.meta.get("kind") == "superpixels":
+            return pictures.coloured(self.ids(raster), {}, nodata=0)
+        if _holds_classes(raster, legend):
+            mask = mask_of_raster(raster, legend, is_map=True)
+            ids = self._gathered(lambda tile: mask.read(tile)[0, :: self.step, :: self.step].copy())
+            return pictures.coloured(ids, _colours(mask), nodata=UNLABELLED)
         bands = pictures.display_bands(carried_over(raster)[0])
 
         def block_means(tile: Window) -> np.ndarray:
@@ -129,13 +138,14 @@ class _View:
         return pictures.stretched(self._gathered(block_means), raster.dtype == np.uint8 and len(bands) == 3)
 
 
-def _colours(raster: Raster, legend: dict[int, LegendEntry]) -> dict[int, str]:
-    """Empty unless the raster holds class ids."""
-    if (len(raster.bands) != 1 and "classes" not in raster.meta) or raster.dtype.kind not in "iu":
-        return {}
-    own = raster.dataset.colormap(1) if raster.dataset.colorinterp[0].name == "palette" else {}
-    colours = {number: "#{:02x}{:02x}{:02x}".format(*colour) for number, colour in own.items() if 0 < number < 256}
-    return colours | {number: entry.colour for number, entry in legend.items() if entry.colour}
+def _holds_classes(raster: Raster, legend: Legend) -> bool:
+    has_colours = raster.palette is not None or any(entry.colour for entry in legend.values())
+    return "classes" in raster.meta or (len(raster.bands) == 1 and raster.dtype.kind in "iu" and has_colours)
+
+
+def _colours(mask: Mask) -> dict[int, str]:
+    """Return each class's colour: the legend's, or else that of the file's own palette."""
+    return mask.palette | {number: entry.colour for number, entry in mask.legend.items() if entry.colour}
 
 
 def _draw_histograms(
@@ -146,11 +156,11 @@ def _draw_histograms(
     observed = file.count > 0
     groups = [Group("all", None, np.flatnonzero(observed))]
     if segments and classes:
-        majority, colours = _majority_classes(file, segments, classes), _colours(classes, legend)
-        legend = from_ids(classes, legend).legend
+        mask = on_grid_of(segments, mask_of_raster(classes, legend))
+        majority, colours, legend = _majority_classes(file, segments, mask), _colours(mask), mask.legend
         groups = [
             Group(title(number, legend.get(number, LegendEntry("", None))), colours.get(number), members)
-            for number in np.unique(majority[majority > 0]).tolist()
+            for number in np.unique(majority[majority != UNLABELLED]).tolist()
             if len(members := np.flatnonzero(observed & (majority == number)))
         ]
         if not 0 < len(groups) <= _MOST_CLASSES:
@@ -158,13 +168,12 @@ def _draw_histograms(
     plot_histograms(path, file, groups)
 
 
-def _majority_classes(file: HistogramFile, segments: Raster, classes: Raster) -> np.ndarray:
-    """Each segment's commonest label among its labelled pixels, or 0."""
-    require_same_grid(classes, segments)
+def _majority_classes(file: HistogramFile, segments: Raster, mask: Mask) -> np.ndarray:
+    """Each segment's commonest label among its labelled pixels, or UNLABELLED."""
 
     def votes(tile: Window) -> tuple[np.ndarray, np.ndarray, int]:
-        ids, labels = read_ids(segments, tile), read_ids(classes, tile)
-        pairs = (ids.astype(np.int64) << 32 | labels)[labels > 0]
+        ids, labels = read_ids(segments, tile), mask.read(tile)[0]
+        pairs = (ids.astype(np.int64) << 32 | labels)[labels != UNLABELLED]
         return *np.unique(pairs, return_counts=True), tile_checksum(ids, tile)
 
     pairs, counts, checksums = zip(
@@ -178,6 +187,6 @@ def _majority_classes(file: HistogramFile, segments: Raster, classes: Raster) ->
         raise InputError(f"{segments.name}: is not what the histograms were counted on; run `matcli anghist` again")
     ranked = distinct[np.argsort(-np.bincount(places, np.concatenate(counts)), kind="stable")]
     ids, winners = np.unique(ranked >> 32, return_index=True)
-    majority = np.zeros(len(file.hist), np.int64)
+    majority = np.full(len(file.hist), UNLABELLED)
     majority[ids] = ranked[winners] & 0xFFFFFFFF
     return majority

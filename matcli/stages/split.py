@@ -3,18 +3,21 @@ from contextlib import ExitStack
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from matcli.datasets.groups import group_names
 from matcli.datasets.labels import class_key
-from matcli.datasets.splits import deal_folds, held_out_samples, refuse_leaks, sample_of, samples_by_class
+from matcli.datasets.splits import deal_folds, held_out_samples, sample_of, samples_by_class
 from matcli.errors import InputError, UsageError, listing
 from matcli.io import streams
+from matcli.io.locations import Location, as_list
 from matcli.io.manifests import Manifest, write_manifest
-from matcli.io.streams import Location, as_list
 from matcli.progress import log
+from matcli.stages.calls import stage_function
 from matcli.stages.inputs import files_read, no_rows, open_sources, photo_manifest
 
 DEFAULT_TEST_FRACTION = 0.25
 
 
+@stage_function
 def split(
     data: Location | Sequence[Location],
     output: Location | None = None,
@@ -44,23 +47,27 @@ def split(
 
             stored = one_feature_file(open_features(sources, None))
         manifest = stored.manifest if stored else photo_manifest(sources)
-        scratch = stack.enter_context(streams.output(output, files_read(as_list(data), manifest), binary=bool(stored)))
+        scratch = stack.enter_context(streams.output(output, files_read([], manifest), binary=bool(stored)))
         rows = list(manifest)
         if not rows:
             raise no_rows(manifest.name, None)
         if not resplit and any(row.get("split") for row in rows):
             raise InputError(f"{manifest.name}: is split already; pass --resplit to replace that split")
         samples = [sample_of(row, number) for number, row in enumerate(rows)]
+        groups = group_names(rows)
+        if tied := len(set(samples)) - len(set(groups)):
+            log.info(
+                f"{tied:,} samples stay with another, since they share a photo, a copy of one, a capture or a mask"
+            )
         if test_samples is None:
-            classes = samples_by_class(samples, [class_key(row.get("label", "")) for row in rows], seed)
+            classes = samples_by_class(groups, [class_key(row.get("label", "")) for row in rows], seed)
             held_out = _drawn(manifest.name, classes, test or DEFAULT_TEST_FRACTION, folds, fold)
         else:
-            held_out = _matching(manifest.name, set(samples), test_samples)
-        for row, sample in zip(rows, samples, strict=True):
-            row["split"] = "test" if sample in held_out else "train"
+            held_out = _matching(manifest.name, dict(zip(samples, groups, strict=True)), test_samples)
+        for row, group in zip(rows, groups, strict=True):
+            row["split"] = "test" if group in held_out else "train"
         columns = list(dict.fromkeys([*manifest.columns, "split"]))
         result = Manifest(manifest.name, columns, lambda: iter(rows))
-        refuse_leaks(result)  # A photo listed under two samples.
         if stored:
             write_features(scratch, replace(stored, manifest=result))
         else:
@@ -74,7 +81,8 @@ def _drawn(name: str, classes: dict[str, list[str]], fraction: float, folds: int
         held_out = held_out_samples(classes, fraction)
     if not held_out:
         raise InputError(
-            f"{name}: has too few samples a class to hold one out (a subfolder of a class is one sample); "
+            f"{name}: has too few samples a class to hold one out (a subfolder of a class is one sample, and so are "
+            "the copies of a photo); "
             "add samples, or drop the sample column if the photos show different surfaces"
         )
     if lone := [label for label, members in classes.items() if len(members) == 1]:
@@ -82,9 +90,10 @@ def _drawn(name: str, classes: dict[str, list[str]], fraction: float, folds: int
     return held_out
 
 
-def _matching(name: str, samples: set[str], pattern: str) -> set[str]:
-    held_out = {sample for sample in samples if fnmatchcase(sample, pattern)}
-    if len(held_out) in (0, len(samples)):
+def _matching(name: str, samples: dict[str, str], pattern: str) -> set[str]:
+    """Return the groups of the samples that match. `samples` gives each sample's group."""
+    held_out = {group for sample, group in samples.items() if fnmatchcase(sample, pattern)}
+    if len(held_out) in (0, len(set(samples.values()))):
         raise InputError(
             f"{name}: '{pattern}' matches {'all' if held_out else 'none'} of the samples "
             f"({listing(sorted(samples), 3)}); change --test-samples"

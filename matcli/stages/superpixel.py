@@ -8,14 +8,17 @@ from matcli.errors import InputError, UsageError
 from matcli.imaging.composite import mean_of_valid
 from matcli.imaging.slic import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
 from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.rasters import Raster, files_of, open_views, reading_size, single_pass
+from matcli.io.locations import Location, as_list
+from matcli.io.rasters import Raster, open_views, reading_size, single_pass
 from matcli.io.row_store import RowStore
 from matcli.io.segments import MOST_SEGMENTS
-from matcli.io.streams import Location, as_list, provenance
+from matcli.io.streams import provenance
 from matcli.progress import log
+from matcli.stages.calls import stage_function
 from matcli.tiles import Window, map_tiles
 
 
+@stage_function
 def superpixel(
     images: Location | Sequence[Location],
     output: Location | None = None,
@@ -32,10 +35,10 @@ def superpixel(
     with ExitStack() as stack:
         views = open_views(stack, as_list(images))
         first, shape = views[0], views[0].grid.shape
-        scratch = stack.enter_context(raster_output(output, files_of(*views)))
+        scratch = stack.enter_context(raster_output(output))
         if math.prod(shape) / (size or DEFAULT_SIZE) > MOST_SEGMENTS or (segments or 0) > MOST_SEGMENTS:
             raise InputError(f"{first.name}: would have more than {MOST_SEGMENTS:,} segments; crop it, or raise --size")
-        is_plain = len(views) == 1 and first.is_complete and first.dtype == np.uint8
+        is_plain = len(views) == 1 and first.is_complete and first.dtype == np.uint8 and not first.is_scaled
         tile_size = reading_size(views)
         store = RowStore(stack, shape, tile_size, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
 
@@ -67,4 +70,4 @@ def _composite(views: Sequence[Raster], tile: Window) -> np.ndarray:
     """The mean over the views in which a value is valid; NaN where there is none."""
     if len(views) == 1:
         return views[0].read_float(tile)
-    return mean_of_valid(((view.read(tile), view.nodata) for view in views), (len(views[0].bands), *tile.shape))
+    return mean_of_valid((view.read_values(tile) for view in views), (len(views[0].bands), *tile.shape))

@@ -5,19 +5,21 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from matcli.coding.spec import CODED
+from matcli.datasets.groups import refuse_leaks
 from matcli.datasets.pairs import difference_kind, has_partner
-from matcli.datasets.splits import refuse_leaks
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import resumable
+from matcli.io.locations import Location, as_list, display_name
 from matcli.io.manifests import Manifest
-from matcli.io.streams import Location, as_list, display_name, provenance
+from matcli.io.streams import provenance
 from matcli.io.tables import Row
 from matcli.learn.architectures import FINE_TUNED, SCENE_ARCHITECTURES, check_options, coded_specs, encoder_spec
-from matcli.learn.classifiers import CLASSIFIERS
 from matcli.learn.hardware import Compute, team_place
 from matcli.learn.model import EncoderSpec, Model, save_model
-from matcli.stages.encoding import open_features, photo_encoder, readable_rows, stored_rows, with_partners
+from matcli.learn.photo_memory import with_stored_hashes
+from matcli.stages.calls import stage_function
+from matcli.stages.encoding import open_features, photo_encoder, readable_rows, stored_rows, with_hashes, with_partners
 from matcli.stages.inputs import (
     band_list,
     files_read,
@@ -28,11 +30,13 @@ from matcli.stages.inputs import (
     open_sources,
     photo_manifest,
     rows_digest,
+    with_bits,
 )
-from matcli.stages.train_photos import PhotoTrainer
+from matcli.stages.train_photos import FeatureTraits, PhotoTrainer
 from matcli.stages.training_set import is_for_training, matches, matching, training_rows
 
 
+@stage_function
 def train(
     data: Location | Sequence[Location],
     output: Location | None = None,
@@ -74,6 +78,7 @@ def train(
     stacks: int | None = None,
     residual: bool | None = None,
     coarse_weight: float | None = None,
+    bits: int | None = None,
     skip_unreadable: bool = False,
     seed: int = 0,
     device: str = "auto",
@@ -90,10 +95,12 @@ def train(
     shape |= angular | coding
     scenery = given(bands=band_list(bands), legend=legend, dilation=dilation, histograms=histograms)
     scenery |= given(stacks=stacks, residual=residual)
-    flags = given(classifier=classifier if classifier != "linear" else None, model=model, neighbours=neighbours)
+    flags = given(
+        classifier=classifier if classifier != "linear" else None, model=model, neighbours=neighbours, bits=bits
+    )
     check_options(arch, [*tuning, *shape, *scenery, *flags, *["skip_unreadable"] * skip_unreadable])
-    if classifier not in (None, "none", *CLASSIFIERS) or (neighbours and classifier != "knn"):
-        raise UsageError(f"--classifier takes {', '.join(CLASSIFIERS)} or none, and --neighbours goes with knn")
+    if neighbours and classifier != "knn":
+        raise UsageError("--neighbours is for --classifier knn")
     if classifier == "none" and (model or patch_size == "auto"):
         raise UsageError("--classifier none makes a new encoder without labels; leave out -m and --patch-size auto")
     rank, processes = team_place()
@@ -109,14 +116,18 @@ def train(
         if (base or stored) and (shape or classifier == "none"):
             option = first_option(shape) if shape else "--classifier none"
             raise UsageError(f"{option} describes a new encoder; -m or a feature file has one")
-        manifest = join_manifests([file.manifest for file in stored]) if stored else photo_manifest(sources)
-        inputs = list(files_read([*data, *weights, model, legend], manifest))
+        manifest = (
+            join_manifests([file.manifest for file in stored]) if stored else with_bits(photo_manifest(sources), bits)
+        )
         settings = {"classifier": classifier, "recipe": recipe or "tuned", "seed": seed, **asdict(compute), **tuning}
-        state = [settings, shape, scenery, where, skip_unreadable, processes, base and base.fingerprint]
+        # Neither the device nor the number of processes counts, so that a job can carry on wherever there is room.
+        state = [settings | {"device": None}, shape, scenery, where, skip_unreadable, base and base.fingerprint]
         state.append(rows_digest(manifest))
         # A manifest may be written again with the same rows, as Make does; only the files that it lists count.
         stack.enter_context(resumable(output, state, files_read([*weights, legend], manifest), is_owner=rank == 0))
-        scratch = stack.enter_context(streams.output(os.devnull if rank else output, inputs, binary=True))
+        scratch = stack.enter_context(
+            streams.output(os.devnull if rank else output, files_read([*weights, legend], manifest), binary=True)
+        )
         refuse_leaks(manifest)
         manifest = matching(manifest, where or {})
         files = [stack.enter_context(streams.seekable(file)) for file in weights]
@@ -133,10 +144,12 @@ def train(
         if stored:
             training_rows(manifest, labelled=True)
             pairs = (
-                (row, one) for row, one in stored_rows(stored) if is_for_training(row) and matches(row, where or {})
+                (with_stored_hashes(row, one), one)
+                for row, one in stored_rows(stored)
+                if is_for_training(row) and matches(row, where or {})
             )
             base = base or Model(None, fingerprint=stored[0].meta.get("fingerprint"))
-            result = trainer.from_vectors(base, pairs, base.encoder.emphasis if base.encoder else stored[0].emphasis)
+            result = trainer.from_vectors(base, pairs, FeatureTraits.of(base.encoder or stored[0]))
         elif base and model:
             encoder = photo_encoder(base, display_name(model))
             result = trainer.from_photos(encoder, _usable_rows(manifest, encoder.spec, classifier, skip_unreadable))
@@ -154,4 +167,4 @@ def train(
 
 def _usable_rows(manifest: Manifest, spec: EncoderSpec, classifier: str | None, skip_unreadable: bool) -> list[Row]:
     rows = training_rows(with_partners(manifest, spec), labelled=classifier != "none")
-    return list(readable_rows(rows, len(rows), spec, skip_unreadable))
+    return list(with_hashes(readable_rows(rows, len(rows), spec, skip_unreadable), spec))

@@ -8,10 +8,10 @@ from typing import Any
 
 from matcli.datasets.scenes import scenes_of
 from matcli.errors import InputError, UsageError, listing
+from matcli.io.gdal_setup import gdal_settings
 from matcli.io.legends import read_legend
+from matcli.io.locations import Location
 from matcli.io.manifests import Manifest
-from matcli.io.rasters import gdal_settings
-from matcli.io.streams import Location
 from matcli.learn.hardware import Compute
 from matcli.learn.recipes import SceneRecipe, scene_recipe
 from matcli.learn.scene_model import SceneModel, SegmenterSpec
@@ -77,7 +77,7 @@ def train_scenes(
             examples.legend,
             examples.bins,
             **statistics,
-            trained_pixels=examples.trained_pixels,
+            footprints=examples.footprints,
             weights={},
             training=training,
         )

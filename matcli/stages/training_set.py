@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from matcli.datasets.groups import group_names
 from matcli.datasets.labels import class_key, class_names, class_numbers
-from matcli.datasets.splits import deal_folds, sample_of, samples_by_class
+from matcli.datasets.splits import deal_folds, samples_by_class
 from matcli.errors import InputError
-from matcli.io.manifests import Manifest
+from matcli.io.manifests import SPLITS, Manifest
 from matcli.io.tables import Row
-from matcli.stages.inputs import no_rows
+from matcli.stages.inputs import no_rows, unknown_split
 
 _FOLDS = 5
 
@@ -37,8 +38,8 @@ def training_rows(manifest: Manifest, labelled: bool) -> list[Row]:
     rows = []
     for number, row in enumerate(manifest, 1):
         where = row.get("path", f"row {number}")
-        if row.get("split", "train") not in ("train", "val", "test"):
-            raise InputError(f"{manifest.name}: {where} has the split '{row['split']}'; use train, val or test")
+        if row.get("split", "train") not in SPLITS:
+            raise unknown_split(manifest.name, row)
         if is_for_training(row):
             if labelled and not row.get("label"):
                 raise InputError(f"{manifest.name}: {where} has no label; put it in a class, or leave it out")
@@ -49,7 +50,7 @@ def training_rows(manifest: Manifest, labelled: bool) -> list[Row]:
 
 
 class TrainingSet:
-    """Labelled rows with their class numbers, and validation folds that keep each sample whole."""
+    """Labelled rows with their class numbers, and validation folds that keep each group of related rows whole."""
 
     def __init__(self, rows: Sequence[Row], name: str, seed: int) -> None:
         self.rows, self.name = rows, name
@@ -59,15 +60,16 @@ class TrainingSet:
         numbers = class_numbers((row["label"] for row in rows), self.classes)
         self.labels = np.array(numbers)
         labels = [self.classes[number] for number in numbers]
-        samples = [sample_of(row, number) for number, row in enumerate(rows)]
+        samples = group_names(rows)
         self.sample_count = len(set(samples))
         groups = samples_by_class(samples, labels, seed)
         self.validates_by_photo = all(len(members) == 1 for members in groups.values())
         if self.validates_by_photo:
-            samples = [f"{number:09}" for number in range(len(rows))]
+            samples = group_names(rows, by_surface=False)
             groups = samples_by_class(samples, labels, seed)
         folds = deal_folds(groups, min(_FOLDS, max(map(len, groups.values()))))
         self.folds = np.array([folds[sample] for sample in samples])
+        self.groups = np.unique(samples, return_inverse=True)[1]
 
     def summary(self) -> dict[str, Any]:
         return {"photos": len(self.rows), "samples": self.sample_count}

@@ -1,0 +1,50 @@
+"""Telling files apart by their content, so that a copy or a link is known as the same photo."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from matcli.io.locations import Location
+
+# In a row of a feature file, and of a table in memory: the hashes of the row's photos, separated by spaces.
+PHOTO_HASHES = "photo_hashes"
+
+_PROBE_BYTES = 4096
+
+
+def content_hash(path: Location) -> str:
+    """Return 16 hexadecimal digits of a file's SHA-256, or "" if it cannot be read."""
+    with suppress(OSError), Path(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    return ""
+
+
+def identical_files(paths: Iterable[str]) -> dict[str, str]:
+    """Return, for each path whose content another one has too, the first path with that content.
+
+    Only files that agree in size and in a few bytes from their middle are read whole. Empty files do not count.
+    """
+    groups: Iterable[list[str]] = [list(dict.fromkeys(paths))]
+    for key in (_size, _middle, content_hash):
+        groups = [alike for group in groups for alike in _sharing(key, group)]
+    return {path: group[0] for group in groups for path in group}
+
+
+def _sharing(key: Callable[[str], Hashable], paths: list[str]) -> Iterator[list[str]]:
+    groups = defaultdict(list)
+    for path in paths:
+        with suppress(OSError):  # A missing photo is reported by whoever reads it.
+            groups[key(path)].append(path)
+    return (group for value, group in groups.items() if value and len(group) > 1)
+
+
+def _size(path: str) -> int:
+    return Path(path).stat().st_size
+
+
+def _middle(path: str) -> bytes:
+    with Path(path).open("rb", buffering=0) as stream:
+        stream.seek(stream.seek(0, 2) // 2)
+        return hashlib.sha256(stream.read(_PROBE_BYTES)).digest()[:8]
