@@ -54,7 +54,7 @@ def test_a_palette_of_class_ids_means_the_same_in_every_format(suffix, text):
 def test_the_legends_colours_come_before_a_palettes_order(suffix):
     with_palette(3 - IDS, COLOURS[::-1]).save(f"mask.{suffix}")
     assert (labelled(f"mask.{suffix}", COLOURED) == IDS).all()
-    with pytest.raises(InputError, match="#808000"):
+    with pytest.raises(InputError, match="--legend lacks"):
         labelled(f"mask.{suffix}", COLOURED.replace("#808000", "#0000ff"))
 
 

@@ -22,8 +22,8 @@ def write_video(name, tenths, audio_seconds=0, **options):
     """A frame at each of these tenths of a second, whose grey level is four times that number."""
     noise = np.random.default_rng(0).integers(0, 8, (len(tenths), 48, 64, 1), np.uint8)
     with av.open(name, "w", options=options) as container:
-        stream = container.add_stream("mpeg2video" if name.endswith(".ts") else "mpeg4", 10, {"qscale": "2"})
-        stream.width, stream.height = 64, 48
+        stream = container.add_stream("mpeg2video" if name.endswith(".ts") else "mpeg4", 10, {"qmax": "2"})
+        stream.codec_context.width, stream.codec_context.height = 64, 48
         sound = container.add_stream("aac", 8000) if audio_seconds else None
         for tenth, grain in zip(tenths, noise, strict=True):
             frame = av.VideoFrame.from_ndarray((grain + 4 * tenth).repeat(3, 2))

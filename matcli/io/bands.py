@@ -41,20 +41,18 @@ def is_named(name: str) -> bool:
 def match_bands(present: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
     """Return the index in `present` of each `wanted` band, or None if they cannot be matched.
 
-    Bands are matched by name. One that finds no namesake is taken by position, provided that both lists are equally
-    long, and that the band has no name in one of them. An unnamed band is an empty string.
+    Bands are matched by name. Those that find no namesake are paired in order, provided that both lists are equally
+    long and that no two names would clash. An unnamed band is an empty string.
     """
     present = [common_name(name) for name in present]
     wanted = [common_name(name) for name in wanted]
     if present == wanted:
         return list(range(len(wanted)))
-    indices = []
-    for position, name in enumerate(wanted):
-        if name and present.count(name) == 1:
-            indices.append(present.index(name))
-        elif len(present) == len(wanted) and not (is_named(name) and is_named(present[position])):
-            indices.append(position)
-        else:
+    by_name = {place: present.index(name) for place, name in enumerate(wanted) if name and present.count(name) == 1}
+    unclaimed = (index for index in range(len(present)) if index not in by_name.values())
+    indices = [by_name[place] if place in by_name else next(unclaimed, -1) for place in range(len(wanted))]
+    for place in set(range(len(wanted))) - by_name.keys():
+        if len(present) != len(wanted) or (is_named(wanted[place]) and is_named(present[indices[place]])):
             return None
     return indices if len(set(indices)) == len(indices) else None
 

@@ -19,17 +19,18 @@ from matcli.learn.loop import Schedule, fit
 from matcli.learn.placement import Placement
 from matcli.learn.recipes import NEW_LAYER_RATE, Recipe
 from matcli.learn.sampling import balanced_choice
-from matcli.learn.temperature import Calibration, held_out_photos
+from matcli.learn.temperature import best_factor, held_out_examples, spread
 from matcli.learn.warm_start import warm_start
 from matcli.nets.backbones import cut_into_stages
 from matcli.nets.heads import AverageHead, Head
 from matcli.nets.photo import PhotoNet
 from matcli.nets.streams import TwoStreams
 from matcli.nets.tuning import fold_batch_norm
-from matcli.progress import track
+from matcli.progress import log, track
 from matcli.threads import ordered_map
 
 _WARM_START_PHOTOS = 1500
+_SPREAD_PHOTOS = 128
 _FROZEN_BATCH = {"cpu": 4, "cuda": 64}  # On a CPU, small batches stay in the cache.
 _MOST_CACHE_BYTES = 8 << 30
 
@@ -125,8 +126,8 @@ class _FrozenPart:
 
 def fine_tune(
     net: PhotoNet, photos: Photos, recipe: Recipe, size: int, placement: Placement, seed: int
-) -> tuple[Linear, list[float], bool]:
-    """Train `net` in place. Returns the classifier on top of it, each epoch's loss, and whether it is calibrated."""
+) -> tuple[Linear, list[float]]:
+    """Train `net` in place. Returns the calibrated classifier on top of it, and the loss of each epoch."""
     head = net.head
     assert isinstance(head, Head)
     placement.module(net.backbone)
@@ -142,9 +143,9 @@ def fine_tune(
     examples = photos.examples(views)
     classifier = nn.Linear(head.width, int(photos.labels.max()) + 1)
     top = nn.Sequential(head, classifier)
-    is_held = held_out_photos(photos.groups, photos.labels, seed)[examples[:, 0]] & bool(recipe.total_passes)
+    labels = photos.labels[examples[:, 0]]
+    is_held = held_out_examples(photos.groups[examples[:, 0]], labels, recipe, seed)
     held, trained = np.flatnonzero(is_held), np.flatnonzero(~is_held)
-    calibration = Calibration(photos.labels[examples[:, 0]], held)
 
     @torch.no_grad()
     def last_maps(chosen: np.ndarray) -> Tensor:
@@ -158,11 +159,13 @@ def fine_tune(
     def logits_of(maps: Tensor) -> np.ndarray:
         return torch.cat([top.eval()(part.to(classifier.weight)).cpu() for part in maps.split(16)]).numpy()
 
+    start_factor = None
     if recipe.warm_start:
-        chosen = np.union1d(balanced_choice(calibration.labels, _WARM_START_PHOTOS, seed), held)
+        chosen = trained[balanced_choice(labels[trained], _WARM_START_PHOTOS, seed)]
         maps = last_maps(chosen)
-        optimism = warm_start(head, classifier, maps, calibration.labels[chosen], photos.folds[examples[chosen, 0]])
-        calibration.note_start(chosen, logits_of(maps), optimism)
+        optimism = warm_start(head, classifier, maps, labels[chosen], photos.folds[examples[chosen, 0]])
+        start_logits = logits_of(maps)
+        start_factor = best_factor(start_logits - optimism, labels[chosen])
         del maps
     placement.module(top)
     random = np.random.default_rng(seed)
@@ -178,13 +181,13 @@ def fine_tune(
         return frozen.batches(batch.reshape(-1, 2).tolist() for batch in batches)
 
     def loss_of(batch: tuple[Tensor, Tensor]) -> Tensor:
-        vectors, labels = head(free(batch[0])), batch[1][::views]
+        vectors, truth = head(free(batch[0])), batch[1][::views]
         if not (recipe.streams_alone and streams and streams.fusion != "intermediate"):
-            return functional.cross_entropy(classifier(vectors).float(), labels)
+            return functional.cross_entropy(classifier(vectors).float(), truth)
         # Each half of the vector has a classifier and a loss of its own. The whole layer gives their mean.
         halves = zip(vectors.chunk(2, dim=1), classifier.weight.chunk(2, dim=1), strict=True)
         scores = [functional.linear(half, 2 * weight, classifier.bias).float() for half, weight in halves]
-        return functional.cross_entropy(scores[0], labels) + functional.cross_entropy(scores[1], labels)
+        return functional.cross_entropy(scores[0], truth) + functional.cross_entropy(scores[1], truth)
 
     new_layers = (top, NEW_LAYER_RATE * recipe.lr)
     phases = [
@@ -202,6 +205,13 @@ def fine_tune(
         batches = plan(len(losses) * recipe.passes, epochs * recipe.passes)
         schedule = Schedule(recipe.decay, epochs, steps * recipe.passes)
         losses += fit(nn.ModuleList([free, top]), groups, batches, load, loss_of, schedule, placement, label)
-    factor = calibration.factor(logits_of(last_maps(held)) if len(held) else None)
+    factor = start_factor
+    if len(held):
+        factor = best_factor(logits_of(last_maps(held)), labels[held])
+    elif start_factor and recipe.total_passes:  # Undo the sharpening that training has brought about.
+        some = slice(None, None, -(-len(chosen) // _SPREAD_PHOTOS))
+        factor = start_factor * spread(start_logits[some]) / spread(logits_of(last_maps(chosen[some])))
+    if factor is None:
+        log.warning("too few photos to hold some out, so prob is not calibrated")
     weight, bias = (tensor.detach().cpu().numpy() * np.float32(factor or 1) for tensor in classifier.parameters())
-    return Linear(weight, bias), losses, factor is not None
+    return Linear(weight, bias), losses

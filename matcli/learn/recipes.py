@@ -8,6 +8,7 @@ from matcli.datasets.loading import Augmentation
 NEW_LAYER_RATE = 10  # Times the rate of the pretrained layers.
 _MULTI_SCALE = (1.0, 1.5, 2.0)  # The thesis's 256, 384 and 512 px over its 256 px patch.
 _ALL_STAGES = 99
+_GENTLE = 3e-4  # The learning rate times the passes over the photos; three times the default's.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class Recipe:
     @property
     def total_passes(self) -> int:
         return (self.head_epochs + self.epochs) * self.passes
+
+    @property
+    def is_gentle(self) -> bool:
+        """Whether training stays close to a closed-form start, as it does by default."""
+        return self.warm_start and (
+            not self.total_passes or (self.stages == 1 and self.lr * self.total_passes <= _GENTLE)
+        )
 
     @property
     def views(self) -> int:

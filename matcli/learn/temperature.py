@@ -1,7 +1,8 @@
 """Calibrating a fine-tuned network's probabilities, by one factor on its logits.
 
 The factor needs answers for photos that the network has not learned. The closed-form start has those for all its
-photos, by cross-validation. For the training that follows, some samples sit out.
+photos, by cross-validation, and gentle training only sharpens its logits. For stronger training on enough photos,
+some samples sit out.
 """
 
 import math
@@ -9,62 +10,52 @@ import math
 import numpy as np
 
 from matcli.learn.linear import calibrate
+from matcli.learn.recipes import Recipe
 from matcli.learn.sampling import class_turns
+from matcli.progress import log
 
-_HELD_OUT_SHARE = 0.1
+_HELD_OUT_SHARE = 0.05
 _MIN_HELD_OUT, _MAX_HELD_OUT = 20, 500
+# Below these numbers of examples, none are held out: the loss in accuracy would outweigh what they tell.
+_MIN_EXAMPLES, _MIN_EXAMPLES_AFTER_START = 150, 1000
+_MIN_KEPT_GROUPS = 3  # Of each class. With fewer, losing one costs accuracy.
 
 
-def held_out_photos(groups: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Return which photos sit out the gradient steps: whole `groups`, from the classes in turn.
+def held_out_examples(groups: np.ndarray, labels: np.ndarray, recipe: Recipe, seed: int) -> np.ndarray:
+    """Return which examples sit out training: about 5%, in whole `groups`, or none if there is no need or room."""
+    if recipe.is_gentle or len(labels) < (_MIN_EXAMPLES_AFTER_START if recipe.warm_start else _MIN_EXAMPLES):
+        return np.zeros(len(labels), bool)
+    is_held = _held_out_groups(groups, labels, seed)
+    if is_held.any() or recipe.warm_start:
+        return is_held
+    is_held = _held_out_groups(np.arange(len(labels)), labels, seed)
+    if is_held.any():
+        log.warning("with so few samples a class, calibration is by photo and prob will be too confident")
+    return is_held
 
-    They are about a tenth of the photos, or none if those would be too few to tell anything. Each class keeps a group.
-    """
-    wanted = min(math.ceil(_HELD_OUT_SHARE * len(labels)), _MAX_HELD_OUT)
-    sizes = np.bincount(groups)
-    group_labels = np.zeros(len(sizes), int)
-    group_labels[groups] = labels
-    turns = class_turns(group_labels, seed)
+
+def _held_out_groups(groups: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """Take groups from the classes in turn. Too few examples to tell anything count as none."""
+    wanted = min(max(math.ceil(_HELD_OUT_SHARE * len(labels)), _MIN_HELD_OUT), _MAX_HELD_OUT)
+    _, firsts, groups, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    turns = class_turns(labels[firsts], seed)
     is_held, count = np.zeros(len(sizes), bool), 0
     for group in np.argsort(turns, kind="stable").tolist():
-        if turns[group] and count < wanted and count + sizes[group] <= 2 * wanted:
+        if turns[group] >= _MIN_KEPT_GROUPS and count < wanted and count + sizes[group] <= 2 * wanted:
             is_held[group] = True
             count += sizes[group]
-    keeps_every_class = len(np.unique(labels[~is_held[groups]])) == len(np.unique(labels))
-    return is_held[groups] & (count >= _MIN_HELD_OUT and keeps_every_class)
+    return is_held[groups] & (count >= _MIN_HELD_OUT)
 
 
-class Calibration:
-    """Finds the factor for one network. `labels` are those of all its examples, of which `held` sit out training."""
-
-    def __init__(self, labels: np.ndarray, held: np.ndarray) -> None:
-        self.labels = labels
-        self._held = held
-        self._start_factor: float | None = None
-        self._held_start = np.zeros(0)  # The start's logits for the held examples, and its optimism about them.
-        self._held_optimism = np.zeros(0)
-
-    def note_start(self, examples: np.ndarray, logits: np.ndarray, optimism: np.ndarray) -> None:
-        """Record the closed-form start's logits for some examples, in rising order and with all the held ones."""
-        is_validated = np.isfinite(optimism).all(1)
-        if is_validated.any():
-            self._start_factor = _best_factor((logits - optimism)[is_validated], self.labels[examples[is_validated]])
-            own = np.searchsorted(examples, self._held)
-            self._held_start, self._held_optimism = logits[own], np.nan_to_num(optimism[own])
-
-    def factor(self, held_logits: np.ndarray | None) -> float | None:
-        """Return the factor for the trained network, given its logits for the held examples; None if nothing tells."""
-        if held_logits is None:
-            return self._start_factor
-        labels = self.labels[self._held]
-        if self._start_factor is None:
-            return _best_factor(held_logits, labels)
-        # The few held examples only say how training changed the start's factor, so their own luck cancels.
-        before, after = (_best_factor(one - self._held_optimism, labels) for one in (self._held_start, held_logits))
-        return self._start_factor * after / before
+def spread(logits: np.ndarray) -> float:
+    """Return how far apart an example's logits usually are. `logits` are examples x classes."""
+    return max(float(logits.std(1).mean()), 1e-6)
 
 
-def _best_factor(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Return the factor that gives `logits` (examples x classes) the least log loss."""
-    spread = max(float(logits.std(1).mean()), 1e-6)
-    return calibrate(logits / (10 * spread), labels)[1] / (10 * spread)  # Scaled into the range that is searched.
+def best_factor(logits: np.ndarray, labels: np.ndarray) -> float | None:
+    """Return the factor that gives the least log loss on the examples whose logits are known, or None if none are."""
+    is_known = np.isfinite(logits).all(1)
+    if not is_known.any():
+        return None
+    unit = 10 * spread(logits[is_known])  # Brings the factor into the range that is searched.
+    return calibrate(logits[is_known] / unit, labels[is_known])[1] / unit

@@ -29,21 +29,20 @@ class _Examples:
         self.maps, self.labels, self.folds = maps, labels, folds
         count, _, height, width = maps.shape
         photo, row, column = (torch.randint(size, (_DESCRIPTORS_USED,)) for size in (count, height, width))
-        self.optimisms: list[np.ndarray] = []  # Of each classifier that was fitted; see `warm_start`.
         self.descriptors = maps[photo, :, row, column].float()[..., None, None]
 
     def vectors(self, *layers: nn.Module) -> np.ndarray:
         net = nn.Sequential(*layers)
         return stack_on_disk(row for chunk in self.maps.split(_CHUNK) for row in net(chunk.float()).numpy())
 
-    def classifier(self, vectors: np.ndarray, standardise: bool) -> tuple[Tensor, Tensor]:
+    def classifier(self, vectors: np.ndarray, standardise: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the weight and the bias of a linear classifier, and its optimism as in `warm_start`."""
         emphasis = None if standardise else np.zeros(vectors.shape[1])
         linear, validation = fit_linear(vectors, self.labels, self.folds, emphasis)
         assert validation.rows is not None and validation.logits is not None
-        optimism = np.full((len(vectors), len(linear.bias)), np.nan)
+        optimism = np.full((len(vectors), len(linear.bias)), np.nan, np.float32)
         optimism[validation.rows] = (vectors @ linear.weight.T + linear.bias)[validation.rows] - validation.logits
-        self.optimisms.append(optimism)
-        return torch.from_numpy(linear.weight), torch.from_numpy(linear.bias)
+        return torch.from_numpy(linear.weight), torch.from_numpy(linear.bias), torch.from_numpy(optimism)
 
 
 @torch.no_grad()
@@ -69,12 +68,11 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
             break
         local = layer(local)
     if isinstance(head, DepHead):
-        _start_dep(head, classifier, examples)
-    else:
-        weight, bias = examples.classifier(examples.vectors(head), standardise=False)
-        classifier.weight.copy_(weight)
-        classifier.bias.copy_(bias)
-    return np.mean(examples.optimisms, axis=0)
+        return _start_dep(head, classifier, examples)
+    weight, bias, optimism = examples.classifier(examples.vectors(head), standardise=False)
+    classifier.weight.copy_(weight)
+    classifier.bias.copy_(bias)
+    return optimism.numpy()
 
 
 def _start_tean(
@@ -83,9 +81,9 @@ def _start_tean(
     """Start as the mean of DEP and a linear classifier on the combined map."""
     colour, combined = maps.chunk(2, dim=1)
     of_texture, examples = nn.Linear(head.texture.width, classifier.out_features), _Examples(combined, labels, folds)
-    optimism = warm_start(head.texture, of_texture, colour, labels, folds)
+    texture_optimism = warm_start(head.texture, of_texture, colour, labels, folds)
     averaged = examples.vectors(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    weight, bias = examples.classifier(averaged, standardise=True)
+    weight, bias, optimism = examples.classifier(averaged, standardise=True)
     logits = torch.tensor(averaged) @ weight.T + bias
     basis = torch.linalg.svd(logits.T @ logits).U[:, : head.angular.out_features]
     rank, spread = basis.shape[1], logits.std().clamp(min=1e-6)
@@ -94,7 +92,7 @@ def _start_tean(
     classifier.weight.zero_()
     classifier.weight[:, : head.texture.width + rank] = torch.cat([of_texture.weight, basis * spread], dim=1) / 2
     classifier.bias.copy_(of_texture.bias / 2)
-    return (optimism + examples.optimisms[0]) / 2
+    return (texture_optimism + optimism.numpy()) / 2
 
 
 def _principal_components(convolution: nn.Conv2d, local: Tensor, mixed: bool) -> None:
@@ -115,11 +113,12 @@ def _kmeans(rows: Tensor, count: int) -> Tensor:
         return torch.from_numpy(kmeans2(rows.numpy(), rows[:count].numpy().copy(), _KMEANS_ROUNDS, minit="matrix")[0])
 
 
-def _start_dep(head: DepHead, classifier: nn.Linear, examples: _Examples) -> None:
+def _start_dep(head: DepHead, classifier: nn.Linear, examples: _Examples) -> np.ndarray:
     """Start DEP as the mean of two linear classifiers, one on the encoding and one on the average.
 
     Each branch puts out a constant and its class scores, so the first row and column of their outer product hold
-    those scores, and the joint layer passes them on. Training is then free to use the other products.
+    those scores, and the joint layer passes them on. Training is then free to use the other products. Returns the
+    optimism.
     """
     encoded = functional.normalize(torch.tensor(examples.vectors(head.reduce, head.encoding, nn.Flatten())), dim=1)
     averaged = torch.tensor(examples.vectors(head.reduce, nn.AdaptiveAvgPool2d(1), nn.Flatten()))
@@ -129,17 +128,24 @@ def _start_dep(head: DepHead, classifier: nn.Linear, examples: _Examples) -> Non
     for layer in (head.texture, spatial, head.joint, classifier):
         layer.weight.mul_(_UNUSED_SCALE)
         layer.bias.zero_()
-    logits, carried = [], torch.arange(1, rank + 1)
+    logits, passed_on, passed_on_held_out = [], [], []
+    carried = torch.arange(1, rank + 1)
     branches = ((head.texture, encoded, carried * width), (spatial, averaged, carried))
     for number, (layer, vectors, products) in enumerate(branches):
-        weight, bias = examples.classifier(vectors.numpy(), standardise=vectors is averaged)
+        weight, bias, optimism = examples.classifier(vectors.numpy(), standardise=vectors is averaged)
         logits.append(vectors @ weight.T + bias)
         basis = torch.linalg.svd(logits[-1].T @ logits[-1]).U[:, :rank]
         length = (logits[-1] @ basis).norm(dim=1).mean().clamp(min=1e-6)
         layer.weight[carried], layer.bias[carried] = basis.T @ weight / length, basis.T @ bias / length
         layer.bias[0] = _CONSTANT
+        passed_on.append(logits[-1] @ basis / length)
+        passed_on_held_out.append((logits[-1] - optimism) @ basis / length)
         outputs = torch.arange(rank) + number * width
         head.joint.weight[outputs, products] = 1
         classifier.weight[:, outputs] = basis * length
     started = classifier(torch.tensor(examples.vectors(head)))
     classifier.weight *= ((logits[0] + logits[1]) / 2).norm() / started.norm().clamp(min=1e-6)
+    # The head scales what the branches pass on to a fixed length, which raises the fainter scores of a new photo.
+    columns = torch.cat([carried - 1, carried - 1 + width])
+    learned, held_out = (head.lengthened(torch.cat(parts, dim=1)) for parts in (passed_on, passed_on_held_out))
+    return ((learned - held_out) @ classifier.weight[:, columns].T).numpy()

@@ -75,15 +75,13 @@ def fine_tuned_model(
         examples.groups,
         captures,
     )
-    classifier, losses, is_calibrated = fine_tune(net, photos, recipe, spec.size, placement, seed)
+    classifier, losses = fine_tune(net, photos, recipe, spec.size, placement, seed)
     is_plain = not (net.backbone.gives_tokens or spec.stream or spec.pools_views)
     pictures = [] if not is_plain else list(some_pictures(spec, examples.rows, _INT8_PICTURES, seed))
     encoder = package(spec, net, pictures)
     final_loss = f"; final loss {losses[-1]:.3f}" if losses else ""
     log.info(f"{len(examples.rows)} photos of {len(examples.classes)} classes{final_loss}")
-    if not is_calibrated:
-        log.warning("too few photos to hold some out, so prob is not calibrated")
-    elif examples.validates_by_photo:
+    if examples.validates_by_photo and recipe.warm_start:
         log.warning("with one sample a class, validation is by photo and prob will be too confident")
     training = examples.summary() | {"recipe": asdict(recipe), "losses": [round(loss, 4) for loss in losses]}
     return Model(encoder, classifier, examples.classes, training, encoder.fingerprint)
