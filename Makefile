@@ -2,12 +2,13 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
 WORKFLOWS := gtos satellite s3c
-.PHONY: demo install test lint $(WORKFLOWS)
+.PHONY: demo install test test-oldest lint $(WORKFLOWS)
 
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := out/demo
+OLDEST := out/oldest
 
 demo: $(DEMO)/metrics.json
 	@$(BIN)/python -c 'import json, sys; m = json.load(sys.stdin); \
@@ -28,6 +29,13 @@ install: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q
+
+# The tests with the oldest version of each dependency that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet uv pytest
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
+	$(OLDEST)/bin/pytest -q
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -121,6 +121,13 @@ def test_a_cut_off_file_loses_no_polygon_in_silence(damaged):
     assert str(file) in refusal("labels", file, "--like", write("grid.tif", STRIPES, **UTM), "-o", "out.tif")
 
 
+def test_a_feature_that_gdal_would_pass_over_is_refused():
+    file = drawn(**{"class": CLASSES})
+    file.write_text(file.read_text().replace('"Feature"', '"feature"', 1))
+    with pytest.raises(InputError, match="1 of its features lack"):
+        areas(file)
+
+
 @pytest.mark.parametrize("target", ["out.gpkg", "out.geojson"])
 def test_classified_outlines_keep_their_attributes(target):
     kept = {

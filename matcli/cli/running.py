@@ -112,6 +112,7 @@ def _prepare(threads: int | None, quiet: bool) -> None:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.ERROR if quiet else logging.INFO)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It copes with a read-only home folder, but says so.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It lists every odd tag, even in a file that it reads.
     shows_bars = bool(sys.stderr) and sys.stderr.isatty() and not quiet
     set_display(_bar if shows_bars else _log_lines)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

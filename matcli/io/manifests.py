@@ -128,7 +128,7 @@ def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
     try:
         while line := stream.readline(_LONGEST_LINE + 1):
             if "\0" in line:
-                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8', with one path a line")
+                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'")
             if len(line) > _LONGEST_LINE:
                 raise InputError(f"{name}: has a line past the limit of {_LONGEST_LINE:,} characters; give a CSV table")
             yield line.removeprefix("\ufeff")  # `cat` leaves the byte-order mark of each file that it appends.

@@ -83,6 +83,7 @@ def _decoded(path: Location, least_side: float | None) -> Decoded:
         LookupError,
         RuntimeError,
         TypeError,
+        AttributeError,
         StopIteration,
         ZeroDivisionError,
         struct.error,

@@ -69,7 +69,10 @@ def _cells(lines: Iterable[str], form: dict[str, Any], name: str, lines_before: 
 
 
 def _open_quote(name: str, number: int) -> InputError:
-    return InputError(f"{name}, line {number}: a quote is left open and swallows the rows below; close or remove it")
+    return InputError(
+        f"{name}, line {number}: a quote is left open, so that a cell runs into the lines below; "
+        "close it on this line or remove it"
+    )
 
 
 def _rows(

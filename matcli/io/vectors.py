@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +67,8 @@ def read_outlines(path: Path, source: Location, layer: str | None = None) -> Out
         dataset = gdal_name(source, path)
         layer = _polygon_layer(dataset, name, layer)
         meta, _, encoded, columns = raw.read(dataset, layer=layer, datetime_as_string=True)
+        if not is_virtual(source) and kind_of(path) == "json":
+            _check_geojson_length(path, len(encoded))
         drawn = shapely.from_wkb(encoded, on_invalid="fix")
         crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
         crs = crs if crs and (crs.is_projected or crs.is_geographic) and "Undefined" not in crs.wkt[:40] else None
@@ -100,6 +102,14 @@ def _check_shapefile_length(path: Path) -> None:
         stated = 2 * int.from_bytes(stream.read(28)[24:], "big")
     if path.stat().st_size < stated:
         raise ValueError("it is cut off")
+
+
+def _check_geojson_length(path: Path, features_read: int) -> None:
+    """GDAL passes over a feature whose `type` is not exactly "Feature"."""
+    with suppress(json.JSONDecodeError):  # GDAL also takes one feature a line.
+        stated = json.loads(path.read_bytes(), object_hook=lambda members: members.get("features"))
+        if isinstance(stated, list) and len(stated) > features_read:
+            raise ValueError(f'{len(stated) - features_read} of its features lack "type": "Feature"')
 
 
 def _polygon_layer(dataset: str, name: str, wanted: str | None) -> str:

@@ -19,7 +19,7 @@ from matcli.learn.loop import Schedule, fit
 from matcli.learn.placement import Placement
 from matcli.learn.recipes import NEW_LAYER_RATE, Recipe
 from matcli.learn.sampling import balanced_choice
-from matcli.learn.temperature import best_factor, held_out_examples, spread
+from matcli.learn.temperature import best_factor, factor_after_training, held_out_examples
 from matcli.learn.warm_start import warm_start
 from matcli.nets.backbones import cut_into_stages
 from matcli.nets.heads import AverageHead, Head
@@ -208,9 +208,10 @@ def fine_tune(
     factor = start_factor
     if len(held):
         factor = best_factor(logits_of(last_maps(held)), labels[held])
-    elif start_factor and recipe.total_passes:  # Undo the sharpening that training has brought about.
+    elif start_factor and recipe.total_passes:
         some = slice(None, None, -(-len(chosen) // _SPREAD_PHOTOS))
-        factor = start_factor * spread(start_logits[some]) / spread(logits_of(last_maps(chosen[some])))
+        trained_logits = logits_of(last_maps(chosen[some]))
+        factor = factor_after_training(start_factor, start_logits[some], trained_logits, labels[chosen[some]])
     if factor is None:
         log.warning("too few photos to hold some out, so prob is not calibrated")
     weight, bias = (tensor.detach().cpu().numpy() * np.float32(factor or 1) for tensor in classifier.parameters())

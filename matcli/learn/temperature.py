@@ -47,7 +47,7 @@ def _held_out_groups(groups: np.ndarray, labels: np.ndarray, seed: int) -> np.nd
     return is_held[groups] & (count >= _MIN_HELD_OUT)
 
 
-def spread(logits: np.ndarray) -> float:
+def _spread(logits: np.ndarray) -> float:
     """Return how far apart an example's logits usually are. `logits` are examples x classes."""
     return max(float(logits.std(1).mean()), 1e-6)
 
@@ -57,5 +57,13 @@ def best_factor(logits: np.ndarray, labels: np.ndarray) -> float | None:
     is_known = np.isfinite(logits).all(1)
     if not is_known.any():
         return None
-    unit = 10 * spread(logits[is_known])  # Brings the factor into the range that is searched.
+    unit = 10 * _spread(logits[is_known])  # Brings the factor into the range that is searched.
     return calibrate(logits[is_known] / unit, labels[is_known])[1] / unit
+
+
+def factor_after_training(start_factor: float, before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> float:
+    """Return the factor that undoes the sharpening from the start's logits, `before`, to the trained ones, `after`.
+
+    Training that went astray gets no more confidence than it deserves on these, its own examples.
+    """
+    return min(start_factor * _spread(before) / _spread(after), best_factor(after, labels) or math.inf)
