@@ -59,8 +59,8 @@ def matcli(*parts):
     return ["-m", "matcli", *words(*parts)]
 
 
-def write_geotiff(name, bands, dtype, **options):
-    values = np.random.default_rng(0).integers(1, 200, (bands, 4096, 4096)).astype(dtype)
+def write_geotiff(name, bands, dtype, lowest=1, **options):
+    values = np.random.default_rng(0).integers(lowest, 200, (bands, 4096, 4096)).astype(dtype)
     place = {"crs": "EPSG:32631", "transform": rasterio.Affine(1, 0, 500_000, 0, -1, 5_000_000)}
     with rasterio.open(WORK / name, "w", "GTiff", 4096, 4096, bands, dtype=dtype, **place, **options) as file:
         file.write(values)
@@ -82,10 +82,12 @@ for title, paths in lists.items():
 for title, name in {
     "8 bands of uint16": write_geotiff("a.tif", 8, "uint16", tiled=True),
     "8 bands of float32": write_geotiff("b.tif", 8, "float32", tiled=True),
+    "8 bands of float32, some negative": write_geotiff("e.tif", 8, "float32", lowest=-5, tiled=True),
+    "compressed float32 heights": write_geotiff("f.tif", 1, "float32", lowest=-5, nodata=-9999, compress="lzw"),
     "4 bands of int16 in strips": write_geotiff("c.tif", 4, "int16", nodata=-9999),
     "compressed RGB with nodata": write_geotiff("d.tif", 3, "uint8", tiled=True, nodata=0, compress="deflate"),
 }.items():
-    compare(f"read a GeoTIFF, {title}", ["-c", READ_RASTER, name])
+    compare(f"read a GeoTIFF, {title}", ["-c", READ_RASTER, name], 41)
 
 seconds(RELEASE, matcli("split", DATA / "fmd", "--test 0.9 -o split.csv"))
 for title, options in {"the default model": "", "dep": "--arch dep --epochs 0"}.items():

@@ -103,6 +103,13 @@ def test_an_undeclared_fill_value_is_nodata(dtype, fill, declared):
     np.testing.assert_array_equal(values(write("a.tif", pixels, nodata=declared, **UTM)), expected)
 
 
+@pytest.mark.parametrize("fill", [-9999, 3e38])
+@pytest.mark.parametrize("other", [0.0, -0.0, 7, -7, np.nan, -np.nan])
+def test_a_fill_value_is_found_beside_any_other(fill, other):
+    path = write("a.tif", np.float32([[fill, other, 1]]), **UTM)
+    np.testing.assert_array_equal(values(path), [[[np.nan, other, 1]]])
+
+
 def test_a_fill_value_is_known_before_it_is_scaled():
     path = edit(write("a.tif", np.int16([[-9999, 5000]]), **UTM), scales=[1e-4])
     np.testing.assert_allclose(values(path), [[[np.nan, 0.5]]])

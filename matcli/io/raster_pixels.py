@@ -43,7 +43,7 @@ class StoredPixels:
         self._band_nodata = _declared_nodata(dataset, self.numbers, self.dtype)
         self.declared_nodata = float(self._band_nodata[0])
         self._needs_all_bands = self._is_colour_picture() and not np.isnan(self._band_nodata).any()
-        self._nodata_differs = len(np.unique(self._band_nodata)) > 1
+        self._nodata_differs = not np.array_equal(self._band_nodata[1:], self._band_nodata[:-1], equal_nan=True)
         if self._needs_all_bands or self._nodata_differs or self.shows_palette:
             self.nodata = math.nan
         elif math.isnan(self.declared_nodata) and not as_classes:
@@ -139,13 +139,23 @@ def _implied_nodata(dataset: Any, dtype: np.dtype) -> float:
 def _replace_fill_values(pixels: np.ndarray, nodata: float) -> None:
     """Set the customary fill values in float or signed `pixels` to NaN or to `nodata`, in place."""
     if pixels.dtype.kind == "f":
-        # Most tiles have none, which two quick passes show.
-        if np.fmin.reduce(pixels, None) <= max(_FILL_VALUES) or np.fmax.reduce(pixels, None) >= _HUGE:
-            np.copyto(pixels, np.nan, where=_equals_any(pixels, _FILL_VALUES) | (np.abs(pixels) >= _HUGE))
+        with np.errstate(over="ignore"):  # Half floats do not reach the larger fill values.
+            if _has_extremes(pixels):
+                np.copyto(pixels, np.nan, where=_equals_any(pixels, _FILL_VALUES) | (np.abs(pixels) >= _HUGE))
     elif pixels.dtype.kind == "i" and pixels.itemsize > 1 and pixels.min() <= max(_FILL_VALUES):
         lowest = np.iinfo(pixels.dtype).min
         fills = {lowest, *(value for value in _FILL_VALUES if value >= lowest)}
         np.copyto(pixels, int(nodata), where=_equals_any(pixels, fills))
+
+
+def _has_extremes(pixels: np.ndarray) -> bool:
+    """Return whether any float is low or high enough to be a fill value, in as few passes as possible."""
+    # Ordered as unsigned integers, the last float is the lowest negative one, or the highest if none is negative.
+    last = pixels.view(f"u{pixels.itemsize}").max().view(pixels.dtype)
+    if not np.signbit(last) and last < _HUGE:
+        return False
+    lowest = np.fmin.reduce(pixels, None) if np.signbit(last) and np.isnan(last) else last
+    return bool(lowest <= max(_FILL_VALUES) or np.fmax.reduce(pixels, None) >= _HUGE)
 
 
 def _equals_any(pixels: np.ndarray, values: Iterable[int]) -> np.ndarray:
