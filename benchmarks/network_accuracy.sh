@@ -15,6 +15,7 @@ run() {
 score() {
     printf '%-22s' "$1" >&2
     matcli evaluate "$work/$1"-?.csv -o "$work/$1.json"
+    grep calibration_error "$work/$1.json" >&2
 }
 
 # fmd NAME [options of `matcli train`]

@@ -184,6 +184,7 @@ def write_outlines(
                 driver=driver,
                 geometry_type=types.pop() if len(types) == 1 else "Unknown",
                 crs=crs.to_wkt() if crs else None,
+                dataset_options={"VERSION": "1.2"} if driver == "GPKG" else {},  # Older QGIS warns of a newer one.
                 layer_options=options if driver == "GPKG" else {},
             )
         is_whole = pyogrio.read_info(path)["features"] == len(geometries)  # GDAL reports no full disk on closing.
