@@ -125,9 +125,7 @@ def alignment() -> None:
 
 def superpixel() -> None:
     """Achievable accuracy: each segment takes its commonest class. Ours never gets more segments than scikit-image."""
-    colours = np.array(
-        [ImageColor.getrgb(entry.colour) for entry in read_legend(DATA / "dubai/legend.csv", "").values()]
-    )
+    colours = np.array([ImageColor.getrgb(entry.colour) for entry in read_legend(DATA / "dubai/legend.csv").values()])
     sizes, results = (2000, 500, 125, 60), []
     for path in sorted(DATA.glob("dubai/*/images/*00[2-9].jpg")):  # The defaults were chosen on each region's first.
         image = np.asarray(Image.open(path).convert("RGB"))[:500, :500]
