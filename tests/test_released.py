@@ -29,7 +29,9 @@ PHOTO_MODELS = [
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    root = shutil.copytree(Path(__file__).with_name("released"), tmp_path_factory.mktemp("released") / "files")
+    """A copy with new dates, as after a move to another machine."""
+    root = tmp_path_factory.mktemp("released") / "files"
+    shutil.copytree(Path(__file__).with_name("released"), root, copy_function=shutil.copyfile)
     for path in root.glob("*/*.xz"):
         path.with_suffix("").write_bytes(lzma.decompress(path.read_bytes()))
         path.unlink()
@@ -55,6 +57,14 @@ def test_photo_models_answer_as_they_did(name, released, tmp_path):
     predict(photos, model, tmp_path / "torch.csv", split="test", precision="bf16")  # From the weights, not the graph.
     assert_same_answers(tmp_path / "torch.csv", recorded, tolerance=0.05)
     assert evaluate(recorded, tmp_path / "m.json")["n"] == 6
+
+
+def test_old_differences_are_made_again_only_where_a_photo_changed(released, tmp_path, caplog):
+    root = shutil.copytree(released, tmp_path / "files")
+    shutil.copyfile(root / "inputs/photos/bars5b.png", root / "inputs/photos/bars4b.png")
+    predict(root / "0.2.0/pairs.csv", root / "0.2.0/dain.safetensors", tmp_path / "p.csv", split="test")
+    stale = [message for message in caplog.messages if "made from other photos" in message]
+    assert len(stale) == 1 and "bars4a" in stale[0]
 
 
 @pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])

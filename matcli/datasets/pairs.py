@@ -102,7 +102,7 @@ def _pair_readers(photo: str, row: Row, stream: str, kind: str | None) -> list[R
     if row.get("diff"):
         second, meta = read_difference(Path(row["diff"]))
         _require_kind(row["diff"], _kind(meta), kind)
-        if not is_stale(meta, photo, row.get("offset")):
+        if not is_stale(second, meta, photo, row.get("offset")):
             return [photo_reader(photo, bits, is_cropped=False), lambda _: second]
         cause = f"{row['diff']}: was made from other photos than {row['path']} and its offset view"
         if not row.get("offset"):

@@ -61,15 +61,24 @@ def as_picture(difference: np.ndarray) -> np.ndarray:
     return difference
 
 
-def is_stale(meta: dict[str, Any], base: str, offset: str | None) -> bool:
-    """Return whether a differential image, by its description, was made from other photos than these."""
+def is_stale(picture: np.ndarray, meta: dict[str, Any], base: str, offset: str | None) -> bool:
+    """Return whether a differential image, as `read_difference` gives it, was made from other photos than these."""
     if "photos" in meta:
         hashes = [content_hash(base), content_hash(offset) if offset else ""]
         return any(own and own != stored for own, stored in zip(hashes, meta["photos"], strict=True))
-    # Version 0.2.0 recorded the sizes and dates of both files together.
-    return (
-        "sources" in meta and bool(offset and Path(offset).exists()) and meta["sources"] != file_states([base, offset])
-    )
+    if "sources" not in meta or not offset or not Path(offset).exists():
+        return False
+    # Version 0.2.0 recorded only the photos' sizes and dates. Copying changes the dates, so then the pixels decide.
+    return meta["sources"] != file_states([base, offset]) and not _is_reproduced(picture, meta, base, offset)
+
+
+def _is_reproduced(picture: np.ndarray, meta: dict[str, Any], base: str, offset: str) -> bool:
+    """Return whether the recorded fit, applied to these photos, gives the picture to within 8-bit rounding."""
+    from matcli.imaging.differences import difference
+
+    expected = as_picture(difference(read_photo(base), read_photo(offset), np.array(meta["fit"]["matrix"])))
+    stored = picture / np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else picture
+    return stored.shape == expected.shape and bool(np.abs(stored - expected).max() <= 1 / 255)
 
 
 def read_difference(path: Path) -> tuple[np.ndarray, dict[str, Any]]:

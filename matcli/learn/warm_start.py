@@ -18,6 +18,9 @@ from matcli.nets.heads import DeepTenHead, DepHead, Head, TeanHead
 
 _DESCRIPTORS_USED = 8000
 _KMEANS_ROUNDS = 10
+# Codewords start this share of the way from the mean descriptor to the k-means centres. Residuals to the centres
+# themselves sum to zero, so a held-out sample would look like the opposite of its class and mislead cross-validation.
+_CODEWORD_REACH = 0.25
 _CHUNK = 16
 # DEP's two vectors each carry a constant this many times their usual length, so that their product starts out linear.
 _CONSTANT = 2.0
@@ -64,7 +67,8 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
             layer.running_var, layer.running_mean = torch.var_mean(local, dim=(0, 2, 3))
             layer.bias.fill_(2.0 if isinstance(head, DeepTenHead) else 0)  # Keeps its ReLU from halving each component.
         elif isinstance(layer, Encoding):
-            layer.codewords.copy_(_kmeans(local.flatten(1), len(layer.codewords)))
+            rows = local.flatten(1)
+            layer.codewords.copy_(torch.lerp(rows.mean(0), _kmeans(rows, len(layer.codewords)), _CODEWORD_REACH))
             break
         local = layer(local)
     if isinstance(head, DepHead):
