@@ -7,9 +7,9 @@ import rasterio
 from PIL import Image
 from timing import DATA
 
-from matcli.io.geotiffs import Layout, write_raster
-from matcli.io.rasters import Grid
-from matcli.satellite.metadata import read_metadata
+from matcli.geo.geotiffs import Layout, write_raster
+from matcli.geo.rasters import Grid
+from matcli.satellite.vendors.maxar_metadata import read_metadata
 from matcli.stages.grid import grid
 from matcli.tiles import tiles
 

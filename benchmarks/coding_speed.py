@@ -10,16 +10,16 @@ from peers import plain_s3c
 from PIL import Image
 from timing import DATA, cost, describe_machine
 
+from matcli.classifiers.linear import fit_linear
 from matcli.coding.blocks import map_blocks
 from matcli.coding.branches import SHARP
 from matcli.coding.patches import Patches
 from matcli.coding.spike_slab import Inference, SpikeSlab
 from matcli.io.models import read_model
 from matcli.io.photos import read_photo
-from matcli.learn.hardware import reuse_freed_memory
-from matcli.learn.linear import fit_linear
 from matcli.stages.evaluate import evaluate
 from matcli.threads import single_threaded_libraries
+from matcli.training.hardware import reuse_freed_memory
 
 PHOTOS = sorted((DATA / "fmd").rglob("*.jpg"))
 

@@ -12,7 +12,7 @@ from peers.ecc import ecc
 from timing import DATA, PEERS, PYTHON, compare, cost, describe_machine, words
 
 from matcli.imaging.differences import difference, fit_pair
-from matcli.imaging.lucas_kanade import RegistrationError
+from matcli.imaging.registration.lucas_kanade import RegistrationError
 from matcli.io.photos import read_photo
 
 PHOTOS = sorted((DATA / "fmd").rglob("*.jpg"))

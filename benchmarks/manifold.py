@@ -13,7 +13,7 @@ from timing import DATA, cost, describe_machine
 
 from matcli.io.models import read_model
 from matcli.io.photos import read_photo
-from matcli.learn.manifold import load_manifold
+from matcli.manifold.model import load_manifold
 from matcli.threads import thread_count
 
 WORK, FITTED, NEW, CROP = Path(sys.argv[1]), 60_000, 10_000, 64

@@ -11,8 +11,8 @@ import numpy as np
 import rasterio
 from timing import PEERS, PYTHON, compare, cost, describe_machine
 
-from matcli.io.geotiffs import Layout, write_raster
-from matcli.io.rasters import Grid, open_raster
+from matcli.geo.geotiffs import Layout, write_raster
+from matcli.geo.rasters import Grid, open_raster
 from matcli.stages.anghist import anghist
 from matcli.stages.superpixel import superpixel
 from matcli.tiles import Window, tiles

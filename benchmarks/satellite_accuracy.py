@@ -20,8 +20,8 @@ from scipy import ndimage
 from skimage import segmentation
 from timing import DATA
 
-from matcli.imaging.slic import slic
-from matcli.io.legends import read_legend
+from matcli.geo.legends import read_legend
+from matcli.imaging.slic.superpixels import slic
 from matcli.stages.align import align
 from matcli.stages.orthorectify import orthorectify
 from matcli.stages.radiance_calib import radiance_calib

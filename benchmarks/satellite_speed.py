@@ -18,7 +18,7 @@ import numpy as np
 import rasterio
 from timing import PEERS, PYTHON, compare, cost, describe_machine, words
 
-from matcli.imaging.slic import slic
+from matcli.imaging.slic.superpixels import slic
 from matcli.threads import thread_count
 
 WORK, PEER_BIN = Path(sys.argv[1]).resolve(), Path(sys.argv[2], "bin")

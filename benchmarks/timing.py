@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from matcli.learn.hardware import cpu_has_bf16
 from matcli.threads import thread_count
+from matcli.training.hardware import cpu_has_bf16
 
 DATA = Path(os.environ["MATCLI_DATA"]).resolve()
 PEERS = Path(__file__).resolve().with_name("peers")

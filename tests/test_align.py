@@ -7,10 +7,10 @@ from PIL import Image
 from scipy import ndimage
 
 from matcli.errors import InputError
-from matcli.imaging import registration
 from matcli.imaging.grey import Grey, moved
-from matcli.imaging.lucas_kanade import RegistrationError
-from matcli.imaging.registration import register
+from matcli.imaging.registration import pyramid as registration
+from matcli.imaging.registration.lucas_kanade import RegistrationError
+from matcli.imaging.registration.pyramid import register
 from matcli.stages.align import align
 from matcli.stages.orthorectify import orthorectify
 from tests.scenes import ground, linear_rpc, read, texture, write

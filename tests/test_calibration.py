@@ -7,7 +7,7 @@ import pytest
 import rasterio
 
 from matcli.errors import InputError, UsageError
-from matcli.satellite.metadata import read_metadata
+from matcli.satellite.vendors.maxar_metadata import read_metadata
 from matcli.stages.info import info
 from matcli.stages.orthorectify import orthorectify
 from matcli.stages.radiance_calib import radiance_calib

@@ -12,13 +12,13 @@ from sklearn.metrics.pairwise import chi2_kernel
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import KernelCenterer
 
+from matcli.classifiers.choice import fit_classifier
 from matcli.coding.dictionaries import L1_PENALTY, METHODS
 from matcli.coding.lbp import binary_patterns, pattern_numbers
 from matcli.coding.patches import Patches, Scale
 from matcli.coding.textons import mr8_filters, mr8_responses
 from matcli.errors import InputError
 from matcli.io.arrays import read_arrays
-from matcli.learn.classifiers import fit_classifier
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.info import info

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from matcli.errors import InputError
-from matcli.io.features import read_features
-from matcli.io.legends import read_legend
-from matcli.io.manifests import read_manifest
-from matcli.io.shards import merged
-from matcli.io.vectors import read_outlines
-from matcli.satellite.metadata import read_metadata
+from matcli.geo.legends import read_legend
+from matcli.geo.vectors import read_outlines
+from matcli.satellite.vendors.maxar_metadata import read_metadata
 from matcli.stages.table import table
+from matcli.tables.features import read_features
+from matcli.tables.manifests import read_manifest
+from matcli.tables.shards import merged
 from tests.scenes import imd
 from tests.support import refusal
 

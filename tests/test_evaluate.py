@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from matcli.learn.metrics import calibration_error, similar_classes_order
+from matcli.evaluation.metrics import calibration_error, similar_classes_order
 from matcli.stages.evaluate import evaluate
 from tests.support import refusal, run
 

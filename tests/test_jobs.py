@@ -12,8 +12,8 @@ from safetensors.numpy import load_file
 from matcli.errors import InputError
 from matcli.io import checkpoints
 from matcli.io.arrays import read_arrays
+from matcli.photo import encoding
 from matcli.progress import set_display
-from matcli.stages import encoding
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.predict import predict

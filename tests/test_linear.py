@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge, RidgeClassifier
 
-from matcli.learn import linear
-from matcli.learn.linear import fit_linear
-from matcli.learn.metrics import calibration_error
+from matcli.classifiers import linear
+from matcli.classifiers.linear import fit_linear
+from matcli.evaluation.metrics import calibration_error
 
 
 def gaussian_classes(count, width, seed, spread=1.0):
@@ -59,7 +59,7 @@ def test_rare_classes_are_not_drowned():
 
 @pytest.mark.parametrize("name", ["linear", "knn"])
 def test_memory_does_not_grow_with_rows_times_classes(name):
-    from matcli.learn.classifiers import fit_classifier
+    from matcli.classifiers.choice import fit_classifier
 
     random, labels = np.random.default_rng(0), np.arange(10_000) % 2000
     centres = random.normal(size=(2000, 64))

@@ -4,7 +4,7 @@ from PIL import Image
 from scipy.spatial import cKDTree
 
 from matcli.errors import InputError
-from matcli.learn import tsne
+from matcli.manifold import tsne
 from matcli.stages.embed_manifold import embed_manifold
 from matcli.stages.evaluate import evaluate
 from matcli.stages.info import info

@@ -5,12 +5,12 @@ from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from matcli.learn.loop import Schedule
-from matcli.learn.warm_start import warm_start
 from matcli.nets.backbones import Backbone, cut_into_stages
 from matcli.nets.encoding import Encoding, FisherVector
 from matcli.nets.heads import HEADS
 from matcli.nets.tuning import fold_batch_norm
+from matcli.photo.warm_start import warm_start
+from matcli.training.loop import Schedule
 
 
 @pytest.fixture(autouse=True)

@@ -15,9 +15,8 @@ import torch
 
 from matcli.errors import InputError, UsageError
 from matcli.io import checkpoints, streams
-from matcli.io.manifests import read_manifest
 from matcli.io.models import read_model, write_model
-from matcli.learn import graph
+from matcli.photo import graph
 from matcli.stages.align import align
 from matcli.stages.evaluate import evaluate
 from matcli.stages.example import example
@@ -32,6 +31,7 @@ from matcli.stages.radiance_calib import radiance_calib
 from matcli.stages.split import split
 from matcli.stages.superpixel import superpixel
 from matcli.stages.train import train
+from matcli.tables.manifests import read_manifest
 from tests.scenes import STRIPES, UTM, convert_vectors, imd, polygons, striped_scene, write
 from tests.support import COMMAND, TINY_BACKBONE, refusal, rows_of, touch
 
@@ -264,7 +264,7 @@ def test_jobs_that_compile_at_once_leave_a_sound_cache():
 
 
 def test_synchronising_batch_norms_twice_keeps_their_activations():
-    from matcli.learn.team import synchronise_batch_norms
+    from matcli.training.process_group import synchronise_batch_norms
 
     net, images = timm.create_model("test_efficientnet").eval(), torch.randn(2, 3, 32, 32)
     expected = net(images)
@@ -308,8 +308,8 @@ def test_a_failing_gpu_is_one_line(error, cause):
 
 
 def test_a_gpu_that_torch_cannot_use_is_passed_over(monkeypatch):
-    from matcli.learn.hardware import Compute
-    from matcli.learn.placement import place
+    from matcli.training.hardware import Compute
+    from matcli.training.placement import place
 
     def fail(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")

@@ -10,10 +10,10 @@ import rasterio
 import tifffile
 from PIL import Image
 
-from matcli.datasets.loading import Augmentation, load_view, photo_reader
 from matcli.errors import InputError
 from matcli.io import photo_decoders
 from matcli.io.photos import UnreadablePhoto, read_photo
+from matcli.photo.loading import Augmentation, load_view, photo_reader
 from matcli.stages.predict import predict
 from tests.support import refusal, rows_of, run, textured_photo
 

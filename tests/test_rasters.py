@@ -13,7 +13,7 @@ from PIL import Image
 from rasterio.enums import ColorInterp
 
 from matcli.errors import InputError
-from matcli.io.rasters import open_raster
+from matcli.geo.rasters import open_raster
 from matcli.stages.align import align
 from matcli.stages.anghist import anghist
 from matcli.stages.info import info

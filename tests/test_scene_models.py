@@ -6,12 +6,12 @@ import rasterio
 import torch
 from affine import Affine
 
-from matcli.datasets.crops import CropSampler, LabelledScene
 from matcli.errors import InputError, UsageError
 from matcli.imaging.spectra import LEVELS, spectra_across_views
-from matcli.learn.scene_training import pixel_loss
 from matcli.nets import crf
 from matcli.nets.trunks import Trunk
+from matcli.scene.crops import CropSampler, LabelledScene
+from matcli.scene.training_loop import pixel_loss
 from matcli.stages.anghist import anghist
 from matcli.stages.evaluate import evaluate
 from matcli.stages.match import match

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from matcli.errors import InputError
-from matcli.io.manifests import read_manifest, write_manifest
-from matcli.io.tables import read_table, write_table
+from matcli.tables.csv_tables import read_table, write_table
+from matcli.tables.manifests import read_manifest, write_manifest
 
 CLEAN = "path,label,split\na/1.jpg,007,train\nb é/2.jpg,NA,test\n"
 

@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from matcli.errors import InputError, UsageError
-from matcli.learn import finetune
+from matcli.photo import finetune
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.info import info

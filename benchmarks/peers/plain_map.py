@@ -12,8 +12,8 @@ import torch
 from torch.nn import functional
 
 from matcli.io.models import read_model
-from matcli.learn.scene_model import load_scene_model
-from matcli.learn.segmenters import build_segmenter
+from matcli.scene.model import load_scene_model
+from matcli.scene.segmenters import build_segmenter
 
 model_file, segments, histograms, output, *views = sys.argv[1:]
 model = load_scene_model(read_model(Path(model_file), model_file))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from matcli.datasets.groups import leaks
 from matcli.datasets.gtos import colour_folder, gtos_rows
 from matcli.datasets.unlisted import unlisted_folders
 from matcli.datasets.voc import OTHER_FOLDERS, voc_root, voc_rows
@@ -14,10 +13,11 @@ from matcli.errors import InputError, UsageError, listing
 from matcli.io.folders import contents, subfolders, walk
 from matcli.io.kinds import has_photo_suffix
 from matcli.io.locations import Location, real_path
-from matcli.io.manifests import SIMULATED, SPLITS, Manifest, decoded_lines, is_misspelling, open_text, split_name
 from matcli.io.streams import require_existing
-from matcli.io.tables import Row
 from matcli.progress import log
+from matcli.tables.csv_tables import Row
+from matcli.tables.groups import leaks
+from matcli.tables.manifests import SIMULATED, SPLITS, Manifest, decoded_lines, is_misspelling, open_text, split_name
 
 _KTH_SAMPLE = re.compile(r"sample_([a-d])", re.IGNORECASE)
 _KTH_PHOTO = re.compile(r"scale_(\d+)_im_(\d+)")
@@ -249,7 +249,7 @@ def _is_scene(folder: Path) -> bool:
 
 
 def _scenes(root: Path, fold: int | None) -> Listing:
-    from matcli.datasets.deliveries import delivered_scenes
+    from matcli.satellite.vendors.deliveries import delivered_scenes
 
     if fold:
         raise _WrongLayout("has no official folds; leave out --fold and use `matcli split`")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matcli.io.folders import contents
 from matcli.io.locations import real_path
-from matcli.io.manifests import PATH_COLUMNS, Manifest
+from matcli.tables.manifests import PATH_COLUMNS, Manifest
 
 
 def unlisted_folders(root: Path, manifest: Manifest, expected: Collection[str]) -> list[str]:

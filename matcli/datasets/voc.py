@@ -4,9 +4,9 @@ from pathlib import Path
 
 from matcli.errors import InputError
 from matcli.io.folders import contents, subfolders, walk
-from matcli.io.manifests import SPLITS, decoded_lines, open_text, split_name
-from matcli.io.tables import Row
 from matcli.progress import log
+from matcli.tables.csv_tables import Row
+from matcli.tables.manifests import SPLITS, decoded_lines, open_text, split_name
 
 # LabelMe keeps arrays in SegmentationClass, and the pictures in the first of these.
 _MASK_FOLDERS = ("segmentationclasspng", "segmentationclass")

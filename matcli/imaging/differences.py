@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from matcli.imaging.grey import Grey, moved, sampled
-from matcli.imaging.lucas_kanade import Fit, RegistrationError
-from matcli.imaging.registration import QUICK, at_level, least_difference, polished, register
+from matcli.imaging.registration.lucas_kanade import Fit, RegistrationError
+from matcli.imaging.registration.pyramid import QUICK, at_level, least_difference, polished, register
 from matcli.kernels import kernel
 
 _FITTED_PIXELS = 40_000  # The views are reduced to no fewer, which still places a point to a fraction of a pixel.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.io.rasters import Raster
+from matcli.geo.rasters import Raster
 from matcli.tiles import TILE, tiles
 
 LEVELS = np.linspace(0, 1, 1001)

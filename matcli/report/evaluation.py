@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matcli.datasets.loading import bits_of, load_view, photo_reader
 from matcli.errors import InputError
-from matcli.io.tables import Row
-from matcli.learn.metrics import similar_classes_order
+from matcli.evaluation.metrics import similar_classes_order
+from matcli.photo.loading import bits_of, load_view, photo_reader
 from matcli.report.page import inline_image, page, percent, table
+from matcli.tables.csv_tables import Row
 from matcli.threads import ordered_map
 
 _MISTAKES_SHOWN = 24

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from matcli.io.segments import HistogramFile
+from matcli.geo.segments import HistogramFile
 
 _EXAMPLES = 12
 

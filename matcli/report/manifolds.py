@@ -9,11 +9,11 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from matcli.datasets.labels import class_names, class_numbers
-from matcli.datasets.loading import bits_of, load_view, photo_reader
 from matcli.errors import InputError
-from matcli.io.tables import Row
+from matcli.photo.loading import bits_of, load_view, photo_reader
 from matcli.report.page import inline_image, page
+from matcli.tables.csv_tables import Row
+from matcli.tables.labels import class_names, class_numbers
 from matcli.threads import ordered_map
 
 _MOSAIC_CELLS = 32

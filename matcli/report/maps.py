@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matcli.io.legends import rgb
+from matcli.geo.legends import rgb
 from matcli.report.evaluation import bar, caveats, confusion_section, headline, runs_section
 from matcli.report.page import inline_image, page, percent, table
 

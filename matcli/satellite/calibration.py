@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from matcli.errors import InputError, listing
-from matcli.io.manifests import decoded_lines, open_text
-from matcli.io.tables import read_table
-from matcli.satellite.metadata import BAND_NAMES, Metadata
+from matcli.satellite.vendors.maxar_metadata import BAND_NAMES, Metadata
+from matcli.tables.csv_tables import read_table
+from matcli.tables.manifests import decoded_lines, open_text
 
 BUILT_IN = Path(__file__).with_name("constants.csv")
 UNITS = {"reflectance": "reflectance", "radiance": "W m-2 sr-1 um-1"}

@@ -12,9 +12,9 @@ from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 from matcli.errors import InputError
-from matcli.io.rasters import Raster
+from matcli.geo.grids import WGS84, reproject, to_pixels
+from matcli.geo.rasters import Raster
 from matcli.progress import log
-from matcli.satellite.grids import WGS84, reproject, to_pixels
 from matcli.satellite.rpc import near
 from matcli.tiles import Window
 

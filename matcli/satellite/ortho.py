@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.geo.grids import WGS84, cell_metres, outline, reproject, to_map
+from matcli.geo.rasters import Grid
 from matcli.imaging.warping import stretch
-from matcli.io.rasters import Grid
 from matcli.satellite import sightlines
 from matcli.satellite.geoid import Geoid
-from matcli.satellite.grids import WGS84, cell_metres, outline, reproject, to_map
 from matcli.satellite.rpc import Camera, near
 from matcli.satellite.sightlines import COLUMN, DSM_COLUMN, DSM_ROW, GEOID, PLANES, ROW
 from matcli.satellite.surface import Surface

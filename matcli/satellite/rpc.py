@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matcli.errors import InputError
-from matcli.io.rasters import Raster
+from matcli.geo.rasters import Raster
 
 _NEWTON_STEPS = 12
 _MIN_PARALLAX = 0.01  # Pixels, over the whole range of heights. Even a view from straight above has more at its edges.

@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.io.rasters import Raster
+from matcli.geo.grids import WGS84, reproject, to_pixels
+from matcli.geo.rasters import Raster
 from matcli.satellite.geoid import metres_per_unit
-from matcli.satellite.grids import WGS84, reproject, to_pixels
 from matcli.satellite.rpc import near
 from matcli.tiles import TILE, Window
 

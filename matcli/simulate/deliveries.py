@@ -13,11 +13,11 @@ from affine import Affine
 from rasterio.crs import CRS
 from rasterio.rpc import RPC
 
-from matcli.io.rasters import SIMULATED_TAG, Grid
+from matcli.geo.grids import WGS84, reproject, to_map
+from matcli.geo.rasters import SIMULATED_TAG, Grid
 from matcli.progress import track
 from matcli.satellite.calibration import BUILT_IN, calibration, read_constants
-from matcli.satellite.grids import WGS84, reproject, to_map
-from matcli.satellite.metadata import read_metadata
+from matcli.satellite.vendors.maxar_metadata import read_metadata
 from matcli.simulate.reflectance import direction, top_of_atmosphere
 from matcli.simulate.town import CELL, GROUND_HEIGHT, MATERIALS, Town, make_town, noise
 from matcli.threads import ordered_map

@@ -6,19 +6,19 @@ import numpy as np
 from affine import Affine
 
 from matcli.errors import InputError
-from matcli.imaging.flow import flow_in_tile
+from matcli.geo.geotiffs import Layout, fill_value, raster_output, write_raster
+from matcli.geo.rasters import Raster, open_raster
 from matcli.imaging.grey import Grey, moved
 from matcli.imaging.histograms import luminance_bands
-from matcli.imaging.lucas_kanade import RegistrationError
-from matcli.imaging.registration import register
+from matcli.imaging.registration.flow import flow_in_tile
+from matcli.imaging.registration.lucas_kanade import RegistrationError
+from matcli.imaging.registration.pyramid import register
 from matcli.imaging.warping import Sampler, stretch
 from matcli.io import streams
-from matcli.io.geotiffs import Layout, fill_value, raster_output, write_raster
 from matcli.io.locations import Location
-from matcli.io.rasters import Raster, open_raster
 from matcli.io.streams import provenance, write_json
 from matcli.progress import log
-from matcli.satellite.metadata import carried_over
+from matcli.satellite.vendors.maxar_metadata import carried_over
 from matcli.stages.calls import stage_function
 from matcli.tiles import TILE, Window, map_tiles, tile_side
 

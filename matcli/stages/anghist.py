@@ -4,13 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from matcli.datasets.scenes import pick_bands
+from matcli.datasets.sources import band_list
 from matcli.errors import InputError, UsageError
-from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
-from matcli.io import streams
-from matcli.io.kinds import kind_of
-from matcli.io.locations import Location, as_list, display_name
-from matcli.io.rasters import (
+from matcli.geo.rasters import (
     Raster,
     knows_band_scales,
     open_raster,
@@ -19,7 +15,7 @@ from matcli.io.rasters import (
     require_same_grid,
     single_pass,
 )
-from matcli.io.segments import (
+from matcli.geo.segments import (
     HISTOGRAMS,
     HistogramFile,
     ids_fingerprint,
@@ -28,10 +24,14 @@ from matcli.io.segments import (
     tile_checksum,
     write_histograms,
 )
+from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
+from matcli.io import streams
+from matcli.io.kinds import kind_of
+from matcli.io.locations import Location, as_list, display_name
 from matcli.io.streams import provenance, seekable
 from matcli.progress import log
+from matcli.scene.scenes import pick_bands
 from matcli.stages.calls import stage_function
-from matcli.stages.inputs import band_list
 from matcli.tiles import Window, map_tiles
 
 Range = tuple[float, float]

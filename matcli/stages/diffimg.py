@@ -8,25 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matcli.datasets.loading import bits_of
-from matcli.datasets.pairs import UnusablePair, cause_of, cause_of_skipping, registered_pair
+from matcli.datasets.sources import files_read, open_sources, photo_manifest, with_bits
 from matcli.errors import InputError, UsageError
+from matcli.imaging.difference_files import describe_difference, write_difference
 from matcli.io import streams
 from matcli.io.content_hashes import content_hash
-from matcli.io.differences import describe_difference, write_difference
 from matcli.io.locations import Location, display_name, is_plain_file
-from matcli.io.manifests import REGISTERED, absolute, write_manifest
 from matcli.io.names import digest, plain_name
 from matcli.io.photos import UnreadablePhoto
 from matcli.io.scratch import scratch_folder
 from matcli.io.streams import provenance, write_json
-from matcli.io.tables import Row
-from matcli.learn.hardware import reuse_freed_memory
+from matcli.photo.loading import bits_of
+from matcli.photo.pairs import UnusablePair, cause_of, cause_of_skipping, registered_pair
 from matcli.progress import log, track
 from matcli.stages.calls import stage_function
-from matcli.stages.inputs import files_read, open_sources, photo_manifest, with_bits
-from matcli.stages.sharding import own_shard
+from matcli.tables.csv_tables import Row
+from matcli.tables.manifests import REGISTERED, absolute, write_manifest
+from matcli.tables.sharding import own_shard
 from matcli.threads import ordered_map, single_threaded_libraries
+from matcli.training.hardware import reuse_freed_memory
 
 
 @stage_function

@@ -5,21 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from matcli.datasets.labels import class_names, class_numbers
-from matcli.datasets.splits import sample_of
+from matcli.datasets.sources import files_read, in_split, no_rows, open_model_file, open_sources
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
-from matcli.io.features import FeatureFile
 from matcli.io.locations import Location, as_list, display_name
-from matcli.io.manifests import write_manifest
 from matcli.io.streams import provenance
-from matcli.io.tables import Row
-from matcli.learn.hardware import Compute
-from matcli.learn.manifold import Manifold, Placed, load_manifold, save_manifold
+from matcli.manifold.model import Manifold, Placed, load_manifold, save_manifold
+from matcli.photo.encoding import one_feature_file, open_features
 from matcli.progress import log
 from matcli.stages.calls import stage_function
-from matcli.stages.encoding import one_feature_file, open_features
-from matcli.stages.inputs import files_read, in_split, no_rows, open_model_file, open_sources
+from matcli.tables.csv_tables import Row
+from matcli.tables.features import FeatureFile
+from matcli.tables.labels import class_names, class_numbers
+from matcli.tables.manifests import write_manifest
+from matcli.tables.splits import sample_of
+from matcli.training.hardware import Compute
 
 _FEWEST_ROWS = 8
 _NEAREST = ("nearest", "nearest_2", "nearest_3")
@@ -88,8 +88,8 @@ def _fitted(
 ) -> Manifold:
     if len(rows) < _FEWEST_ROWS:
         raise InputError(f"{file.manifest.name}: has {len(rows)} rows; a manifold needs at least {_FEWEST_ROWS}")
-    from matcli.learn.manifold_fitting import fit_manifold
-    from matcli.learn.placement import place
+    from matcli.manifold.fitting import fit_manifold
+    from matcli.training.placement import place
 
     names = [row.get("label", "") for row in rows]
     classes = class_names(filter(None, names), file.manifest.name)

@@ -7,20 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matcli.datasets.groups import refuse_leaks
-from matcli.datasets.labels import class_key, class_names, class_numbers
-from matcli.errors import InputError, UsageError
-from matcli.io import streams
-from matcli.io.kinds import Kind
-from matcli.io.locations import Location, as_list, display_name, is_plain_file
-from matcli.io.manifests import COLOUR_ONLY, SIMULATED, TRAINED_ON, Manifest, is_yes, read_manifest, split_name
-from matcli.io.shards import merged, whole_runs
-from matcli.io.streams import provenance, write_json
-from matcli.io.tables import Row
-from matcli.learn.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
-from matcli.progress import log
-from matcli.stages.calls import stage_function
-from matcli.stages.inputs import (
+from matcli.datasets.sources import (
     Source,
     files_read,
     join_manifests,
@@ -29,6 +16,19 @@ from matcli.stages.inputs import (
     open_sources,
     select_split,
 )
+from matcli.errors import InputError, UsageError
+from matcli.evaluation.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
+from matcli.io import streams
+from matcli.io.kinds import Kind
+from matcli.io.locations import Location, as_list, display_name, is_plain_file
+from matcli.io.streams import provenance, write_json
+from matcli.progress import log
+from matcli.stages.calls import stage_function
+from matcli.tables.csv_tables import Row
+from matcli.tables.groups import refuse_leaks
+from matcli.tables.labels import class_key, class_names, class_numbers
+from matcli.tables.manifests import COLOUR_ONLY, SIMULATED, TRAINED_ON, Manifest, is_yes, read_manifest, split_name
+from matcli.tables.shards import merged, whole_runs
 
 _HEADLINES = ("accuracy", "mean_class_accuracy")
 
@@ -62,8 +62,8 @@ def evaluate(
         page = stack.enter_context(streams.output(report, protected)) if report is not None else None
         metrics = {"kind": "metrics", **provenance("evaluate")}
         if all("pred" not in table.columns for table in tables):
-            from matcli.io.legends import read_legend
-            from matcli.stages.evaluate_maps import score_maps
+            from matcli.evaluation.maps import score_maps
+            from matcli.geo.legends import read_legend
 
             runs = (
                 _map_runs(sources, len(inputs))

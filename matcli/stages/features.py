@@ -4,19 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from matcli.datasets.captures import capture_columns
-from matcli.datasets.groups import refuse_leaks
-from matcli.io import streams
-from matcli.io.arrays import stack_on_disk
-from matcli.io.checkpoints import resumable
-from matcli.io.features import FeatureFile, write_features
-from matcli.io.locations import Location, as_list, display_name
-from matcli.io.streams import provenance
-from matcli.io.tables import Row
-from matcli.learn.hardware import Compute
-from matcli.stages.calls import stage_function
-from matcli.stages.encoding import check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
-from matcli.stages.inputs import (
+from matcli.datasets.sources import (
     chosen_rows,
     files_read,
     open_model,
@@ -25,7 +13,19 @@ from matcli.stages.inputs import (
     rows_digest,
     with_bits,
 )
-from matcli.stages.sharding import own_shard, run_size
+from matcli.io import streams
+from matcli.io.arrays import stack_on_disk
+from matcli.io.checkpoints import resumable
+from matcli.io.locations import Location, as_list, display_name
+from matcli.io.streams import provenance
+from matcli.photo.encoding import check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
+from matcli.stages.calls import stage_function
+from matcli.tables.captures import capture_columns
+from matcli.tables.csv_tables import Row
+from matcli.tables.features import FeatureFile, write_features
+from matcli.tables.groups import refuse_leaks
+from matcli.tables.sharding import own_shard, run_size
+from matcli.training.hardware import Compute
 
 
 @stage_function

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from matcli.datasets.sources import open_sources
 from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.locations import Location, as_list, display_name
-from matcli.io.manifests import absolute, write_manifest
 from matcli.io.names import plain_name
-from matcli.io.tables import Row
 from matcli.io.videos import Video, open_video
 from matcli.progress import log, track
 from matcli.stages.calls import stage_function
-from matcli.stages.inputs import open_sources
+from matcli.tables.csv_tables import Row
+from matcli.tables.manifests import absolute, write_manifest
 from matcli.threads import ordered_map
 
 _SLACK = 1e-3  # Seconds; time stamps are rounded.

@@ -4,12 +4,8 @@ from contextlib import ExitStack
 import numpy as np
 
 from matcli.errors import InputError, UsageError, listing
-from matcli.io.geotiffs import Layout, raster_output, write_raster
-from matcli.io.locations import Location, as_list, display_name
-from matcli.io.rasters import Grid, Raster, open_raster
-from matcli.io.streams import provenance, seekable
-from matcli.progress import log
-from matcli.satellite.grids import (
+from matcli.geo.geotiffs import Layout, raster_output, write_raster
+from matcli.geo.grids import (
     WGS84,
     Bounds,
     Footprint,
@@ -21,6 +17,10 @@ from matcli.satellite.grids import (
     parse_crs,
     reproject,
 )
+from matcli.geo.rasters import Grid, Raster, open_raster
+from matcli.io.locations import Location, as_list, display_name
+from matcli.io.streams import provenance, seekable
+from matcli.progress import log
 from matcli.satellite.rpc import camera_of, near
 from matcli.stages.calls import stage_function
 
@@ -87,7 +87,7 @@ def _footprint(view: Raster, height: float | None) -> Footprint:
 def _area_of_interest(aoi: Location) -> Footprint:
     import shapely
 
-    from matcli.io.vectors import read_outlines
+    from matcli.geo.vectors import read_outlines
 
     with seekable(aoi) as path:
         file = read_outlines(path, aoi)

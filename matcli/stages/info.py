@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from matcli.datasets.layouts import detect_layout
-from matcli.datasets.splits import sample_of
+from matcli.datasets.sources import Source, as_manifest, files_read, open_sources
 from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.kinds import may_be_raster
 from matcli.io.locations import Location, display_name, file_states
-from matcli.io.manifests import Manifest
 from matcli.io.protection import note_read
 from matcli.io.streams import read_json, write_json
 from matcli.stages.calls import stage_function
-from matcli.stages.inputs import Source, as_manifest, files_read, open_sources
+from matcli.tables.manifests import Manifest
+from matcli.tables.splits import sample_of
 
 _BULKY_KEYS = ("vendor", "source_rpc", "trained_pixels", "footprints")
 
@@ -46,7 +46,7 @@ def _describe(source: Source) -> dict[str, Any]:
     try:
         manifest = as_manifest(*source)
     except InputError:  # GDAL is asked last, since it takes longer to load than a table takes to describe.
-        from matcli.io.gdal_datasets import is_raster
+        from matcli.geo.gdal_datasets import is_raster
 
         if not is_raster(*source):
             raise
@@ -62,19 +62,19 @@ def _describe_arrays(location: Location, path: Path) -> dict[str, Any]:
     from matcli.io.arrays import array_names
 
     if "hist" in array_names(path):
-        from matcli.io.segments import HISTOGRAMS, read_histograms
+        from matcli.geo.segments import HISTOGRAMS, read_histograms
 
         histograms = read_histograms(path, display_name(location))
         edges = {"coarse_edges": histograms.coarse_edges.tolist(), "fine_edges": histograms.fine_edges.tolist()}
         return {"kind": HISTOGRAMS, **histograms.meta, "segments": len(histograms.hist) - 1, **edges}
-    from matcli.io.features import read_features
+    from matcli.tables.features import read_features
 
     file = read_features(path, location)
     return {"kind": "features", **file.meta, "dimensions": file.vectors.shape[1], **_census(file.manifest)}
 
 
 def _describe_image(location: Location, path: Path) -> dict[str, Any]:
-    from matcli.io.differences import describe_difference
+    from matcli.imaging.difference_files import describe_difference
 
     if difference := describe_difference(path):
         return difference
@@ -86,8 +86,8 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
 
 
 def _describe_raster(location: Location, path: Path) -> dict[str, Any]:
-    from matcli.io.rasters import open_raster
-    from matcli.satellite.metadata import carried_over
+    from matcli.geo.rasters import open_raster
+    from matcli.satellite.vendors.maxar_metadata import carried_over
 
     with open_raster(location, path) as raster:
         (bands, meta), grid = carried_over(raster), raster.grid

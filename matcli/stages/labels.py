@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from matcli.datasets.class_fields import checked_by_person, field_texts
-from matcli.datasets.mask_files import PolygonOptions, on_grid_of, open_mask
-from matcli.datasets.masks import LABELS, MODEL_MADE, TEST, TRAIN, Mask, merged_legends, with_unnamed
-from matcli.datasets.raster_masks import mask_of_raster
 from matcli.errors import InputError, UsageError, listing
+from matcli.geo.class_fields import checked_by_person, field_texts
+from matcli.geo.class_rasters import class_output, write_classes
+from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, read_legend, title
+from matcli.geo.mask_files import PolygonOptions, on_grid_of, open_mask
+from matcli.geo.masks import LABELS, MODEL_MADE, TEST, TRAIN, Mask, merged_legends, with_unnamed
+from matcli.geo.raster_masks import mask_of_raster
+from matcli.geo.rasters import Raster, open_raster
 from matcli.io import streams
-from matcli.io.class_rasters import class_output, write_classes
-from matcli.io.legends import ID_COUNT, UNLABELLED, Legend, read_legend, title
 from matcli.io.locations import Location
-from matcli.io.rasters import Raster, open_raster
 from matcli.io.streams import provenance, seekable
 from matcli.progress import log, track
 from matcli.stages.calls import stage_function
@@ -101,8 +101,8 @@ def _classify_outlines(
     stack: ExitStack, source: Location, layer: str | None, raster: Raster, legend: Legend, output: Location | None
 ) -> None:
     """Write the outlines with their majority class in the map. A class that a person gave or checked stays."""
-    from matcli.datasets.polygons import PixelPolygons
-    from matcli.io.vectors import read_outlines, vector_driver, write_outlines
+    from matcli.geo.polygons import PixelPolygons
+    from matcli.geo.vectors import read_outlines, vector_driver, write_outlines
 
     driver = vector_driver(output)
     file = read_outlines(stack.enter_context(seekable(source)), source, layer)

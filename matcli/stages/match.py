@@ -5,21 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from matcli.datasets.scenes import units_of
+from matcli.datasets.sources import Source, open_sources
 from matcli.errors import InputError, UsageError
+from matcli.geo.geotiffs import Layout, raster_output, write_raster
+from matcli.geo.rasters import Raster, open_raster
 from matcli.imaging.matching import BandStatistics, band_sample, match_histograms, match_moments
 from matcli.io.bands import describe_bands
-from matcli.io.geotiffs import Layout, raster_output, write_raster
 from matcli.io.kinds import kind_of
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.models import read_model
-from matcli.io.rasters import Raster, open_raster
 from matcli.io.streams import provenance
-from matcli.learn.scene_model import load_scene_model
 from matcli.progress import track
-from matcli.satellite.metadata import carried_over
+from matcli.satellite.vendors.maxar_metadata import carried_over
+from matcli.scene.model import load_scene_model
+from matcli.scene.scenes import units_of
 from matcli.stages.calls import stage_function
-from matcli.stages.inputs import Source, open_sources
 from matcli.tiles import map_tiles
 
 _SAMPLED_PIXELS = 4_000_000

@@ -4,20 +4,20 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from matcli.datasets.deliveries import DeliveredScene, Delivery, delivered_scenes
+from matcli.datasets.sources import open_model_file
 from matcli.errors import InputError, listing
+from matcli.geo.gdal_datasets import files_of_raster
+from matcli.geo.grids import cell_metres
+from matcli.geo.rasters import Grid, open_raster
 from matcli.io import streams
-from matcli.io.gdal_datasets import files_of_raster
 from matcli.io.kinds import vector_files
 from matcli.io.locations import Location, file_behind, file_states, is_virtual, real_path
 from matcli.io.names import digest, distinct_names, plain_name
 from matcli.io.protection import note_read
-from matcli.io.rasters import Grid, open_raster
 from matcli.progress import log
-from matcli.satellite.grids import cell_metres
+from matcli.satellite.vendors.deliveries import DeliveredScene, Delivery, delivered_scenes
 from matcli.stages.calls import stage_function
 from matcli.stages.grid import shared_grid
-from matcli.stages.inputs import open_model_file
 
 
 @stage_function

@@ -8,31 +8,7 @@ from typing import TextIO
 
 import numpy as np
 
-from matcli.datasets.captures import capture_columns, capture_row, captures_of, middle_views
-from matcli.datasets.groups import refuse_leaks
-from matcli.errors import UsageError
-from matcli.io import streams
-from matcli.io.checkpoints import resumable
-from matcli.io.locations import Location, as_list, display_name, is_standard
-from matcli.io.manifests import COLOUR_ONLY, Manifest, base_folder, open_text, parse_manifest, write_manifest
-from matcli.io.tables import Row, table_writer
-from matcli.learn.architectures import SCENE_KIND
-from matcli.learn.hardware import Compute
-from matcli.learn.model import Model, load_model
-from matcli.learn.photo_memory import with_stored_hashes
-from matcli.stages.answers import Answers, without_answers
-from matcli.stages.calls import stage_function
-from matcli.stages.encoding import (
-    Encoded,
-    check_long_job,
-    encode_rows,
-    one_feature_file,
-    open_features,
-    photo_encoder,
-    with_hashes,
-    with_partners,
-)
-from matcli.stages.inputs import (
+from matcli.datasets.sources import (
     SPOOLED,
     chosen_rows,
     files_read,
@@ -47,7 +23,31 @@ from matcli.stages.inputs import (
     select_split,
     with_bits,
 )
-from matcli.stages.sharding import own_shard, run_size
+from matcli.errors import UsageError
+from matcli.io import streams
+from matcli.io.checkpoints import resumable
+from matcli.io.locations import Location, as_list, display_name, is_standard
+from matcli.photo.answers import Answers, without_answers
+from matcli.photo.encoding import (
+    Encoded,
+    check_long_job,
+    encode_rows,
+    one_feature_file,
+    open_features,
+    photo_encoder,
+    with_hashes,
+    with_partners,
+)
+from matcli.photo.memory import with_stored_hashes
+from matcli.photo.model import Model, load_model
+from matcli.photo.options import SCENE_KIND
+from matcli.stages.calls import stage_function
+from matcli.tables.captures import capture_columns, capture_row, captures_of, middle_views
+from matcli.tables.csv_tables import Row, table_writer
+from matcli.tables.groups import refuse_leaks
+from matcli.tables.manifests import COLOUR_ONLY, Manifest, base_folder, open_text, parse_manifest, write_manifest
+from matcli.tables.sharding import own_shard, run_size
+from matcli.training.hardware import Compute
 
 
 @stage_function
@@ -85,8 +85,8 @@ def predict(
         file = open_model_file(stack, model)
         sources = open_sources(stack, inputs)
         if file.meta.get("kind") == SCENE_KIND:
-            from matcli.learn.scene_model import load_scene_model
-            from matcli.stages.predict_scenes import predict_scenes
+            from matcli.scene.model import load_scene_model
+            from matcli.scene.prediction import predict_scenes
 
             if top_k > 1 or ignore_labels or skip_unreadable or views or bits:
                 raise UsageError("--top-k, --views, --bits, --ignore-labels and --skip-unreadable are for photo models")

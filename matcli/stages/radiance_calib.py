@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from matcli.errors import InputError, listing
+from matcli.geo.geotiffs import Layout, raster_output, write_raster
+from matcli.geo.rasters import Raster, open_raster, single_pass
 from matcli.io.bands import common_name, describe_bands, match_bands
-from matcli.io.geotiffs import Layout, raster_output, write_raster
 from matcli.io.locations import Location, display_name
-from matcli.io.rasters import Raster, open_raster, single_pass
 from matcli.io.streams import provenance, seekable
 from matcli.progress import log
 from matcli.satellite.calibration import BUILT_IN, UNITS, calibration, read_constants, refuse_altered_product
-from matcli.satellite.metadata import Metadata, metadata_of, read_metadata
+from matcli.satellite.vendors.maxar_metadata import Metadata, metadata_of, read_metadata
 from matcli.stages.calls import stage_function
 from matcli.tiles import Window, map_tiles
 

@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from matcli.datasets.mask_files import on_grid_of
-from matcli.datasets.masks import Mask
-from matcli.datasets.raster_masks import mask_of_raster
 from matcli.errors import InputError, UsageError
+from matcli.geo.legends import UNLABELLED, Legend, LegendEntry, read_legend, title
+from matcli.geo.mask_files import on_grid_of
+from matcli.geo.masks import Mask
+from matcli.geo.raster_masks import mask_of_raster
+from matcli.geo.rasters import Raster, open_raster, require_same_grid
+from matcli.geo.segments import HistogramFile, ids_fingerprint, read_histograms, read_ids, tile_checksum
 from matcli.io import streams
 from matcli.io.kinds import kind_of
-from matcli.io.legends import UNLABELLED, Legend, LegendEntry, read_legend, title
 from matcli.io.locations import Location, as_list, display_name, is_plain_file
-from matcli.io.rasters import Raster, open_raster, require_same_grid
-from matcli.io.segments import HistogramFile, ids_fingerprint, read_histograms, read_ids, tile_checksum
 from matcli.io.streams import seekable
 from matcli.report import pictures
-from matcli.satellite.metadata import carried_over
+from matcli.satellite.vendors.maxar_metadata import carried_over
 from matcli.stages.calls import stage_function
 from matcli.tiles import TILE, Window, map_tiles
 
@@ -82,7 +82,7 @@ def show(
 
 def _filters(path: Path, name: str, size: int) -> np.ndarray:
     from matcli.io.models import read_model
-    from matcli.learn.model import load_model
+    from matcli.photo.model import load_model
     from matcli.report.filters import filter_sheet
 
     encoder = load_model(read_model(path, name)).encoder

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 import numpy as np
 
 from matcli.errors import InputError, UsageError
+from matcli.geo.geotiffs import Layout, raster_output, write_raster
+from matcli.geo.rasters import Raster, open_views, reading_size, single_pass
+from matcli.geo.segments import MOST_SEGMENTS
 from matcli.imaging.composite import mean_of_valid
-from matcli.imaging.slic import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
-from matcli.io.geotiffs import Layout, raster_output, write_raster
+from matcli.imaging.slic.row_store import RowStore
+from matcli.imaging.slic.superpixels import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
 from matcli.io.locations import Location, as_list
-from matcli.io.rasters import Raster, open_views, reading_size, single_pass
-from matcli.io.row_store import RowStore
-from matcli.io.segments import MOST_SEGMENTS
 from matcli.io.streams import provenance
 from matcli.progress import log
 from matcli.stages.calls import stage_function

@@ -4,15 +4,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from matcli.datasets.labels import class_key
 from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.locations import Location, as_list, display_name
-from matcli.io.manifests import decoded_lines, open_text
 from matcli.io.streams import read_json
-from matcli.io.tables import Row, read_table
 from matcli.progress import log
 from matcli.stages.calls import stage_function
+from matcli.tables.csv_tables import Row, read_table
+from matcli.tables.labels import class_key
+from matcli.tables.manifests import decoded_lines, open_text
 
 _SIMULATED_NOTE = "**The data is simulated.** These figures show that the methods run, not how accurate they are."
 _DESCRIBING = ("row", "title", "section", "source", "classes")

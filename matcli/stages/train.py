@@ -5,22 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from matcli.coding.spec import CODED
-from matcli.datasets.groups import refuse_leaks
-from matcli.datasets.pairs import difference_kind, has_partner
-from matcli.errors import UsageError
-from matcli.io import streams
-from matcli.io.checkpoints import resumable
-from matcli.io.locations import Location, as_list, display_name
-from matcli.io.manifests import Manifest
-from matcli.io.streams import provenance
-from matcli.io.tables import Row
-from matcli.learn.architectures import FINE_TUNED, SCENE_ARCHITECTURES, check_options, coded_specs, encoder_spec
-from matcli.learn.hardware import Compute, team_place
-from matcli.learn.model import EncoderSpec, Model, save_model
-from matcli.learn.photo_memory import with_stored_hashes
-from matcli.stages.calls import stage_function
-from matcli.stages.encoding import open_features, photo_encoder, readable_rows, stored_rows, with_hashes, with_partners
-from matcli.stages.inputs import (
+from matcli.datasets.sources import (
     band_list,
     files_read,
     first_option,
@@ -32,8 +17,23 @@ from matcli.stages.inputs import (
     rows_digest,
     with_bits,
 )
-from matcli.stages.train_photos import FeatureTraits, PhotoTrainer
-from matcli.stages.training_set import is_for_training, matches, matching, training_rows
+from matcli.errors import UsageError
+from matcli.io import streams
+from matcli.io.checkpoints import resumable
+from matcli.io.locations import Location, as_list, display_name
+from matcli.io.streams import provenance
+from matcli.photo.encoding import open_features, photo_encoder, readable_rows, stored_rows, with_hashes, with_partners
+from matcli.photo.memory import with_stored_hashes
+from matcli.photo.model import EncoderSpec, Model, save_model
+from matcli.photo.options import FINE_TUNED, SCENE_ARCHITECTURES, check_options, coded_specs, encoder_spec
+from matcli.photo.pairs import difference_kind, has_partner
+from matcli.photo.training import FeatureTraits, PhotoTrainer
+from matcli.photo.training_set import is_for_training, matches, matching, training_rows
+from matcli.stages.calls import stage_function
+from matcli.tables.csv_tables import Row
+from matcli.tables.groups import refuse_leaks
+from matcli.tables.manifests import Manifest
+from matcli.training.hardware import Compute, team_place
 
 
 @stage_function
@@ -132,8 +132,8 @@ def train(
         manifest = matching(manifest, where or {})
         files = [stack.enter_context(streams.seekable(file)) for file in weights]
         if arch in SCENE_ARCHITECTURES:
-            from matcli.learn.scene_model import save_scene_model
-            from matcli.stages.train_scenes import train_scenes
+            from matcli.scene.model import save_scene_model
+            from matcli.scene.training import train_scenes
 
             options: dict[str, Any] = shape | scenery | tuning | {"weights": files}
             segmenter = train_scenes(manifest, compute=compute, seed=seed, **options)

@@ -1,0 +1,1 @@
+"""Classifiers that are fitted to fixed feature vectors, and their cross-validation."""

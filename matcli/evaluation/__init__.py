@@ -1,0 +1,1 @@
+"""Scoring predictions and maps against their labels."""

@@ -1,0 +1,1 @@
+"""Rasters, map grids, vectors, labels and legends."""

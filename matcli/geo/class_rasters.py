@@ -1,0 +1,45 @@
+"""Writing label rasters and maps: class ids with a colour table and names."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from matcli.geo.geotiffs import Layout, raster_output, write_raster
+from matcli.geo.legends import UNLABELLED, Legend, colour_of, legend_to_json, nodata_id, rgb, title
+from matcli.geo.rasters import Raster
+from matcli.io.locations import Location
+from matcli.tiles import Window
+
+
+@contextmanager
+def class_output(target: Location | None, legend: Legend, inputs: Iterable[Location | None] = ()) -> Iterator[Path]:
+    """As `raster_output`. A GIS takes class names only from a sidecar, so a file gets one."""
+    root = ElementTree.Element("PAMDataset")
+    names = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+    for number in range(max(legend, default=0) + 1):
+        ElementTree.SubElement(names, "Category").text = title(number, legend[number]) if number in legend else ""
+    with raster_output(target, inputs, ElementTree.tostring(root, "utf-8")) as scratch:
+        yield scratch
+
+
+def write_classes(
+    path: Path,
+    like: Raster,
+    legend: Legend,
+    meta: Mapping[str, Any],
+    tiles: Iterable[tuple[Window, np.ndarray]],
+    creation: Mapping[str, str] | None,
+    bands: tuple[str, ...] = ("class",),
+) -> None:
+    """Write `tiles` of bands x height x width, whose first band holds class ids or UNLABELLED."""
+    nodata = nodata_id(legend)
+    palette = {number: (*rgb(colour_of(number, entry)), 255) for number, entry in legend.items()}
+    palette[nodata] = (0, 0, 0, 0)
+    stored = ((tile, np.where(ids == UNLABELLED, nodata, ids).astype(np.uint8)) for tile, ids in tiles)
+    meta = {**meta, "classes": legend_to_json(legend)}
+    layout = Layout(like.grid, np.dtype(np.uint8), bands, nodata, meta, like=like, palette=palette)
+    write_raster(path, layout, stored, {"COMPRESS": "DEFLATE", "ZLEVEL": "1", **(creation or {})})

@@ -1,0 +1,84 @@
+"""Opening a GDAL dataset, and what can be learned of it without reading pixels."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.crs import CRS
+from rasterio.errors import RasterioError
+
+from matcli.errors import InputError, first_line
+from matcli.geo.gdal_setup import gdal_settings
+from matcli.io.kinds import Kind
+from matcli.io.locations import Location, is_virtual
+
+MOST_PIXELS = 10**10  # A panchromatic strip of 60 km.
+
+_MAX_VRT_DEPTH = 8
+
+
+def gdal_name(location: Location, path: Path) -> str:
+    """Return the name under which GDAL opens an input whose content is at `path`."""
+    return os.fspath(location if is_virtual(location) else path.absolute())
+
+
+def open_dataset(name: str, shown_as: str) -> Any:
+    """Open a raster for reading, or raise InputError with GDAL's reason."""
+    try:
+        return rasterio.open(name)
+    except RasterioError as error:
+        cause = first_line(error).replace(f"'{name}' ", "")
+        raise InputError(f"{shown_as}: is not a raster that GDAL reads ({cause}); give a GeoTIFF") from error
+
+
+def is_raster(location: Location, path: Path, kind: Kind) -> bool:
+    """Return whether an input is an image, or anything else that GDAL opens as a raster."""
+    if kind == "photo":
+        return True
+    with suppress(RasterioError), gdal_settings(), rasterio.open(gdal_name(location, path)):
+        return True
+    return False
+
+
+def check_usable(dataset: Any, name: str) -> None:
+    """Raise InputError for a dataset that opens but has no pixels that a stage could use."""
+    if not dataset.count and dataset.subdatasets:
+        driver, _, rest = dataset.subdatasets[0].partition(":")
+        raise InputError(f"{name}: holds several rasters; name one as GDAL does, such as {driver.upper()}:{rest}")
+    if not dataset.count or dataset.transform.is_degenerate or dataset.dtypes[0].startswith("complex"):
+        raise InputError(f"{name}: has no real-valued bands on a usable grid; convert it with gdal_translate")
+    if dataset.width * dataset.height > 100 * MOST_PIXELS:
+        raise InputError(f"{name}: {dataset.width} x {dataset.height} pixels is past the limit; crop it")
+    if dataset.driver == "ENVI" and not is_virtual(dataset.name):  # GDAL would read zeros where the file ends.
+        is_compressed = dataset.tags(ns="ENVI").get("file_compression", "0") != "0"
+        needed = dataset.count * dataset.width * dataset.height * np.dtype(dataset.dtypes[0]).itemsize
+        if not is_compressed and Path(dataset.name).stat().st_size < needed:
+            raise InputError(f"{name}: is cut off, with fewer bytes than its header states; copy it again")
+
+
+def horizontal_crs(dataset: Any) -> CRS | None:
+    """Return the CRS without its vertical part, which says nothing about where the pixels lie."""
+    crs = None if dataset.transform.is_identity else dataset.crs
+    if crs and crs.wkt.startswith(("COMPD_CS", "COMPOUNDCRS")):
+        return CRS.from_dict(crs.to_dict(projjson=True)["components"][0])
+    return crs
+
+
+def source_files(dataset: Any, depth: int = _MAX_VRT_DEPTH) -> list[str]:
+    """Return every file that a dataset is read from: its own, its sidecars, and the parts of a mosaic of mosaics."""
+    files = list(dataset.files)
+    for part in files[1:] if dataset.driver == "VRT" and depth else ():
+        if part.lower().endswith((".vrt", ".til")):
+            with suppress(RasterioError), rasterio.open(part) as nested:
+                files += source_files(nested, depth - 1)
+    return list(dict.fromkeys(files))
+
+
+def files_of_raster(path: Path) -> list[str]:
+    """Return `source_files` for the raster at `path`, or nothing if it is not one."""
+    with suppress(RasterioError), gdal_settings(), rasterio.open(path.absolute()) as dataset:
+        return source_files(dataset)
+    return []

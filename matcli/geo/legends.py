@@ -1,0 +1,114 @@
+"""Legends: the id, name and colour of each class of a label raster or a map."""
+
+import colorsys
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from matcli.errors import InputError
+from matcli.io.locations import Location, display_name
+from matcli.io.streams import seekable
+from matcli.tables.csv_tables import read_table
+from matcli.tables.manifests import decoded_lines, open_text
+
+MOST_ID = 255
+UNLABELLED = MOST_ID + 1  # In memory, where 0 may be a class.
+ID_COUNT = UNLABELLED + 1
+
+# Under the id 0 or 255, these names mark the pixels that have no class.
+_NO_CLASS = re.compile(
+    r"|unlabell?ed|unclassified|undefined|unannotated|nodata|nolabel|noclass|none|null|void|ignored?"
+)
+
+_MATERIAL_COLOURS = {
+    **{"asphalt": "#4d4d4d", "concrete": "#c8c3b4", "glass": "#7fdbe8", "tree": "#1b6e2e", "grass": "#8fd05a"},
+    **{"metal": "#9467bd", "ceramic": "#d9542b", "solar panel": "#f2c80f", "water": "#1f5fd0", "polymer": "#f28ec2"},
+    "soil": "#8c613c",
+}
+
+
+class LegendEntry(NamedTuple):
+    name: str  # Empty for a class that is known by its id alone.
+    colour: str | None  # As #rrggbb.
+
+
+Legend = dict[int, LegendEntry]
+
+
+def read_legend(source: Location | None) -> Legend:
+    """Read a CSV of `id,name,color`, or the labelmap.txt of a Pascal VOC export. No file is an empty legend."""
+    if source is None:
+        return {}
+    with seekable(source) as path:
+        legend = _label_map(path, display_name(source)) or _parsed(path, display_name(source))
+    if max(legend, default=0) > MOST_ID or len(classes_of(legend)) > MOST_ID:
+        raise InputError(f"{display_name(source)}: maps hold {MOST_ID} classes, with ids up to {MOST_ID}; renumber it")
+    return legend
+
+
+def _label_map(path: Path, name: str) -> Legend:
+    """Return the classes in lines such as `road:128,0,0::`, numbered from 0; or none, if the file has other lines."""
+    legend: Legend = {}
+    with open_text(path) as stream:
+        for line in map(str.strip, decoded_lines(stream, name)):
+            found = re.fullmatch(r"([^:]+):(\d{1,3}),(\d{1,3}),(\d{1,3}):[^:]*:[^:]*", line)
+            if found and max(colour := list(map(int, found.groups()[1:]))) <= 255:
+                legend[len(legend)] = LegendEntry(found[1].strip(), "#" + bytes(colour).hex())
+            elif line and not line.startswith("#"):
+                return {}
+    return legend
+
+
+def _parsed(path: Path, name: str) -> Legend:
+    legend: Legend = {}
+    with open_text(path) as stream:
+        for row in read_table(decoded_lines(stream, name), name, ("id", "name"), ("id", "name", "color", "colour"))[1]:
+            number, colour = re.fullmatch(r"(\d{1,9})([.,]0*)?", row["id"]), row.get("color") or row.get("colour")
+            if not number or (colour and not re.fullmatch("#?[0-9a-fA-F]{6}", colour)):
+                raise InputError(
+                    f"{name}: the row of '{row['name']}' needs a whole id and a color like #3C1098; correct it"
+                )
+            entry = LegendEntry(row["name"], "#" + colour.lstrip("#").lower() if colour else None)
+            if legend.setdefault(int(number[1]), entry) != entry:
+                raise InputError(f"{name}: has the id {number[1]} twice; keep one")
+    return legend
+
+
+def classes_of(legend: Legend) -> Legend:
+    """Return the legend without the rows that only say which id or colour is unlabelled."""
+    return {
+        number: entry
+        for number, entry in legend.items()
+        if number not in (0, MOST_ID) or not _NO_CLASS.fullmatch(re.sub(r"[\W_]+", "", entry.name.lower()))
+    }
+
+
+def nodata_id(legend: Legend) -> int:
+    """Return the id that a file of these classes uses for unlabelled pixels: 0, or else the highest free one."""
+    return next(number for number in (0, *range(MOST_ID, 0, -1)) if number not in legend)
+
+
+def title(number: int, entry: LegendEntry) -> str:
+    return entry.name or f"class {number}"
+
+
+def colour_of(number: int, entry: LegendEntry) -> str:
+    """Its own, that of a well-known material, or one that differs from those of nearby ids."""
+    hue, value = number * 0.618034 % 1, (0.9, 0.65, 0.8)[number % 3]
+    spaced = "#" + bytes(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, value)).hex()
+    return entry.colour or _MATERIAL_COLOURS.get(entry.name.lower().replace("_", " "), spaced)
+
+
+def rgb(colour: str) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(colour[1:]))
+
+
+def legend_to_json(legend: Legend) -> list[dict[str, Any]]:
+    return [{"id": number, "name": entry.name, "color": colour_of(number, entry)} for number, entry in legend.items()]
+
+
+def legend_from_json(entries: Iterable[Mapping[str, Any]]) -> Legend:
+    return {
+        int(entry["id"]): LegendEntry(str(entry["name"]), f"#{int(entry['color'][1:], 16):06x}") for entry in entries
+    }

@@ -1,0 +1,90 @@
+"""Opening a file of labels, be it a raster or polygons, on the grid of an image."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from matcli.errors import InputError
+from matcli.geo.gdal_datasets import is_raster
+from matcli.geo.legends import UNLABELLED, Legend
+from matcli.geo.masks import Mask
+from matcli.geo.raster_masks import mask_of_raster
+from matcli.geo.rasters import Raster, open_raster
+from matcli.geo.regridding import regridded, window_in
+from matcli.io.kinds import kind_of
+from matcli.io.locations import Location, display_name
+from matcli.io.orientation import UPRIGHT
+from matcli.io.streams import seekable
+from matcli.progress import log
+
+
+@dataclass(frozen=True)
+class PolygonOptions:
+    """Which layer and field of a vector file give the classes, and the share of the polygons to hold out."""
+
+    layer: str | None = None
+    field: str | None = None
+    test: float | None = None
+    seed: int = 0
+
+
+def open_mask(
+    stack: ExitStack,
+    source: Location,
+    like: Raster | None,
+    legend: Legend,
+    options: PolygonOptions | None = None,
+    zero_is_class: bool = False,
+) -> Mask:
+    """Return the labels on the grid of `like`, which polygons need. `zero_is_class` is as in `mask_of_raster`."""
+    path = stack.enter_context(seekable(source))
+    name = display_name(source)
+    options = options or PolygonOptions()
+    if not is_raster(source, path, kind_of(path)):
+        from matcli.geo.polygon_masks import mask_of_polygons
+        from matcli.geo.vectors import read_outlines
+
+        outlines = read_outlines(path, source, options.layer)
+        if like is None:
+            raise InputError(f"{name}: polygons have no grid of their own; give one with --like")
+        return mask_of_polygons(outlines, like, legend, options.field, options.test, options.seed)
+    if options.test:
+        raise InputError(f"{name}: --test holds out whole polygons, and this is a raster; give the polygons")
+    raster = stack.enter_context(open_raster(source, path, as_classes=True))
+    if like and _was_drawn_on_stored_pixels(raster, like):
+        raster.turn(like.orientation)
+    mask = mask_of_raster(raster, legend, zero_is_class)
+    return on_grid_of(like, mask) if like else mask
+
+
+def _was_drawn_on_stored_pixels(raster: Raster, like: Raster) -> bool:
+    """Return whether a mask fits its photo only as that is stored, before the photo's EXIF orientation is applied."""
+    is_sideways = raster.grid.shape != like.grid.shape and raster.grid.shape == like.grid.shape[::-1]
+    return raster.is_photo and raster.orientation == UPRIGHT and like.orientation > 4 and is_sideways
+
+
+def on_grid_of(like: Raster, mask: Mask) -> Mask:
+    """Return the labels of a raster, moved by their map position onto the grid of `like` if theirs is another."""
+    raster = mask.raster
+    assert raster
+    if not (raster.grid.transform.is_identity or like.grid.transform.is_identity):
+        if raster.grid.matches(like.grid):
+            return mask
+        if not window_in(like.grid, raster.grid).area:
+            raise InputError(
+                f"{mask.name}: lies outside {like.name} ({raster.grid} against {like.grid}); check its CRS"
+            )
+        log.info(f"{mask.name}: moved onto the grid of {like.name}, by the nearest pixel")
+        return replace(mask, read=regridded(mask.read, raster.grid, like.grid, np.array([UNLABELLED, 0], np.uint16)))
+    # An image with no position at all may be a plain copy of the other. One with RPCs has a geometry of its own.
+    is_same_camera = raster.dataset.tags(ns="RPC") == like.dataset.tags(ns="RPC")
+    are_both_raw = raster.grid.transform.is_identity and like.grid.transform.is_identity
+    if raster.grid.shape != like.grid.shape or not (
+        raster.is_photo or like.is_photo or (are_both_raw and is_same_camera)
+    ):
+        raise InputError(
+            f"{mask.name}: is on another grid ({raster.grid}) than {like.name} ({like.grid}), and they are not both "
+            "on a map; draw the labels on that image, or put both on a map"
+        )
+    return mask

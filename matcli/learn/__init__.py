@@ -1,1 +1,0 @@
-"""Training, classifiers, inference and metrics."""

@@ -1,0 +1,1 @@
+"""The texture manifold: a two-dimensional layout of photos by their features."""

@@ -1,0 +1,1 @@
+"""Photo models: their options, training, encoding, prediction and ONNX export."""

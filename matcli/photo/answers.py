@@ -1,0 +1,83 @@
+"""The columns that `predict` adds to a row of photos."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from matcli.classifiers.choice import arrays_of
+from matcli.errors import InputError, listing
+from matcli.io.content_hashes import PHOTO_HASHES
+from matcli.io.models import fingerprint
+from matcli.photo.memory import remembers
+from matcli.photo.model import Model
+from matcli.tables.csv_tables import Row
+from matcli.tables.labels import class_key
+from matcli.tables.manifests import COLOUR_ONLY, TRAINED_ON, Manifest, is_yes
+
+_ANSWER_COLUMN = re.compile(rf"(pred|prob)(_\d+)?|{COLOUR_ONLY}|{TRAINED_ON}")
+
+
+def without_answers(row: Row) -> Row:
+    """Return the row without the answers of any earlier prediction."""
+    return {column: cell for column, cell in row.items() if not _ANSWER_COLUMN.fullmatch(column)}
+
+
+class Answers:
+    """Turns rows with their vectors into rows with a model's answers."""
+
+    def __init__(self, model: Model, name: str, top_k: int, ignore_labels: bool) -> None:
+        if model.classifier is None:
+            raise InputError(f"{name}: is an encoder with no classifier; train one with `matcli train DATA -m {name}`")
+        self._model = model
+        self._classifier = model.classifier
+        self._ignore_labels = ignore_labels
+        self._suffixes = ["", *(f"_{rank}" for rank in range(2, min(top_k, len(model.classes)) + 1))]
+        self.fingerprint = fingerprint(model.classes, *arrays_of(model.classifier).values())
+
+    def with_known_labels(self, manifest: Manifest) -> Iterator[Row]:
+        """Yield the rows, and raise InputError at a label that is not a class of the model."""
+        known = {"", *map(class_key, self._model.classes)}
+        for row in manifest:
+            if not self._ignore_labels and class_key(row.get("label", "")) not in known:
+                raise InputError(
+                    f"{manifest.name}: the label '{row['label']}' is unknown to the model, whose classes are "
+                    f"{listing(self._model.classes)}; correct it, or pass --ignore-labels"
+                )
+            yield row
+
+    def check_labels(self, manifest: Manifest) -> None:
+        """Raise InputError if any label is not a class of the model."""
+        deque(self.with_known_labels(manifest), maxlen=0)
+
+    def checks_memory(self, columns: Sequence[str]) -> bool:
+        """Return whether rows with these columns get `trained_on`. Only rows with labels can be scored."""
+        return "label" in columns and bool(self._model.trained_photos.size)
+
+    def columns(self, given: Sequence[str]) -> list[str]:
+        """Return the output's columns, for input with the `given` ones."""
+        kept = [column for column in given if not _ANSWER_COLUMN.fullmatch(column)]
+        answers = [column + suffix for suffix in self._suffixes for column in ("pred", "prob")]
+        has_second_stream = bool(
+            self._model.encoder.spec.stream if self._model.encoder else self._model.colour_classifier
+        )
+        return kept + answers + [COLOUR_ONLY] * has_second_stream + [TRAINED_ON] * self.checks_memory(given)
+
+    def scored(self, encoded: Iterable[tuple[Row, np.ndarray]]) -> Iterator[tuple[Row, np.ndarray]]:
+        """Yield each row with the probability of each class."""
+        colour = self._model.colour_classifier
+        for row, vector in encoded:
+            if colour and is_yes(row, COLOUR_ONLY):
+                yield row, colour.probabilities(vector[: colour.width])
+            else:
+                yield row, self._classifier.probabilities(vector)
+
+    def rows(self, scored: Iterable[tuple[Row, np.ndarray]]) -> Iterator[Row]:
+        """Yield each row with its best classes, and with whether the model was trained on it."""
+        for row, probabilities in scored:
+            for suffix, best in zip(self._suffixes, np.argsort(-probabilities, kind="stable"), strict=False):
+                row[f"pred{suffix}"], row[f"prob{suffix}"] = self._model.classes[best], f"{probabilities[best]:.4f}"
+            if PHOTO_HASHES in row and self._model.trained_photos.size:
+                row[TRAINED_ON] = "yes" if remembers(self._model.trained_photos, row) else "no"
+            yield row

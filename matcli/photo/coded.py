@@ -1,0 +1,71 @@
+"""The encoders of `coding/`, as parts of a model."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from matcli.coding.lbp import lbp_features
+from matcli.coding.patches import grey
+from matcli.coding.spec import DICTIONARIES
+from matcli.errors import InputError
+from matcli.io.models import fingerprint
+from matcli.photo.inference import Item, Loader
+from matcli.photo.model import Encoder, EncoderSpec
+from matcli.threads import ordered_map, single_threaded_libraries
+from matcli.training.hardware import Compute, reuse_freed_memory
+
+
+def coded_encoder(spec: EncoderSpec, photos: Iterable[np.ndarray], count: int, compute: Compute, seed: int) -> Encoder:
+    """`photos` are read only if there is a dictionary to learn."""
+    assert spec.coding
+    weights = {}
+    if spec.arch in DICTIONARIES:
+        from matcli.coding.pooled_codes import learn_dictionaries
+
+        engine = _engine(compute)
+        with single_threaded_libraries():
+            weights = learn_dictionaries(spec.arch, spec.coding, photos, count, *engine, seed)
+    width = len(_coder(spec, weights, compute)(np.zeros((spec.coding.patch_size,) * 2 + (3,), np.float32)))
+    return Encoder(spec, fingerprint(asdict(spec), *weights.values()), np.ones(width, np.float32), weights, {}, [])
+
+
+def encode_coded(
+    encoder: Encoder, items: Iterable[Item], load: Loader[Item], is_live: bool, compute: Compute
+) -> Iterator[tuple[Item, np.ndarray]]:
+    """As `inference.encode`, with a photo on each thread."""
+    code = _coder(encoder.spec, encoder.weights, compute)
+
+    def answer(item: Item) -> tuple[Item, np.ndarray | None]:
+        photo = load(item)
+        return item, None if photo is None else code(photo)
+
+    reuse_freed_memory()
+    with single_threaded_libraries():
+        answers = ordered_map(answer, items, 1 if is_live else None)
+        yield from ((item, vector) for item, vector in answers if vector is not None)
+
+
+def _coder(
+    spec: EncoderSpec, weights: Mapping[str, np.ndarray], compute: Compute
+) -> Callable[[np.ndarray], np.ndarray]:
+    coding = spec.coding
+    assert coding
+    if spec.arch not in DICTIONARIES:
+        return lambda photo: lbp_features(grey(photo), coding.pattern, spec.arch == "mlbp")
+    from matcli.coding.pooled_codes import PooledCodes
+
+    return PooledCodes(spec.arch, coding, weights, *_engine(compute))
+
+
+def _engine(compute: Compute) -> tuple[Any, Any]:
+    """The device, and the type of its matrix products."""
+    import torch
+
+    from matcli.training.placement import place
+
+    if compute.precision == "int8":
+        raise InputError("--precision int8 is for fine-tuned convolutional models on a CPU; leave it out")
+    placement = place(compute)
+    return placement.device, torch.bfloat16 if placement.bf16 else torch.float32

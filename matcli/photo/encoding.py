@@ -1,0 +1,249 @@
+"""Rows with their vectors: computed from photos, or taken from feature files that the same encoder made."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+
+from matcli.datasets.sources import Source, is_own_shard, join_manifests, photo_file
+from matcli.errors import InputError
+from matcli.io.arrays import stack_on_disk
+from matcli.io.content_hashes import PHOTO_HASHES, content_hash
+from matcli.io.photos import UnreadablePhoto
+from matcli.photo.inference import Item, Loader, encode
+from matcli.photo.journal import journalled
+from matcli.photo.loading import Reader, load_view, load_whole
+from matcli.photo.model import Encoder, EncoderSpec, Model
+from matcli.photo.pairs import cause_of_skipping, stream_readers
+from matcli.progress import log, track
+from matcli.tables.captures import capture_row, captures_of, covering_windows, window
+from matcli.tables.csv_tables import Row
+from matcli.tables.features import FeatureFile, read_features
+from matcli.tables.manifests import COLOUR_ONLY, Manifest, is_yes
+from matcli.tables.shards import merged, merged_rows, shard_of, whole_runs
+from matcli.threads import ordered_map
+from matcli.training.hardware import Compute
+
+# A longer job first makes sure that every photo can be read, so as not to fail hours in.
+_CHECKED_FROM = 2000
+
+Encoded = Iterable[tuple[Item, np.ndarray]]
+
+
+class _Skipper:
+    """Lets an unreadable photo stop the stage, or on request names and counts it."""
+
+    def __init__(self, skip: bool) -> None:
+        self.skip = skip
+        self.skipped: list[None] = []  # Appending is safe from several threads.
+
+    def met(self, error: UnreadablePhoto) -> None:
+        log.warning(f"skipped {cause_of_skipping(error, self.skip)}")
+        self.skipped.append(None)
+
+    def finish(self, kept: int) -> None:
+        if self.skipped and not kept:
+            raise InputError(f"none of the {len(self.skipped)} photos can be read; check their paths and format")
+        if self.skipped:
+            log.warning(f"skipped {len(self.skipped)} unreadable of {len(self.skipped) + kept} photos")
+
+
+def readers_of(spec: EncoderSpec, row: Row) -> list[Reader]:
+    return stream_readers(photo_file(row), row, spec.stream, spec.difference)
+
+
+def load_picture(spec: EncoderSpec, row: Row) -> np.ndarray:
+    """A row as the encoder takes it."""
+    if spec.coding:
+        return load_whole(readers_of(spec, row)[0], spec.size, spec.coding.patch_size, row["path"])
+    return np.concatenate([load_view(read, spec.size, spec.centre) for read in readers_of(spec, row)], axis=2)
+
+
+def some_pictures(spec: EncoderSpec, rows: Sequence[Row], most: int, seed: int) -> Iterator[np.ndarray]:
+    chosen = np.random.default_rng(seed).permutation(len(rows))[:most]
+    return ordered_map(lambda index: load_picture(spec, rows[index]), chosen)
+
+
+def with_partners(manifest: Manifest, spec: EncoderSpec) -> Manifest:
+    """For two streams, check that some rows are pairs, and add the column that marks those that turn out not to be."""
+    stream = spec.stream
+    if stream is None:
+        return manifest
+    needed = ("offset",) if stream == "offset" else ("offset", "diff")
+    if not any(row.get(column) for row in manifest for column in needed) and not shard_of(manifest.columns):
+        raise InputError(
+            f"{manifest.name}: this model takes pairs of views; give a manifest with an {' or '.join(needed)} column"
+        )
+    columns = list(dict.fromkeys([*manifest.columns, COLOUR_ONLY]))
+    return Manifest(manifest.name, columns, lambda: (row | {COLOUR_ONLY: ""} for row in manifest))
+
+
+def with_hashes(rows: Iterable[Row], spec: EncoderSpec) -> Iterator[Row]:
+    """Yield each row with the content hashes of the photos that the encoder sees of it."""
+
+    def hashed(row: Row) -> Row:
+        files = [photo_file(row), *([row["offset"]] if spec.stream and row.get("offset") else [])]
+        return row | {PHOTO_HASHES: " ".join(filter(None, map(content_hash, files)))}
+
+    return map(hashed, rows)
+
+
+def readable_rows(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> Iterator[Row]:
+    """The rows whose photos decode to the end, which is quick at the smallest size. Pairs get `colour_only`."""
+    skipper, kept, least_side = _Skipper(skip_unreadable), 0, spec.coding.patch_size if spec.coding else 1
+
+    def checked(row: Row) -> Row | None:
+        try:
+            for read in readers_of(spec, row):
+                load_whole(read, least_side, least_side, row["path"])
+        except UnreadablePhoto as error:
+            skipper.met(error)
+            return None
+        return row
+
+    for row in filter(None, track(ordered_map(checked, rows, ahead=64), "checking photos", count)):
+        kept += 1
+        yield row
+    skipper.finish(kept)
+
+
+def check_long_job(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> None:
+    if count >= _CHECKED_FROM and not skip_unreadable:
+        for _ in readable_rows(rows, count, replace(spec, stream=None), skip_unreadable):
+            pass
+
+
+def encode_rows(
+    encoder: Encoder,
+    rows: Iterable[Row],
+    count: int | None,
+    compute: Compute,
+    skip_unreadable: bool = False,
+    on_skip: Callable[[Row], None] = lambda row: None,
+    whole_count: int | None = None,
+) -> Iterator[tuple[Row, np.ndarray]]:
+    """A `count` of None stands for a live stream. An encoder that pools views gives one row for each capture.
+
+    For a shard, `whole_count` is that of the whole run, which sets the engine and with it the last digits.
+    """
+    skipper, kept = _Skipper(skip_unreadable), 0
+
+    def load(row: Row) -> np.ndarray | None:
+        try:
+            return load_picture(encoder.spec, row)
+        except UnreadablePhoto as error:
+            skipper.met(error)
+            on_skip(row)
+            return None
+
+    def run(
+        items: Iterable[Item],
+        total: int | None,
+        read: Loader[Item],
+        rows_of: Callable[[Item], list[Row]],
+        **options: Any,
+    ) -> Encoded[Item]:
+        def encoded(entries: Iterable[tuple[int, Item]]) -> Encoded[tuple[int, Item]]:
+            for entry, vector in encode(encoder, entries, lambda entry: read(entry[1]), whole_count or count, compute):
+                # Whether a pair was usable is saved with its vector, since a resumed job does not load it again.
+                flags = [is_yes(row, COLOUR_ONLY) for row in rows_of(entry[1])] if encoder.spec.stream else []
+                yield entry, np.append(vector, np.array(flags, vector.dtype))
+
+        width = len(encoder.emphasis)
+        for item, saved in track(journalled(items, encoded, **options), "encoding photos", total):
+            for row, flag in zip(rows_of(item), saved[width:], strict=False):
+                row[COLOUR_ONLY] = "yes" if flag else "no"
+            yield item, saved[:width]
+
+    if encoder.spec.pools_views:
+        encoded = _encode_captures(encoder, list(rows), load, run)
+    else:
+        encoded = run(rows, count, load, lambda row: [row])
+    for row, vector in encoded:
+        if not np.isfinite(vector).all():
+            raise InputError(f"{row['path']}: the model gives NaN for it; its weights are damaged, so train it again")
+        kept += 1
+        yield row, vector
+    skipper.finish(kept)
+
+
+def _encode_captures(
+    encoder: Encoder, rows: Sequence[Row], load: Loader[Row], run: Callable[..., Encoded[Any]]
+) -> Encoded[Row]:
+    """A capture's vector is the mean over windows of consecutive views that cover it.
+
+    A view without a usable pair counts only in a capture that has no other.
+    """
+    views, captures, unusable = encoder.spec.views, captures_of(rows), set[int]()
+    windows = [(number, one) for number, members in enumerate(captures) for one in covering_windows(members, views)]
+
+    def is_paired(member: int) -> bool:
+        return member not in unusable and not is_yes(rows[member], COLOUR_ONLY)
+
+    def load_window(item: tuple[int, list[int]]) -> np.ndarray | None:
+        pictures = {member: load(rows[member]) for member in dict.fromkeys(item[1])}
+        unusable.update(member for member, picture in pictures.items() if picture is None)
+        chosen = list(filter(is_paired, pictures)) or list(pictures)
+        loaded = [picture for member in chosen if (picture := pictures[member]) is not None]
+        return np.stack([loaded[index] for index in window(range(len(loaded)), 0, views)]) if loaded else None
+
+    def rows_of(item: tuple[int, list[int]]) -> list[Row]:
+        return [rows[member] for member in item[1]]
+
+    encoded = run(windows, len(windows), load_window, rows_of, is_repeatable=lambda: not unusable)
+    for number, group in groupby(encoded, lambda pair: pair[0][0]):
+        parts = list(group)
+        paired = [vector for (_, members), vector in parts if any(map(is_paired, members))]
+        mean = np.mean(paired or [vector for _, vector in parts], axis=0)
+        yield capture_row([rows[member] for member in captures[number] if member not in unusable]), mean
+
+
+def photo_encoder(model: Model, name: str) -> Encoder:
+    if model.encoder is None:
+        raise InputError(
+            f"{name}: was trained on a feature file alone and cannot read photos; train it with -m ENCODER"
+        )
+    return model.encoder
+
+
+def open_features(sources: Sequence[Source], model: Model | None, shard: str | None = None) -> list[FeatureFile]:
+    """The feature files, if that is what the sources are. They must come from one encoder: the model's, if given."""
+    if any(kind != "arrays" for _, _, kind in sources):
+        return []
+    files = [read_features(path, location) for location, path, _ in sources]
+    owner, fingerprint, width = files[0].manifest.name, files[0].meta.get("fingerprint"), files[0].vectors.shape[1]
+    if model:
+        owner, fingerprint, width = "the model", model.fingerprint, model.width
+    for file in files:
+        name, theirs = file.manifest.name, file.meta.get("fingerprint")
+        if theirs and fingerprint and theirs != fingerprint:
+            raise InputError(
+                f"{name}: comes from encoder {theirs}, but {owner} has encoder {fingerprint}; "
+                "run `matcli features` again"
+            )
+        if len(file.vectors) and file.vectors.shape[1] != width:
+            raise InputError(f"{name}: has {file.vectors.shape[1]} features a row, {owner} has {width}; make it again")
+    if is_own_shard([file.manifest for file in files], shard):
+        return files
+    return [_merged_features([files[index] for index in run]) for run in whole_runs([file.manifest for file in files])]
+
+
+def _merged_features(run: Sequence[FeatureFile]) -> FeatureFile:
+    if not shard_of(run[0].manifest.columns):
+        return run[0]
+    parts = [file.manifest for file in run]
+    vectors = stack_on_disk(run[part].vectors[place] for part, place, _ in merged_rows(parts))
+    return replace(run[0], vectors=vectors, manifest=merged(parts))
+
+
+def one_feature_file(files: Sequence[FeatureFile]) -> FeatureFile:
+    if len(files) == 1:
+        return files[0]
+    vectors = stack_on_disk(vector.astype(np.float32) for _, vector in stored_rows(files))
+    return replace(files[0], vectors=vectors, manifest=join_manifests([file.manifest for file in files]))
+
+
+def stored_rows(files: Sequence[FeatureFile]) -> Iterator[tuple[Row, np.ndarray]]:
+    return chain.from_iterable(zip(file.manifest, file.vectors, strict=True) for file in files)

@@ -1,0 +1,34 @@
+"""A photo model's memory of the photos whose labels it learned, so that no score counts them."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from matcli.io.content_hashes import PHOTO_HASHES, content_hash
+from matcli.tables.csv_tables import Row
+
+NO_PHOTOS = np.zeros(0, np.int64)
+
+
+def _as_numbers(hashes: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(hashes)), "<i8")
+
+
+def memory_of(rows: Iterable[Row], earlier: np.ndarray = NO_PHOTOS) -> np.ndarray:
+    """Return the sorted hashes of the rows' photos, together with an `earlier` memory."""
+    return np.union1d(_as_numbers(one for row in rows for one in row[PHOTO_HASHES].split()), earlier)
+
+
+def remembers(memory: np.ndarray, row: Row) -> bool:
+    """Return whether any photo of the row is in a memory that is not empty."""
+    own = _as_numbers(row[PHOTO_HASHES].split())
+    return bool((memory.take(np.searchsorted(memory, own), mode="clip") == own).any())
+
+
+def with_stored_hashes(row: Row, vector: np.ndarray) -> Row:
+    """Return a row of a feature file with hashes. If the file has none, the photo's and the vector's stand in."""
+    if PHOTO_HASHES in row:
+        return row
+    of_vector = hashlib.sha256(np.asarray(vector, np.float32).tobytes()).hexdigest()[:16]
+    return row | {PHOTO_HASHES: f"{of_vector} {content_hash(row['path']) if row.get('path') else ''}"}

@@ -1,0 +1,123 @@
+"""The second stream of a model: a photo's differential image, or its offset view."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matcli.errors import InputError
+from matcli.io.locations import Location
+from matcli.io.photos import UnreadablePhoto, read_photo
+from matcli.photo.loading import Reader, bits_of, photo_reader
+from matcli.progress import log
+from matcli.tables.csv_tables import Row
+from matcli.tables.manifests import COLOUR_ONLY, REGISTERED, is_yes
+
+if TYPE_CHECKING:
+    from matcli.imaging.registration.lucas_kanade import Fit
+
+EXTERNAL = "external"  # Differences of unknown sign and gain. The other kinds are named after their motion.
+
+
+class UnusablePair(InputError):
+    """Two views that cannot be registered. Their row is kept, and is classified from its colour view."""
+
+
+def cause_of_skipping(error: UnreadablePhoto, skip_unreadable: bool) -> str:
+    """Raises unless the row may be left out."""
+    if not skip_unreadable:
+        raise InputError(f"{error}, or pass --skip-unreadable") from error
+    return cause_of(error)
+
+
+def cause_of(error: InputError) -> str:
+    """Return an error's message without its remedy."""
+    return str(error).rpartition(";")[0]
+
+
+def registered_pair(
+    base: Location | np.ndarray, offset: Location, motion: str, names: Sequence[str], bits: int | None
+) -> tuple[np.ndarray, "Fit", bool]:
+    """The signed difference, its fit, and whether a view has more than 8 bits."""
+    from matcli.imaging.differences import difference, fit_pair
+    from matcli.imaging.registration.lucas_kanade import RegistrationError
+
+    first = base if isinstance(base, np.ndarray) else read_photo(base, bits=bits)
+    second = read_photo(offset, bits=bits)
+    try:
+        fit = fit_pair(first, second, motion)
+    except RegistrationError as error:
+        raise UnusablePair(
+            f"{names[1]}: cannot be registered on {names[0]}: {error}; check that they show one surface"
+        ) from error
+    return difference(first, second, fit.matrix), fit, first.dtype != np.uint8 or second.dtype != np.uint8
+
+
+def has_partner(row: Row, stream: str) -> bool:
+    """Return whether the row names what a second stream needs, and `diffimg` has not found it unusable."""
+    if stream == "offset":
+        return bool(row.get("offset"))
+    has_failed = bool(row.get(REGISTERED)) and not is_yes(row, REGISTERED)
+    return bool(row.get("diff") or (row.get("offset") and not has_failed))
+
+
+def difference_kind(row: Row) -> str:
+    """Of the row's own file, or of the one that would be computed for it."""
+    from matcli.imaging.difference_files import describe_difference
+
+    return _kind(describe_difference(Path(row["diff"]))) if row.get("diff") else "affine"
+
+
+def _kind(meta: dict) -> str:
+    return meta["settings"]["motion"] if meta else EXTERNAL
+
+
+def stream_readers(photo: str, row: Row, stream: str | None, kind: str | None) -> list[Reader]:
+    """Return readers of the photo, and of the second stream if the model has one.
+
+    Two streams must line up, so neither is cropped. A row with no usable pair gets a blank second stream.
+    The row's `colour_only` records which it was.
+    """
+    if stream is None:
+        return [photo_reader(photo, bits_of(row))]
+    try:
+        if has_partner(row, stream) and not is_yes(row, COLOUR_ONLY):
+            readers = _pair_readers(photo, row, stream, kind)
+            row[COLOUR_ONLY] = "no"
+            return readers
+    except UnusablePair as error:
+        log.warning(f"{cause_of(error)}; using its colour view alone")
+    row[COLOUR_ONLY] = "yes"
+    return [photo_reader(photo, bits_of(row), is_cropped=False), lambda _: np.full((8, 8, 3), 0.5, np.float32)]
+
+
+def _pair_readers(photo: str, row: Row, stream: str, kind: str | None) -> list[Reader]:
+    """A difference that is missing, or was made from other photos, is computed from the offset view."""
+    bits = bits_of(row)
+    if stream == "offset":
+        return [photo_reader(view, bits, is_cropped=False) for view in (photo, row["offset"])]
+    from matcli.imaging.difference_files import as_picture, is_stale, read_difference
+
+    if row.get("diff"):
+        second, meta = read_difference(Path(row["diff"]))
+        _require_kind(row["diff"], _kind(meta), kind)
+        if not is_stale(second, meta, photo, row.get("offset")):
+            return [photo_reader(photo, bits, is_cropped=False), lambda _: second]
+        cause = f"{row['diff']}: was made from other photos than {row['path']} and its offset view"
+        if not row.get("offset"):
+            raise InputError(f"{cause}; run `matcli diffimg` again")
+        log.warning(f"{cause}; computing the difference again")
+        row["diff"] = ""
+    _require_kind(row["offset"], "affine" if kind == EXTERNAL else kind, kind)
+    first = read_photo(photo, bits=bits)
+    second = as_picture(registered_pair(first, row["offset"], kind or "affine", [row["path"], row["offset"]], bits)[0])
+    return [lambda _: first, lambda _: second]
+
+
+def _require_kind(name: str, own: str | None, wanted: str | None) -> None:
+    def described(kind: str | None) -> str:
+        return "a difference made elsewhere" if kind == EXTERNAL else f"a difference by `diffimg --motion {kind}`"
+
+    if own != wanted:
+        raise InputError(f"{name}: gives {described(own)}, but the model takes {described(wanted)}; make them alike")

@@ -1,0 +1,1 @@
+"""What differs from one vendor of satellite imagery to the next."""

@@ -1,0 +1,1 @@
+"""CSV tables: manifests, feature files, shards, splits and captures."""

@@ -1,0 +1,96 @@
+"""Which rows show the same thing, and so must stay on one side of a split."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from matcli.errors import InputError
+from matcli.io.content_hashes import PHOTO_HASHES, identical_files
+from matcli.tables.csv_tables import Row
+from matcli.tables.manifests import Manifest
+from matcli.tables.splits import sample_of
+
+_PHOTO_COLUMNS = ("path", "offset")
+
+Tie = tuple[str, str]  # What kind of thing a row shows, and which one.
+
+
+def _copies_among(rows: Iterable[Row]) -> dict[str, str]:
+    """Return `identical_files` for the rows' photos. A row that carries its hashes needs no file."""
+    unhashed = (row for row in rows if PHOTO_HASHES not in row)
+    return identical_files(row[column] for row in unhashed for column in _PHOTO_COLUMNS if row.get(column))
+
+
+def _photo_ties(row: Row, copies: Mapping[str, str]) -> Iterator[Tie]:
+    for column in _PHOTO_COLUMNS:
+        if path := row.get(column):
+            yield "photo", copies.get(path, path)
+    yield from (("content", one) for one in row.get(PHOTO_HASHES, "").split())
+
+
+def _surface_ties(row: Row) -> Iterator[Tie]:
+    """A capture's name counts only without a sample, since samples may share names such as `scale_1_light_2`."""
+    for column in ("sample", "capture"):
+        if row.get(column):
+            yield column, row[column]
+            return
+
+
+def group_names(rows: Sequence[Row], by_surface: bool = True) -> list[str]:
+    """Return a name for each row, which it shares with all the rows that it is tied to, directly or through others.
+
+    Rows are tied by a photo: the same file, a link to it or a copy of it, as `path` or as `offset`. With `by_surface`
+    they are also tied by their sample, or without one by their capture or their mask.
+    """
+    copies = _copies_among(rows)
+    parents = list(range(len(rows)))
+
+    def root(number: int) -> int:
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number
+
+    first_rows: dict[Tie, int] = {}
+    for number, row in enumerate(rows):
+        ties = list(_photo_ties(row, copies))
+        if by_surface:
+            ties += list(_surface_ties(row)) or ([("mask", row["mask"])] if row.get("mask") else [])
+        for tie in ties:
+            parents[root(first_rows.setdefault(tie, number))] = root(number)
+    names: dict[int, str] = {}
+    for number, row in enumerate(rows):  # The lowest name, so that the order of the rows does not matter.
+        own = sample_of(row, number) if by_surface else f"{number:09}"
+        names[root(number)] = min(names.get(root(number), own), own)
+    return [names[root(number)] for number in range(len(rows))]
+
+
+def leaks(manifest: Manifest, held_out: str = "test") -> Iterator[tuple[Row, str]]:
+    """Yield each train row that shows something of the `held_out` side, with a description of what that is."""
+    if "split" not in manifest.columns or not {"train", held_out} <= {row.get("split") for row in manifest}:
+        return
+    copies = _copies_among(row for row in manifest if row.get("split") in ("train", held_out))
+    held: dict[Tie, str] = {}
+    for row in manifest:
+        if row.get("split") == held_out:
+            held |= dict.fromkeys([*_surface_ties(row), *_photo_ties(row, copies)], row.get("path", ""))
+    for row in manifest:
+        if row.get("split") == "train":
+            tie = next((tie for tie in (*_surface_ties(row), *_photo_ties(row, copies)) if tie in held), None)
+            if tie:
+                yield row, _described(tie, row.get("path", ""), held[tie])
+
+
+def _described(tie: Tie, own_path: str, other_path: str) -> str:
+    if tie[0] in ("sample", "capture"):
+        return f"{tie[0]} '{tie[1]}'"
+    if own_path == other_path:
+        return f"path '{own_path}'"
+    return f"one photo, in the rows of '{own_path}' and '{other_path}' (a copy, a link or a pair's offset),"
+
+
+def refuse_leaks(manifest: Manifest, held_out: str = "test") -> None:
+    """Raise InputError if a sample, a capture or a photo is both in train and on the `held_out` side."""
+    for _, shared in leaks(manifest, held_out):
+        raise InputError(
+            f"{manifest.name}: {shared} is in both train and {held_out}, which inflates accuracy; "
+            "keep it on one side, or use `matcli split --resplit`"
+        )

@@ -1,0 +1,163 @@
+"""Manifests: tables of photos. In memory every path is absolute; in a file it is relative to the file's folder."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+from matcli.errors import InputError
+from matcli.io.kinds import has_photo_suffix
+from matcli.io.locations import Location, absolute_virtual, display_name, is_plain_file, is_virtual, real_path
+from matcli.io.protection import note_read
+from matcli.tables.csv_tables import Row, read_table, write_table
+
+PATH_COLUMNS = ("path", "offset", "diff", "mask", "superpixels", "anghist")
+# These hold yes or no.
+REGISTERED, COLOUR_ONLY, TRAINED_ON, SIMULATED = FLAG_COLUMNS = ("registered", "colour_only", "trained_on", "simulated")
+KNOWN_COLUMNS = frozenset(
+    {*PATH_COLUMNS, *FLAG_COLUMNS, "label", "sample", "capture", "view", "bits", "split", "pred", "prob"}
+)
+SPLITS = ("train", "val", "test")
+MOST_ROWS = 10_000_000
+_LONGEST_LINE = 1_000_000
+_SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validate": "val", "validation": "val"}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Rows that are read afresh on every pass, so that a long table costs no memory."""
+
+    name: str
+    columns: list[str]
+    rows: Callable[[], Iterator[Row]]
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.rows()
+
+
+def split_name(text: str) -> str:
+    return _SPLIT_SPELLINGS.get(text.lower(), text.lower())
+
+
+def is_yes(row: Row, column: str) -> bool:
+    """Return whether a flag is set, as matcli writes it or as a spreadsheet saves it again."""
+    return row.get(column, "").lower() in ("yes", "true", "1")
+
+
+def is_misspelling(word: str, known: Collection[str]) -> bool:
+    """Return whether a word is none of the `known` ones, but one slip of the fingers away from one."""
+    word = word.lower()
+    shortened = {word[:place] + word[place + 1 :] for place in range(len(word))}
+    return word not in known and any(
+        one in shortened
+        or sorted(one) == sorted(word)
+        or (len(one) > 3 and word in {one[:n] + one[n + 1 :] for n in range(len(one))})
+        for one in known
+    )
+
+
+def absolute(path: Location, base: Location = ".") -> str:
+    """Folders are resolved, so that `..` and links mean the same from anywhere; a linked photo keeps its own name."""
+    if is_virtual(path, base):
+        return absolute_virtual(os.fspath(path), base)
+    folder, name = os.path.split(os.path.join(base, path))  # noqa: PTH118 - pathlib is slow on a million rows
+    return os.path.join(_resolved(folder) if os.path.isabs(folder) else os.path.realpath(folder), name)  # noqa: PTH117, PTH118
+
+
+_resolved = lru_cache(maxsize=256)(os.path.realpath)
+
+
+def base_folder(location: Location | None) -> Path | None:
+    """The folder that a table's paths are relative to; a pipe has none."""
+    return real_path(location).parent if location is not None and is_plain_file(location) else None
+
+
+def read_manifest(path: Path, source: Location, required: Collection[str] = ("path",)) -> Manifest:
+    """The manifest or list of photo paths at `path`, which holds the contents of `source`."""
+    name, base = display_name(source), base_folder(source) or Path.cwd()
+
+    def rows() -> Iterator[Row]:
+        with open_text(path) as stream:
+            yield from parse_manifest(stream, name, base, required)[1]
+
+    _check_length(path, name)
+    with open_text(path) as stream:
+        return Manifest(name, parse_manifest(stream, name, base, required)[0], rows)
+
+
+def _check_length(path: Path, name: str) -> None:
+    lines = 0
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 22):
+            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > MOST_ROWS:
+                raise InputError(f"{name}: is past the limit of {MOST_ROWS:,} rows; cut it into several")
+
+
+def open_text(path: Location | int) -> TextIO:
+    """Open a file, or a file descriptor, as UTF-8 text."""
+    note_read([] if isinstance(path, int) else [path])
+    return open(path, encoding="utf-8-sig", newline="", closefd=not isinstance(path, int))
+
+
+def parse_manifest(
+    stream: TextIO, name: str, base: Path, required: Collection[str] = ("path",)
+) -> tuple[list[str], Iterator[Row]]:
+    """Reads no further ahead than the row asked for, so it can follow a live pipe."""
+    lines = decoded_lines(stream, name)
+    skipped = []
+    for line in lines:
+        skipped.append(line)
+        if line.strip():
+            break
+    else:
+        raise InputError(f"{name}: is empty; give it at least one photo")
+    lines = chain(skipped, lines)
+    if "path" in required and has_photo_suffix(line.strip().strip('"')):
+        columns = ["path"]
+        rows: Iterator[Row] = ({"path": text} for line in lines if (text := line.strip().strip('"')))
+    else:
+        columns, rows = read_table(lines, name, required, KNOWN_COLUMNS)
+    lookalike = None if "split" in columns else next((one for one in columns if is_misspelling(one, ["split"])), None)
+    return columns, (_normalised(row, name, base, lookalike) for row in rows)
+
+
+def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
+    try:
+        while line := stream.readline(_LONGEST_LINE + 1):
+            if "\0" in line:
+                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'")
+            if len(line) > _LONGEST_LINE:
+                raise InputError(f"{name}: has a line past the limit of {_LONGEST_LINE:,} characters; give a CSV table")
+            yield line.removeprefix("\ufeff")  # `cat` leaves the byte-order mark of each file that it appends.
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error
+
+
+def _normalised(row: Row, name: str, base: Path, lookalike: str | None) -> Row:
+    if lookalike and split_name(row[lookalike].strip()) in SPLITS:
+        raise InputError(f"{name}: its column '{lookalike}' holds a split, which would be ignored; name it 'split'")
+    if row.get("path") == "":
+        raise InputError(f"{name}: the row '{','.join(row.values())[:80]}' has no path; fill it in or delete the row")
+    for column in PATH_COLUMNS:
+        if row.get(column):
+            row[column] = absolute(row[column].replace("\\", "/"), base)
+    if "split" in row:
+        row["split"] = split_name(row["split"])
+    return row
+
+
+def write_manifest(scratch: Path, target: Location | None, columns: list[str], rows: Iterable[Row]) -> None:
+    """Write to `scratch` the table that will become `target`."""
+    with scratch.open("w", encoding="utf-8", newline="") as stream:
+        base = base_folder(target)
+        write_table(stream, columns, (_rebased(row, base) for row in rows) if base else rows)
+
+
+def _rebased(row: Row, base: Path) -> Row:
+    paths = [
+        column for column in PATH_COLUMNS if row.get(column, "").startswith(os.sep) and not is_virtual(row[column])
+    ]
+    return row | {column: os.path.relpath(row[column], base) for column in paths}

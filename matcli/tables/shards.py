@@ -1,0 +1,79 @@
+"""Shards of a table or a feature file. One column's name says which shard of which run; its cells number the rows."""
+
+import heapq
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from matcli.errors import InputError, UsageError, listing
+from matcli.tables.csv_tables import Row
+from matcli.tables.manifests import Manifest
+
+MOST_SHARDS = 1000
+_COLUMN = re.compile(r"shard_(\d{1,4})_of_(\d{1,4})_([0-9a-f]{16})", re.IGNORECASE)
+
+
+class Shard(NamedTuple):
+    number: int
+    total: int
+    run: str = ""
+
+    @property
+    def column(self) -> str:
+        return f"shard_{self.number}_of_{self.total}_{self.run}"
+
+
+def parse_shard(text: str) -> Shard:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not found or not int(found[1]) < int(found[2]) <= MOST_SHARDS:
+        raise UsageError(f"--shard takes I/N, with I from 0 to N - 1 and N up to {MOST_SHARDS}, such as 0/4")
+    return Shard(int(found[1]), int(found[2]))
+
+
+def shard_column(columns: Iterable[str]) -> str | None:
+    return next(filter(_COLUMN.fullmatch, columns), None)
+
+
+def shard_of(columns: Iterable[str]) -> Shard | None:
+    found = _COLUMN.fullmatch(shard_column(columns) or "")
+    return Shard(int(found[1]), int(found[2]), found[3].lower()) if found else None
+
+
+def whole_runs(parts: Sequence[Manifest]) -> list[list[int]]:
+    """The numbers of the parts that make up each run, in order. A part that is no shard is a run by itself."""
+    runs: dict[object, list[int]] = {}
+    shards = [shard_of(part.columns) for part in parts]
+    for index, shard in enumerate(shards):
+        runs.setdefault(shard[1:] if shard else index, []).append(index)
+    for members in runs.values():
+        if first := shards[members[0]]:
+            given, name = [shard.number for i in members if (shard := shards[i])], parts[members[0]].name
+            if missing := sorted(set(range(first.total)) - set(given)):
+                raise InputError(
+                    f"{name}: shard {listing(missing)} of its {first.total} is missing, or was made from other inputs "
+                    "or settings; give all the shards of one run together"
+                )
+            if len(given) > first.total:
+                raise InputError(f"{name}: a shard of its run is given twice; give each once")
+    return list(runs.values())
+
+
+def merged_rows(run: Sequence[Manifest]) -> Iterator[tuple[int, int, Row]]:
+    """A run's rows as one process would have written them, each with the number of its part and its place there."""
+
+    def numbered(index: int) -> Iterator[tuple[int, int, int, Row]]:
+        column = shard_column(run[index].columns)
+        for place, row in enumerate(run[index]):
+            number = row.pop(column) if column else "0"
+            if not number.isdecimal() or len(number) > 18:
+                raise InputError(f"{run[index].name}: mixes several shards; give them as separate files")
+            yield int(number), index, place, row
+
+    return (entry[1:] for entry in heapq.merge(*map(numbered, range(len(run)))))
+
+
+def merged(run: Sequence[Manifest]) -> Manifest:
+    if not (column := shard_column(run[0].columns)):
+        return run[0]
+    columns = [name for name in run[0].columns if name != column]
+    return Manifest(listing((part.name for part in run), 2), columns, lambda: (row for _, _, row in merged_rows(run)))

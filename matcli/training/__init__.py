@@ -1,0 +1,1 @@
+"""The training loop, devices, training on several processes, and pretrained weights."""

@@ -1,0 +1,63 @@
+"""Where torch computes, and at what precision."""
+
+import os
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from matcli.errors import InputError, first_line
+from matcli.progress import log
+from matcli.threads import thread_count
+from matcli.training.hardware import Compute, cpu_has_bf16, reuse_freed_memory, team_place
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    bf16: bool
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def module(self, module: nn.Module) -> nn.Module:
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def maps(self, batch: np.ndarray) -> Tensor:
+        """A batch x height x width x channels array as a channels-last float tensor."""
+        return torch.from_numpy(batch).to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
+
+
+def place(compute: Compute) -> Placement:
+    torch.set_num_threads(thread_count())
+    reuse_freed_memory()
+    if not _uses_gpu(compute.device):
+        device, has_bf16 = torch.device("cpu"), cpu_has_bf16()
+    else:
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = compute.precision != "fp32"
+        device, has_bf16 = torch.device("cuda"), torch.cuda.is_bf16_supported(including_emulation=False)
+    return Placement(device, compute.precision == "bf16" or (compute.precision == "auto" and has_bf16))
+
+
+def _uses_gpu(device: str) -> bool:
+    """Return whether to compute on a GPU. Under `auto`, one that cannot run the installed torch is passed over."""
+    if device == "cpu" or not torch.cuda.is_available():
+        if device == "cuda":
+            raise InputError("--device cuda: torch finds no GPU here; use --device cpu")
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):  # torch warns at length of a GPU that it was not built for.
+            if team_place()[1] > 1:
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        is_unsupported = "no kernel image" in str(error)
+        cause = "it is too old or too new for the installed torch" if is_unsupported else first_line(error)
+        if device == "cuda" or team_place()[1] > 1:
+            raise InputError(f"the GPU cannot be used: {cause}; use --device cpu") from error
+        log.warning(f"the GPU cannot be used: {cause}; computing on the CPU")
+        return False
+    return True
