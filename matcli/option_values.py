@@ -1,11 +1,14 @@
 """The values that each stage's options may take. The command line and the Python functions both check against this."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matcli.errors import UsageError
+
+if TYPE_CHECKING:
+    pass
 
 
 class Range(NamedTuple):
@@ -120,3 +123,12 @@ def check_values(stage: str, options: Mapping[str, object]) -> None:
         if value is not None and not (allowed.holds(value) if isinstance(allowed, Range) else value in allowed):
             wanted = allowed if isinstance(allowed, Range) else f"one of {', '.join(allowed)}"
             raise UsageError(f"--{name.replace('_', '-')} takes {wanted}, not {value!r}")
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user set."""
+    return {name: value for name, value in options.items() if value is not None and value not in ((), [], {})}
+
+
+def first_option(options: Iterable[str]) -> str:
+    return "--" + next(iter(options)).replace("_", "-")

@@ -13,10 +13,10 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from matcli.errors import InputError
+from matcli.geo.geodesy import metres_between, near
 from matcli.geo.geotiffs import check_size
 from matcli.geo.rasters import Grid
-from matcli.satellite.rpc import Camera, metres_between, near
-from matcli.tiles import Shape, Window
+from matcli.tiles import Window
 
 WGS84 = CRS.from_epsg(4326)
 
@@ -88,13 +88,6 @@ class Footprint:
             )
         x = near(x, centre_longitude) if crs.is_geographic else x
         return x.min(), y.min(), x.max(), y.max()
-
-
-def camera_footprint(camera: Camera, shape: Shape, heights: tuple[float, float]) -> Footprint:
-    """All the ground that the image may show if it lies between these heights."""
-    columns, rows = outline(Window(0, 0, *shape))
-    points = camera.locate(columns, rows, np.array(heights)[:, None]).reshape(2, -1)
-    return Footprint(points, camera.ground_resolution(shape[1] / 2, shape[0] / 2, sum(heights) / 2))
 
 
 def grid_footprint(grid: Grid) -> Footprint:

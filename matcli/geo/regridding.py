@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from matcli.geo.geodesy import near
 from matcli.geo.grids import WGS84, Bounds, outline, reproject, to_map, to_pixels
 from matcli.geo.rasters import Grid
-from matcli.satellite.rpc import near
 from matcli.tiles import TILE, Window
 
 _NODE_SPACING = 16  # Pixels between the points that are reprojected exactly.

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from matcli.errors import listing
+
+if TYPE_CHECKING:
+    pass
 
 RGB = ["red", "green", "blue"]
 
@@ -74,3 +78,8 @@ def holds_imagery(sample: np.ndarray) -> bool:
         return False
     opaque = visible.max()
     return bool(np.mean(visible == opaque) < (0.5 if opaque in _USUAL_OPAQUE_LEVELS else 0.9))
+
+
+def band_list(bands: str | Sequence[str]) -> list[str]:
+    """From `red,green,blue`, or a sequence of names."""
+    return [name.strip() for name in (bands.split(",") if isinstance(bands, str) else bands) if name.strip()]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from matcli.errors import InputError, first_line
+from matcli.io.locations import Location, display_name
+from matcli.io.streams import seekable
 
 FORMAT_VERSION = 1
+SCENE_KIND = "scene-model"
 _HEADER_KEY = "matcli"
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1", "BOOL": "?"}
 
@@ -65,3 +69,7 @@ def fingerprint(description: Any, *arrays: np.ndarray) -> str:
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:16]
+
+
+def open_model_file(stack: ExitStack, location: Location) -> ModelFile:
+    return read_model(stack.enter_context(seekable(location)), display_name(location))

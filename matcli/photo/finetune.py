@@ -19,13 +19,13 @@ from matcli.nets.photo import PhotoNet
 from matcli.nets.streams import TwoStreams
 from matcli.nets.tuning import fold_batch_norm
 from matcli.photo.loading import Reader
-from matcli.photo.recipes import NEW_LAYER_RATE, Recipe
+from matcli.photo.recipes import Recipe
 from matcli.photo.temperature import best_factor, factor_after_training, held_out_examples
 from matcli.photo.warm_start import warm_start
 from matcli.progress import log, track
 from matcli.tables.captures import covering_windows, window
 from matcli.threads import ordered_map
-from matcli.training.loop import Schedule, fit
+from matcli.training.loop import NEW_LAYER_RATE, Schedule, fit
 from matcli.training.placement import Placement
 from matcli.training.sampling import balanced_choice
 

@@ -1,5 +1,6 @@
 """A photo model is an encoder and a classifier; either may be missing. This is how they lie in a model file."""
 
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from matcli.classifiers.choice import Classifier, arrays_of, stored_classifier
 from matcli.classifiers.linear import Linear
 from matcli.coding.spec import CodingSpec
 from matcli.errors import InputError, first_line
-from matcli.io.models import ModelFile, write_model
+from matcli.io.locations import Location
+from matcli.io.models import ModelFile, open_model_file, write_model
 from matcli.photo.memory import NO_PHOTOS
 
 KIND = "photo-model"
@@ -154,3 +156,7 @@ def load_model(file: ModelFile) -> Model:
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{file.name}: is incomplete ({first_line(error)}); train it again") from error
+
+
+def open_model(stack: ExitStack, location: Location) -> Model:
+    return load_model(open_model_file(stack, location))

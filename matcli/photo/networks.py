@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from matcli.nets.backbones import fetch_weights
 from matcli.nets.photo import PhotoNet, Probe
 from matcli.photo.encoders import build, package
 from matcli.photo.encoding import readers_of, some_pictures
@@ -20,6 +19,7 @@ from matcli.tables.captures import captures_of
 from matcli.tables.csv_tables import Row
 from matcli.training.hardware import Compute
 from matcli.training.placement import place
+from matcli.training.pretrained import fetch_weights
 
 _INT8_PICTURES = 24
 _LEAST_SPREAD = 0.002

@@ -14,7 +14,6 @@ FINE_TUNED = ("cnn", "bilinear", "deepten", "dep", *TWO_STREAMS)
 FROZEN = ("probe", "fv-cnn")
 SEGMENTERS = ("anglnet", "fcn", "pspnet", "encnet", "mvcnet")
 SCENE_ARCHITECTURES = (*SEGMENTERS, "pixelnet")
-SCENE_KIND = "scene-model"
 
 _PROBE_SIZES = {"convnext_tiny.fb_in22k": 224, "vit_base_patch14_dinov2.lvd142m": 168}
 _THESIS_BACKBONE = "resnet18.tv_in1k"

@@ -1,52 +1,17 @@
 """The rows that `train` may learn from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from matcli.datasets.sources import no_rows, unknown_split
 from matcli.errors import InputError
 from matcli.tables.csv_tables import Row
 from matcli.tables.groups import group_names
-from matcli.tables.labels import class_key, class_names, class_numbers
-from matcli.tables.manifests import SPLITS, Manifest
+from matcli.tables.labels import class_names, class_numbers
 from matcli.tables.splits import deal_folds, samples_by_class
 
 _FOLDS = 5
-
-
-def is_for_training(row: Row) -> bool:
-    return row.get("split", "train") == "train"
-
-
-def matches(row: Row, where: Mapping[str, Sequence[str]]) -> bool:
-    return all(class_key(row[column]) in map(class_key, values) for column, values in where.items())
-
-
-def matching(manifest: Manifest, where: Mapping[str, Sequence[str]]) -> Manifest:
-    """The rows that have one of the given values in each of the given columns."""
-    if missing := [column for column in where if column not in manifest.columns]:
-        raise InputError(f"{manifest.name}: has no column '{missing[0]}'; correct --where")
-    return Manifest(manifest.name, manifest.columns, lambda: (row for row in manifest if matches(row, where)))
-
-
-def training_rows(manifest: Manifest, labelled: bool) -> list[Row]:
-    """A split that is blank or misspelt is refused: it could be meant as either side."""
-    if labelled and "label" not in manifest.columns:
-        raise InputError(f"{manifest.name}: has no labels; give a folder with a subfolder per class, or a label column")
-    rows = []
-    for number, row in enumerate(manifest, 1):
-        where = row.get("path", f"row {number}")
-        if row.get("split", "train") not in SPLITS:
-            raise unknown_split(manifest.name, row)
-        if is_for_training(row):
-            if labelled and not row.get("label"):
-                raise InputError(f"{manifest.name}: {where} has no label; put it in a class, or leave it out")
-            rows.append(row)
-    if not rows:
-        raise no_rows(manifest.name, "train" if "split" in manifest.columns else None)
-    return rows
 
 
 class TrainingSet:

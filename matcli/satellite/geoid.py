@@ -12,10 +12,10 @@ from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 from matcli.errors import InputError
+from matcli.geo.geodesy import near
 from matcli.geo.grids import WGS84, reproject, to_pixels
 from matcli.geo.rasters import Raster
 from matcli.progress import log
-from matcli.satellite.rpc import near
 from matcli.tiles import Window
 
 # From longitudes and latitudes, stacked, to the metres that turn a height into one above the ellipsoid.

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.geo.geodesy import near
 from matcli.geo.grids import WGS84, cell_metres, outline, reproject, to_map
 from matcli.geo.rasters import Grid
 from matcli.imaging.warping import stretch
 from matcli.satellite import sightlines
 from matcli.satellite.geoid import Geoid
-from matcli.satellite.rpc import Camera, near
+from matcli.satellite.rpc import Camera
 from matcli.satellite.sightlines import COLUMN, DSM_COLUMN, DSM_ROW, GEOID, PLANES, ROW
 from matcli.satellite.surface import Surface
 from matcli.tiles import TILE, Shape, Window, tile_side

@@ -6,30 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matcli.errors import InputError
+from matcli.geo.geodesy import metres_between, near
+from matcli.geo.grids import Footprint, outline
 from matcli.geo.rasters import Raster
+from matcli.tiles import Shape, Window
 
 _NEWTON_STEPS = 12
 _MIN_PARALLAX = 0.01  # Pixels, over the whole range of heights. Even a view from straight above has more at its edges.
-_SEMI_MAJOR_AXIS = 6378137.0
-_ECCENTRICITY_SQUARED = 6.69437999014e-3
-
-
-def near(longitude: ArrayLike, centre: ArrayLike) -> np.ndarray:
-    """The same meridians, numbered to lie within 180 degrees of `centre`."""
-    return np.asarray(longitude) - 360 * np.round((np.asarray(longitude) - centre) / 360)
-
-
-def metres_between(first: tuple[float, float], second: tuple[float, float]) -> float:
-    """The straight distance between two points of (longitude, latitude) on the ellipsoid."""
-    longitude, latitude = np.radians([first, second]).T
-    radius = _SEMI_MAJOR_AXIS / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
-    ring = radius * np.cos(latitude)
-    points = [
-        ring * np.cos(longitude),
-        ring * np.sin(longitude),
-        radius * (1 - _ECCENTRICITY_SQUARED) * np.sin(latitude),
-    ]
-    return float(np.linalg.norm(np.diff(points)))
 
 
 @dataclass(frozen=True)
@@ -110,3 +93,10 @@ def camera_of(image: Raster) -> Camera:
         )
     except (KeyError, ValueError, TypeError) as error:
         raise InputError(f"{image.name}: its RPCs are incomplete; copy the vendor's files again") from error
+
+
+def camera_footprint(camera: Camera, shape: Shape, heights: tuple[float, float]) -> Footprint:
+    """All the ground that the image may show if it lies between these heights."""
+    columns, rows = outline(Window(0, 0, *shape))
+    points = camera.locate(columns, rows, np.array(heights)[:, None]).reshape(2, -1)
+    return Footprint(points, camera.ground_resolution(shape[1] / 2, shape[0] / 2, sum(heights) / 2))

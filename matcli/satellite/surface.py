@@ -6,10 +6,10 @@ from functools import lru_cache
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.geo.geodesy import near
 from matcli.geo.grids import WGS84, reproject, to_pixels
 from matcli.geo.rasters import Raster
 from matcli.satellite.geoid import metres_per_unit
-from matcli.satellite.rpc import near
 from matcli.tiles import TILE, Window
 
 # No ground lies outside these, so -999 and the like are voids even where the file does not say so.

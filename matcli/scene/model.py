@@ -11,8 +11,7 @@ from matcli.errors import InputError, first_line
 from matcli.geo.footprints import Footprint
 from matcli.geo.legends import Legend, legend_from_json, legend_to_json, title
 from matcli.geo.rasters import knows_band_scales
-from matcli.io.models import ModelFile, write_model
-from matcli.photo.options import SCENE_KIND
+from matcli.io.models import SCENE_KIND, ModelFile, write_model
 from matcli.scene.scenes import Imagery
 
 

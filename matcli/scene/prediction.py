@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from matcli.datasets.sources import Source, no_rows, photo_manifest, select_split
+from matcli.datasets.sources import Source, photo_manifest
 from matcli.errors import InputError, UsageError
 from matcli.geo.class_rasters import class_output, write_classes
 from matcli.geo.footprints import footprints_under, sampled_pixels_under
@@ -30,6 +30,7 @@ from matcli.scene.model import SceneModel
 from matcli.scene.scenes import Scene, scenes_of
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, absolute, write_manifest
+from matcli.tables.selection import no_rows, select_split
 from matcli.tables.sharding import own_shard
 from matcli.tiles import Window
 from matcli.training.hardware import Compute

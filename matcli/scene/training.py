@@ -10,13 +10,13 @@ from matcli.errors import InputError, UsageError, listing
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.legends import read_legend
 from matcli.io.locations import Location
-from matcli.photo.recipes import SceneRecipe, scene_recipe
-from matcli.photo.training_set import training_rows
 from matcli.progress import log
 from matcli.scene.model import SceneModel, SegmenterSpec
+from matcli.scene.recipes import SceneRecipe, scene_recipe
 from matcli.scene.scenes import scenes_of
 from matcli.scene.training_set import SceneSet
 from matcli.tables.manifests import Manifest
+from matcli.tables.selection import training_rows
 from matcli.training.hardware import Compute
 
 _BACKBONE = "resnet18.tv_in1k"
@@ -95,7 +95,7 @@ def _trained(
 
     placement, pretrained = place(compute), None
     if model.spec.backbone:
-        from matcli.nets.backbones import fetch_weights
+        from matcli.training.pretrained import fetch_weights
 
         pretrained = weights[0] if weights else fetch_weights(model.spec.backbone)
     torch.manual_seed(seed)

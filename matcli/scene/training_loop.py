@@ -11,13 +11,13 @@ from torch.nn import functional
 
 from matcli.errors import InputError
 from matcli.nets.segmenters import Scores
-from matcli.photo.recipes import NEW_LAYER_RATE, SceneRecipe
 from matcli.scene.crops import Crop, CropSampler, LabelledScene
 from matcli.scene.model import SceneModel
+from matcli.scene.recipes import SceneRecipe
 from matcli.scene.segmenters import standardised
 from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
-from matcli.training.loop import Schedule, fit
+from matcli.training.loop import NEW_LAYER_RATE, Schedule, fit
 from matcli.training.placement import Placement
 
 MVCNET_VIEWS = 2

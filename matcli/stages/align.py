@@ -19,7 +19,7 @@ from matcli.io.locations import Location
 from matcli.io.streams import provenance, write_json
 from matcli.progress import log
 from matcli.satellite.vendors.maxar_metadata import carried_over
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tiles import TILE, Window, map_tiles, tile_side
 
 _FLOW_TILE = 2 * TILE

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from matcli.datasets.sources import band_list
 from matcli.errors import InputError, UsageError
 from matcli.geo.rasters import (
     Raster,
@@ -26,12 +25,13 @@ from matcli.geo.segments import (
 )
 from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
 from matcli.io import streams
+from matcli.io.bands import band_list
 from matcli.io.kinds import kind_of
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.streams import provenance, seekable
 from matcli.progress import log
 from matcli.scene.scenes import pick_bands
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
 
 Range = tuple[float, float]

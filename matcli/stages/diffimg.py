@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from matcli.datasets.sources import files_read, open_sources, photo_manifest, with_bits
+from matcli.datasets.sources import open_sources, photo_manifest
 from matcli.errors import InputError, UsageError
 from matcli.imaging.difference_files import describe_difference, write_difference
 from matcli.io import streams
@@ -21,9 +21,9 @@ from matcli.io.streams import provenance, write_json
 from matcli.photo.loading import bits_of
 from matcli.photo.pairs import UnusablePair, cause_of, cause_of_skipping, registered_pair
 from matcli.progress import log, track
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import REGISTERED, absolute, write_manifest
+from matcli.tables.manifests import REGISTERED, absolute, files_read, with_bits, write_manifest
 from matcli.tables.sharding import own_shard
 from matcli.threads import ordered_map, single_threaded_libraries
 from matcli.training.hardware import reuse_freed_memory

@@ -5,19 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from matcli.datasets.sources import files_read, in_split, no_rows, open_model_file, open_sources
+from matcli.datasets.sources import open_sources
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.locations import Location, as_list, display_name
+from matcli.io.models import open_model_file
 from matcli.io.streams import provenance
 from matcli.manifold.model import Manifold, Placed, load_manifold, save_manifold
-from matcli.photo.encoding import one_feature_file, open_features
+from matcli.photo.feature_files import one_feature_file, open_features
 from matcli.progress import log
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile
 from matcli.tables.labels import class_names, class_numbers
-from matcli.tables.manifests import write_manifest
+from matcli.tables.manifests import files_read, write_manifest
+from matcli.tables.selection import in_split, no_rows
 from matcli.tables.splits import sample_of
 from matcli.training.hardware import Compute
 

@@ -8,7 +8,7 @@ from matcli.errors import InputError
 from matcli.io.locations import Location
 from matcli.io.scratch import scratch_folder
 from matcli.progress import log
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 

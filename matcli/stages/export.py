@@ -1,13 +1,13 @@
 from contextlib import ExitStack
 
 from matcli.classifiers.linear import Linear
-from matcli.datasets.sources import open_model
 from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.locations import Location, display_name
 from matcli.io.streams import provenance
+from matcli.photo.model import open_model
 from matcli.photo.portable import portable_graph
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 
 
 @stage_function

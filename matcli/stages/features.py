@@ -4,26 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from matcli.datasets.sources import (
-    chosen_rows,
-    files_read,
-    open_model,
-    open_sources,
-    photo_manifest,
-    rows_digest,
-    with_bits,
-)
+from matcli.datasets.sources import open_sources, photo_manifest
 from matcli.io import streams
 from matcli.io.arrays import stack_on_disk
 from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.streams import provenance
 from matcli.photo.encoding import check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
-from matcli.stages.calls import stage_function
+from matcli.photo.model import open_model
+from matcli.stages import stage_function
 from matcli.tables.captures import capture_columns
 from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile, write_features
 from matcli.tables.groups import refuse_leaks
+from matcli.tables.manifests import files_read, rows_digest, with_bits
+from matcli.tables.selection import chosen_rows
 from matcli.tables.sharding import own_shard, run_size
 from matcli.training.hardware import Compute
 

@@ -13,7 +13,7 @@ from matcli.io.locations import Location, as_list, display_name
 from matcli.io.names import plain_name
 from matcli.io.videos import Video, open_video
 from matcli.progress import log, track
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import absolute, write_manifest
 from matcli.threads import ordered_map

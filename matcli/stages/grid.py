@@ -4,12 +4,12 @@ from contextlib import ExitStack
 import numpy as np
 
 from matcli.errors import InputError, UsageError, listing
+from matcli.geo.geodesy import near
 from matcli.geo.geotiffs import Layout, raster_output, write_raster
 from matcli.geo.grids import (
     WGS84,
     Bounds,
     Footprint,
-    camera_footprint,
     grid_footprint,
     local_crs,
     make_grid,
@@ -21,8 +21,8 @@ from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.streams import provenance, seekable
 from matcli.progress import log
-from matcli.satellite.rpc import camera_of, near
-from matcli.stages.calls import stage_function
+from matcli.satellite.rpc import camera_footprint, camera_of
+from matcli.stages import stage_function
 
 
 @stage_function

@@ -1,16 +1,16 @@
 from pathlib import Path
 
 from matcli.datasets.layouts import index_folder
-from matcli.datasets.sources import files_read, given
 from matcli.errors import InputError, listing
 from matcli.io import streams
 from matcli.io.locations import Location, display_name
+from matcli.option_values import given
 from matcli.progress import log
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tables.csv_tables import read_table
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.labels import class_key
-from matcli.tables.manifests import Manifest, decoded_lines, open_text, read_manifest, write_manifest
+from matcli.tables.manifests import Manifest, decoded_lines, files_read, open_text, read_manifest, write_manifest
 
 
 @stage_function

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from matcli.datasets.layouts import detect_layout
-from matcli.datasets.sources import Source, as_manifest, files_read, open_sources
+from matcli.datasets.sources import Source, as_manifest, open_sources
 from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.kinds import may_be_raster
 from matcli.io.locations import Location, display_name, file_states
 from matcli.io.protection import note_read
 from matcli.io.streams import read_json, write_json
-from matcli.stages.calls import stage_function
-from matcli.tables.manifests import Manifest
+from matcli.stages import stage_function
+from matcli.tables.manifests import Manifest, files_read
 from matcli.tables.splits import sample_of
 
 _BULKY_KEYS = ("vendor", "source_rpc", "trained_pixels", "footprints")

@@ -19,7 +19,7 @@ from matcli.io import streams
 from matcli.io.locations import Location
 from matcli.io.streams import provenance, seekable
 from matcli.progress import log, track
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.threads import ordered_map
 from matcli.tiles import Window, map_tiles, tiles
 

@@ -19,7 +19,7 @@ from matcli.progress import track
 from matcli.satellite.vendors.maxar_metadata import carried_over
 from matcli.scene.model import load_scene_model
 from matcli.scene.scenes import units_of
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tiles import map_tiles
 
 _SAMPLED_PIXELS = 4_000_000

@@ -6,7 +6,7 @@ import numpy as np
 
 from matcli.errors import InputError, UsageError
 from matcli.geo.geotiffs import Layout, check_size, fill_value, raster_output, write_raster
-from matcli.geo.grids import Bounds, Footprint, camera_footprint, local_crs, make_grid, native_resolution, parse_crs
+from matcli.geo.grids import Bounds, Footprint, local_crs, make_grid, native_resolution, parse_crs
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.imaging.warping import Sampler
 from matcli.io.locations import Location
@@ -14,10 +14,10 @@ from matcli.io.streams import provenance
 from matcli.progress import log
 from matcli.satellite.geoid import Geoid, constant_geoid, geoid_for, grid_geoid
 from matcli.satellite.ortho import Projector
-from matcli.satellite.rpc import Camera, camera_of
+from matcli.satellite.rpc import Camera, camera_footprint, camera_of
 from matcli.satellite.surface import Surface
 from matcli.satellite.vendors.maxar_metadata import carried_over
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
 
 

@@ -1,51 +1,40 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from itertools import chain, tee
+from itertools import tee
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
-
-from matcli.datasets.sources import (
-    SPOOLED,
-    chosen_rows,
-    files_read,
-    first_option,
-    given,
-    join_manifests,
-    open_model,
-    open_model_file,
-    open_sources,
-    photo_manifest,
-    rows_digest,
-    select_split,
-    with_bits,
-)
+from matcli.datasets.sources import SPOOLED, open_sources, photo_manifest
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name, is_standard
+from matcli.io.models import SCENE_KIND, open_model_file
+from matcli.option_values import first_option, given
 from matcli.photo.answers import Answers, without_answers
-from matcli.photo.encoding import (
-    Encoded,
-    check_long_job,
-    encode_rows,
-    one_feature_file,
-    open_features,
-    photo_encoder,
-    with_hashes,
-    with_partners,
-)
+from matcli.photo.encoding import Encoded, check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
+from matcli.photo.feature_files import one_feature_file, open_features
 from matcli.photo.memory import with_stored_hashes
-from matcli.photo.model import Model, load_model
-from matcli.photo.options import SCENE_KIND
-from matcli.stages.calls import stage_function
-from matcli.tables.captures import capture_columns, capture_row, captures_of, middle_views
+from matcli.photo.model import load_model, open_model
+from matcli.photo.prediction import _joined, _joining, _middle_views, _numbered, _with_skipped
+from matcli.stages import stage_function
+from matcli.tables.captures import capture_columns
 from matcli.tables.csv_tables import Row, table_writer
 from matcli.tables.groups import refuse_leaks
-from matcli.tables.manifests import COLOUR_ONLY, Manifest, base_folder, open_text, parse_manifest, write_manifest
+from matcli.tables.manifests import (
+    COLOUR_ONLY,
+    Manifest,
+    base_folder,
+    files_read,
+    join_manifests,
+    open_text,
+    parse_manifest,
+    rows_digest,
+    with_bits,
+    write_manifest,
+)
+from matcli.tables.selection import chosen_rows, select_split
 from matcli.tables.sharding import own_shard, run_size
 from matcli.training.hardware import Compute
 
@@ -133,52 +122,6 @@ def predict(
             scored = _joined(list(scored), joining == "voting", views)
         columns = capture_columns(manifest.columns) if joining else manifest.columns
         write_manifest(scratch, output, answers.columns(columns), _with_skipped(answers.rows(scored), listed))
-
-
-def _with_skipped(answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Row]:
-    """Put the held-out rows that were skipped back among the `answered` ones, so that `evaluate` counts them.
-
-    `listed` has every row that was to be answered, as the same objects and in the same order.
-    """
-    remaining = iter(listed)
-    for row in chain(answered, [None]):
-        for earlier in remaining:
-            if earlier is row:
-                break
-            if earlier.get("split") in ("test", "val"):
-                yield without_answers(earlier)
-        if row is not None:
-            yield row
-
-
-def _numbered(manifest: Manifest) -> Manifest:
-    return replace(manifest, rows=lambda: (row | {SPOOLED: str(number)} for number, row in enumerate(manifest)))
-
-
-def _joining(model: Model, name: str, multiview: str | None, views: int | None) -> str | None:
-    """How the views of a capture are joined, if at all."""
-    trained = model.encoder.spec.multiview if model.encoder else None
-    learned = [way for way in ("pooling", "filter3d") if way in (trained, multiview)]
-    if multiview and multiview != trained and learned:
-        raise UsageError(f"--multiview {multiview} does not suit {name}: {' and '.join(learned)} is set by `train`")
-    if multiview == "none" and views:
-        raise UsageError("--views is for joining views; leave it out, or --multiview none")
-    return None if multiview == "none" else multiview or trained or ("voting" if views else None)
-
-
-def _middle_views(rows: Sequence[Row], views: int) -> list[Row]:
-    return [rows[number] for members in captures_of(rows) for number in middle_views(members, views)]
-
-
-def _joined(
-    scored: Sequence[tuple[Row, np.ndarray]], voting: bool, views: int | None
-) -> Iterator[tuple[Row, np.ndarray]]:
-    """Each capture with its classes' mean probabilities, or their shares of the votes with ties broken by those."""
-    for members in captures_of([row for row, _ in scored]):
-        rows, probabilities = zip(*(scored[number] for number in middle_views(members, views)), strict=True)
-        mean = np.mean(probabilities, axis=0)
-        votes = np.bincount(np.argmax(probabilities, axis=1), minlength=len(mean)) / len(rows)
-        yield capture_row(rows), votes + 1e-6 * mean if voting else mean
 
 
 @stage_function

@@ -14,7 +14,7 @@ from matcli.io.streams import provenance, seekable
 from matcli.progress import log
 from matcli.satellite.calibration import BUILT_IN, UNITS, calibration, read_constants, refuse_altered_product
 from matcli.satellite.vendors.maxar_metadata import Metadata, metadata_of, read_metadata
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
 
 

@@ -19,7 +19,7 @@ from matcli.io.locations import Location, as_list, display_name, is_plain_file
 from matcli.io.streams import seekable
 from matcli.report import pictures
 from matcli.satellite.vendors.maxar_metadata import carried_over
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tiles import TILE, Window, map_tiles
 
 _MOST_CLASSES = 40

@@ -3,15 +3,16 @@ from contextlib import ExitStack
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from matcli.datasets.sources import files_read, no_rows, open_sources, photo_manifest
+from matcli.datasets.sources import open_sources, photo_manifest
 from matcli.errors import InputError, UsageError, listing
 from matcli.io import streams
 from matcli.io.locations import Location, as_list
 from matcli.progress import log
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tables.groups import group_names
 from matcli.tables.labels import class_key
-from matcli.tables.manifests import Manifest, write_manifest
+from matcli.tables.manifests import Manifest, files_read, write_manifest
+from matcli.tables.selection import no_rows
 from matcli.tables.splits import deal_folds, held_out_samples, sample_of, samples_by_class
 
 DEFAULT_TEST_FRACTION = 0.25
@@ -42,7 +43,7 @@ def split(
         sources = open_sources(stack, as_list(data))
         stored = None
         if all(kind == "arrays" for _, _, kind in sources):
-            from matcli.photo.encoding import one_feature_file, open_features
+            from matcli.photo.feature_files import one_feature_file, open_features
             from matcli.tables.features import write_features
 
             stored = one_feature_file(open_features(sources, None))

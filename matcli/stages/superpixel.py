@@ -14,7 +14,7 @@ from matcli.imaging.slic.superpixels import DEFAULT_COMPACTNESS, DEFAULT_SIZE, s
 from matcli.io.locations import Location, as_list
 from matcli.io.streams import provenance
 from matcli.progress import log
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
 
 

@@ -9,7 +9,7 @@ from matcli.io import streams
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.streams import read_json
 from matcli.progress import log
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row, read_table
 from matcli.tables.labels import class_key
 from matcli.tables.manifests import decoded_lines, open_text

@@ -5,34 +5,26 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from matcli.coding.spec import CODED
-from matcli.datasets.sources import (
-    band_list,
-    files_read,
-    first_option,
-    given,
-    join_manifests,
-    open_model,
-    open_sources,
-    photo_manifest,
-    rows_digest,
-    with_bits,
-)
+from matcli.datasets.sources import open_sources, photo_manifest
 from matcli.errors import UsageError
 from matcli.io import streams
+from matcli.io.bands import band_list
 from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.streams import provenance
-from matcli.photo.encoding import open_features, photo_encoder, readable_rows, stored_rows, with_hashes, with_partners
+from matcli.option_values import first_option, given
+from matcli.photo.encoding import photo_encoder, readable_rows, with_hashes, with_partners
+from matcli.photo.feature_files import open_features, stored_rows
 from matcli.photo.memory import with_stored_hashes
-from matcli.photo.model import EncoderSpec, Model, save_model
+from matcli.photo.model import EncoderSpec, Model, open_model, save_model
 from matcli.photo.options import FINE_TUNED, SCENE_ARCHITECTURES, check_options, coded_specs, encoder_spec
 from matcli.photo.pairs import difference_kind, has_partner
 from matcli.photo.training import FeatureTraits, PhotoTrainer
-from matcli.photo.training_set import is_for_training, matches, matching, training_rows
-from matcli.stages.calls import stage_function
+from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row
 from matcli.tables.groups import refuse_leaks
-from matcli.tables.manifests import Manifest
+from matcli.tables.manifests import Manifest, files_read, join_manifests, rows_digest, with_bits
+from matcli.tables.selection import is_for_training, matches, matching, training_rows
 from matcli.training.hardware import Compute, team_place
 
 

@@ -1,18 +1,29 @@
 """Manifests: tables of photos. In memory every path is absolute; in a file it is relative to the file's folder."""
 
+import hashlib
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from matcli.errors import InputError
+from matcli.errors import InputError, listing
 from matcli.io.kinds import has_photo_suffix
-from matcli.io.locations import Location, absolute_virtual, display_name, is_plain_file, is_virtual, real_path
+from matcli.io.locations import (
+    Location,
+    absolute_virtual,
+    display_name,
+    is_plain_file,
+    is_virtual,
+    real_path,
+)
 from matcli.io.protection import note_read
 from matcli.tables.csv_tables import Row, read_table, write_table
+
+if TYPE_CHECKING:
+    pass
 
 PATH_COLUMNS = ("path", "offset", "diff", "mask", "superpixels", "anghist")
 # These hold yes or no.
@@ -161,3 +172,28 @@ def _rebased(row: Row, base: Path) -> Row:
         column for column in PATH_COLUMNS if row.get(column, "").startswith(os.sep) and not is_virtual(row[column])
     ]
     return row | {column: os.path.relpath(row[column], base) for column in paths}
+
+
+def join_manifests(parts: Sequence[Manifest]) -> Manifest:
+    columns = list(dict.fromkeys(column for part in parts for column in part.columns))
+    return Manifest(listing((part.name for part in parts), 2), columns, lambda: chain.from_iterable(parts))
+
+
+def with_bits(manifest: Manifest, bits: int | None) -> Manifest:
+    """Return the manifest with `--bits` in its column `bits`, which carries it on to later stages."""
+    if bits is None:
+        return manifest
+    columns = list(dict.fromkeys([*manifest.columns, "bits"]))
+    return Manifest(manifest.name, columns, lambda: (row | {"bits": str(bits)} for row in manifest))
+
+
+def files_read(locations: Iterable[Location | None], manifest: Manifest) -> Iterator[Location | None]:
+    """Everything that an output must not replace."""
+    return chain(locations, (row.get(column) for row in manifest for column in PATH_COLUMNS))
+
+
+def rows_digest(rows: Iterable[Row]) -> str:
+    content = hashlib.sha256()
+    for row in rows:
+        content.update(ascii(row).encode())
+    return content.hexdigest()

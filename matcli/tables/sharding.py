@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from matcli.datasets.sources import rows_digest
 from matcli.io.names import digest
 from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import Manifest
+from matcli.tables.manifests import Manifest, rows_digest
 from matcli.tables.shards import parse_shard, shard_column, shard_of
 from matcli.tables.splits import sample_of
 

@@ -105,3 +105,6 @@ def fit(
     if state.step < schedule.steps:
         raise InterruptedError("training was stopped; run the same command to carry on")
     return state.losses.tolist()
+
+
+NEW_LAYER_RATE = 10  # Times the rate of the pretrained layers.

@@ -1,0 +1,92 @@
+"""Choosing a manifest's rows: by `--split`, by `--where`, and for training."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from matcli.errors import InputError
+from matcli.tables.csv_tables import Row
+from matcli.tables.labels import class_key
+from matcli.tables.manifests import SPLITS, Manifest, split_name
+from matcli.tables.shards import shard_of
+
+if TYPE_CHECKING:
+    pass
+
+
+def in_split(manifest: Manifest, split: str | None) -> Callable[[Row], bool]:
+    """The test that `--split` stands for."""
+    if split is None:
+        return lambda row: True
+    if "split" not in manifest.columns:
+        raise InputError(f"{manifest.name}: has no split column; add one with `matcli split`, or leave out --split")
+    wanted = split_name(split)
+
+    def is_wanted(row: Row) -> bool:
+        side = row.get("split")
+        is_unclear = bool(row.get("label") or row.get("mask")) if side == "" else side not in (None, wanted, *SPLITS)
+        if is_unclear:
+            raise unknown_split(manifest.name, row)
+        return side == wanted
+
+    return is_wanted
+
+
+def unknown_split(name: str, row: Row) -> InputError:
+    """Return the error for a split that is blank or misspelt, and so could be meant as either side."""
+    return InputError(f"{name}: {row.get('path', 'a row')} has the split '{row['split']}'; use train, val or test")
+
+
+def select_split(manifest: Manifest, split: str | None) -> Manifest:
+    is_wanted = in_split(manifest, split)
+
+    def rows() -> Iterator[Row]:
+        return filter(is_wanted, manifest)
+
+    return Manifest(manifest.name, manifest.columns, rows)
+
+
+def chosen_rows(manifest: Manifest, split: str | None) -> Manifest:
+    """As `select_split`, but only a shard may have none."""
+    chosen = select_split(manifest, split)
+    if next(iter(chosen), None) is None and not shard_of(manifest.columns):
+        raise no_rows(manifest.name, split)
+    return chosen
+
+
+def no_rows(name: str, split: str | None) -> InputError:
+    if split is None:
+        return InputError(f"{name}: has no rows; list at least one photo")
+    return InputError(f"{name}: has no rows whose split is '{split}'; check its split column")
+
+
+def is_for_training(row: Row) -> bool:
+    return row.get("split", "train") == "train"
+
+
+def matches(row: Row, where: Mapping[str, Sequence[str]]) -> bool:
+    return all(class_key(row[column]) in map(class_key, values) for column, values in where.items())
+
+
+def matching(manifest: Manifest, where: Mapping[str, Sequence[str]]) -> Manifest:
+    """The rows that have one of the given values in each of the given columns."""
+    if missing := [column for column in where if column not in manifest.columns]:
+        raise InputError(f"{manifest.name}: has no column '{missing[0]}'; correct --where")
+    return Manifest(manifest.name, manifest.columns, lambda: (row for row in manifest if matches(row, where)))
+
+
+def training_rows(manifest: Manifest, labelled: bool) -> list[Row]:
+    """A split that is blank or misspelt is refused: it could be meant as either side."""
+    if labelled and "label" not in manifest.columns:
+        raise InputError(f"{manifest.name}: has no labels; give a folder with a subfolder per class, or a label column")
+    rows = []
+    for number, row in enumerate(manifest, 1):
+        where = row.get("path", f"row {number}")
+        if row.get("split", "train") not in SPLITS:
+            raise unknown_split(manifest.name, row)
+        if is_for_training(row):
+            if labelled and not row.get("label"):
+                raise InputError(f"{manifest.name}: {where} has no label; put it in a class, or leave it out")
+            rows.append(row)
+    if not rows:
+        raise no_rows(manifest.name, "train" if "split" in manifest.columns else None)
+    return rows
