@@ -64,9 +64,9 @@ def surface(path: Path, image: Path) -> Path:
 
 def gdal_calc_sums() -> list[str]:
     """Equations 4.3 and 4.4 for the eight bands, as gdal_calc.py expressions."""
-    from matcli.satellite.calibration import BUILT_IN, calibration, read_constants
+    from matcli.satellite.calibration import calibration, read_constants
 
     metadata = read_metadata(METADATA, "")
-    fit = calibration(metadata, metadata.band_names, "reflectance", read_constants(BUILT_IN, ""))
+    fit = calibration(metadata, metadata.band_names, "reflectance", read_constants())
     terms = zip("ABCDEFGH", fit.scale, fit.offset, strict=True)
     return [f"where({name}==0,float32(nan),{name}*float32({scale})+float32({offset}))" for name, scale, offset in terms]

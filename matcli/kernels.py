@@ -1,6 +1,5 @@
 """Compiling the few loops that no library runs fast enough."""
 
-import hashlib
 import os
 import pickle
 import sys
@@ -12,6 +11,8 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core.serialize import dumps
+
+from matcli.hashing import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -66,7 +67,7 @@ class _KernelFiles:
     def _path(self, key: tuple[Any, ...]) -> Path:
         signature, cpu, _ = key
         name = f"{self._function.__module__} {signature} {cpu} {numba.__version__} {sys.implementation.cache_tag}"
-        return self._folder / f"{self._function.__name__}-{hashlib.sha256(name.encode()).hexdigest()[:24]}.kernel"
+        return self._folder / f"{self._function.__name__}-{digest(name)}.kernel"
 
     def _header(self, code: bytes) -> bytes:
         source = Path(self._function.__code__.co_filename).read_bytes()

@@ -1,14 +1,11 @@
 """The values that each stage's options may take. The command line and the Python functions both check against this."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from matcli.errors import UsageError
-
-if TYPE_CHECKING:
-    pass
 
 
 class Range(NamedTuple):
@@ -37,31 +34,39 @@ class Range(NamedTuple):
 Allowed = Range | list[str]
 
 
-def _whole(low: int, high: int | None = None) -> Range:
+def whole(low: int, high: int | None = None) -> Range:
+    """Return the range of the whole numbers from `low`, up to `high` if that is given."""
     return Range(low, high, is_whole=True)
 
 
-_COUNT = _whole(1)
-_POSITIVE = Range(0, 1e12, is_open=True)
+_COUNT = whole(1)
+POSITIVE = Range(0, 1e12, is_open=True)
 _FRACTION = Range(0, 1, is_open=True)
+BITS = whole(8, 16)
+
+# The help of the options that `train` shares with other stages.
+BANDS_HELP = "Use only these bands, by name or number, such as red,green,blue."
+BITS_HELP = "The bit depth of 16-bit photos that do not state it, such as 12."
+LEGEND_HELP = "A table with the id, name and color of each class."
+SKIP_UNREADABLE_HELP = "Leave out the photos that cannot be read, and count them."
 
 _IN_EVERY_STAGE: dict[str, Allowed] = {
-    "bits": _whole(8, 16),
+    "bits": BITS,
     "device": ["auto", "cpu", "cuda"],
     "fold": _COUNT,
     "precision": ["auto", "fp32", "bf16", "int8"],
-    "res": _POSITIVE,
+    "res": POSITIVE,
     "resampling": ["nearest", "bilinear", "cubic"],
-    "seed": _whole(0, 2**32 - 1),
+    "seed": whole(0, 2**32 - 1),
     "test": _FRACTION,
 }
 _BY_STAGE: dict[str, dict[str, Allowed]] = {
     "align": {"motion": ["translation", "affine", "homography", "flow"]},
-    "anghist": {"bins": _whole(1, 1024), "fine_bins": _whole(1, 1024)},
+    "anghist": {"bins": whole(1, 1024), "fine_bins": whole(1, 1024)},
     "diffimg": {"motion": ["affine", "translation", "homography", "none"], "format": ["tif", "png"]},
     "embed_manifold": {"method": ["tsne", "parametric"], "perplexity": Range(2, 300)},
     "example": {"workflow": ["gtos", "satellite", "s3c"]},
-    "frames": {"fps": _POSITIVE, "gap": Range(0, 60), "size": _whole(16)},
+    "frames": {"fps": POSITIVE, "gap": Range(0, 60), "size": whole(16)},
     "grid": {"height": Range()},
     "index": {
         "layout": [
@@ -71,43 +76,18 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
         "pairing": ["even-odd", "odd-even", "next", "none"],
     },
     "match": {"method": ["moments", "histogram"]},
-    "orthorectify": {"height": Range(-900, 9000), "fill_voids": _whole(0, 256)},
+    "orthorectify": {"height": Range(-900, 9000), "fill_voids": whole(0, 256)},
     "plan": {"max_cloud": Range(0, 1)},
     "predict": {
         "top_k": _COUNT,
         "multiview": ["voting", "average", "none", "pooling", "filter3d"],
         "views": _COUNT,
-        "tile": _whole(64),
+        "tile": whole(64),
     },
     "radiance_calib": {"to": ["reflectance", "radiance"]},
-    "show": {"size": _whole(16, 8192)},
-    "split": {"folds": _whole(2)},
-    "superpixel": {"segments": _COUNT, "size": Range(4, 1e12), "compactness": _POSITIVE},
-    "train": {
-        "size": _whole(32, 2048),
-        "classifier": ["linear", "logistic", "exp-chi2", "knn", "none"],
-        "neighbours": _whole(1, 1000),
-        "recipe": ["tuned", "paper"],
-        "epochs": _whole(0),
-        "head_epochs": _whole(0),
-        "stages": _COUNT,
-        "lr": _POSITIVE,
-        "batch_size": _whole(2),
-        "stream": ["diff", "offset"],
-        "fusion": ["hybrid", "final", "intermediate"],
-        "combine": ["sum", "max"],
-        "fuse_at": _COUNT,
-        "views": _whole(2, 64),
-        "multiview": ["pooling", "voting", "filter3d"],
-        "stride": _whole(1, 256),
-        "atoms": _whole(2, 16384),
-        "patches": _whole(1000, 2_000_000),
-        "pooling": ["root", "mean"],
-        "pattern": ["plain", "uniform", "rotation", "both"],
-        "steps": _COUNT,
-        "stacks": _whole(1, 3),
-        "coarse_weight": Range(0, 100),
-    },
+    "show": {"size": whole(16, 8192)},
+    "split": {"folds": whole(2)},
+    "superpixel": {"segments": _COUNT, "size": Range(4, 1e12), "compactness": POSITIVE},
 }
 
 
@@ -119,16 +99,22 @@ def allowed_values(stage: str) -> dict[str, Allowed]:
 def check_values(stage: str, options: Mapping[str, object]) -> None:
     """Raise UsageError for the first option whose value is not allowed. None stands for an option's default."""
     for name, allowed in allowed_values(stage).items():
-        value = options.get(name)
-        if value is not None and not (allowed.holds(value) if isinstance(allowed, Range) else value in allowed):
-            wanted = allowed if isinstance(allowed, Range) else f"one of {', '.join(allowed)}"
-            raise UsageError(f"--{name.replace('_', '-')} takes {wanted}, not {value!r}")
+        if options.get(name) is not None:
+            check_value(name, options[name], allowed)
+
+
+def check_value(name: str, value: object, allowed: Allowed) -> None:
+    """Raise UsageError if an option's value is not allowed."""
+    if not (allowed.holds(value) if isinstance(allowed, Range) else value in allowed):
+        wanted = allowed if isinstance(allowed, Range) else f"one of {', '.join(allowed)}"
+        raise UsageError(f"{flag_of(name)} takes {wanted}, not {value!r}")
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """The options that the user set."""
-    return {name: value for name, value in options.items() if value is not None and value not in ((), [], {})}
+    """Return the options that the user set, which are those that are neither None nor empty."""
+    return {name: value for name, value in options.items() if value is not None and value not in ("", (), [], {})}
 
 
-def first_option(options: Iterable[str]) -> str:
-    return "--" + next(iter(options)).replace("_", "-")
+def flag_of(name: str) -> str:
+    """Return how the command line spells an option, such as `--top-k` for `top_k`."""
+    return "--" + name.replace("_", "-")

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import matcli  # noqa: F401 - turns telemetry off before a test loads ONNX Runtime
 from matcli.progress import set_display
 from tests.support import CLASSES, TINY_BACKBONE, simulated_photo
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load ONNX Runtime themselves.
+os.environ["GOMP_SPINCOUNT"] = "3000"  # As under the command, so that a busy machine does not stall the tests.
 
 
 @pytest.fixture(scope="session")

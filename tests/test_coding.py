@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import KernelCenterer
 
 from matcli.classifiers.choice import fit_classifier
-from matcli.coding.dictionaries import L1_PENALTY, METHODS
+from matcli.coding.dictionaries import L1_PENALTY, LASSO
 from matcli.coding.lbp import binary_patterns, pattern_numbers
 from matcli.coding.patches import Patches, Scale
 from matcli.coding.textons import mr8_filters, mr8_responses
@@ -67,7 +67,7 @@ def test_joint_patches_share_a_centre():
 def test_sparse_codes_come_close_to_the_lasso():
     torch.manual_seed(0)
     atoms, patches = torch.nn.functional.normalize(torch.randn(300, 36)), torch.randn(50, 36)
-    ours = METHODS["sparse"].coder({"atoms": atoms}, torch.float32)(patches)[1]
+    ours = LASSO.coder({"atoms": atoms}, torch.float32)(patches)[1]
     exact = torch.from_numpy(
         sparse_encode(patches.numpy(), atoms.numpy(), algorithm="lasso_cd", alpha=L1_PENALTY, max_iter=9999)
     )

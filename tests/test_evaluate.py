@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from matcli.evaluation.metrics import calibration_error, similar_classes_order
+from matcli.evaluation.metrics import calibration_error, confused_classes_order
 from matcli.stages.evaluate import evaluate
 from tests.support import refusal, run
 
@@ -60,7 +60,7 @@ def test_confused_classes_become_neighbours():
     confusion = 50 * np.eye(6, dtype=int)
     confusion[chain[:-1], chain[1:]] = [5, 9, 3, 8, 4]
     confusion[3, 2] = 1
-    assert similar_classes_order(confusion) in (chain, chain[::-1])
+    assert confused_classes_order(confusion) in (chain, chain[::-1])
 
 
 def test_report_is_self_contained_and_names_stay_text(photos, tmp_path):

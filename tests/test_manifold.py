@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from scipy.spatial import cKDTree
 
+from matcli.classifiers.neighbour_index import NeighbourIndex
 from matcli.errors import InputError
-from matcli.manifold import tsne
 from matcli.stages.embed_manifold import embed_manifold
 from matcli.stages.evaluate import evaluate
 from matcli.stages.info import info
@@ -36,7 +36,7 @@ def fitted(tmp_path_factory):
 
 def test_neighbours_are_exact():
     rows, others = np.random.default_rng(0).normal(size=(2, 700, 9)).astype(np.float32)
-    (numbers, distances), expected = tsne.neighbours(rows, others, 5), cKDTree(others).query(rows, 5)
+    (numbers, distances), expected = NeighbourIndex(others).nearest(rows, 5), cKDTree(others).query(rows, 5)
     assert (numbers == expected[1]).mean() > 0.999 and np.allclose(distances, expected[0], atol=1e-4)
 
 

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from matcli.nets.backbones import Backbone, cut_into_stages
 from matcli.nets.encoding import Encoding, FisherVector
-from matcli.nets.heads import HEADS
+from matcli.nets.heads import DeepTenHead, DepHead
 from matcli.nets.tuning import fold_batch_norm
 from matcli.photo.warm_start import warm_start
 from matcli.training.loop import Schedule
@@ -60,11 +60,11 @@ def test_fisher_vector_agrees_with_scikit_image():
 
 
 def test_dep_has_the_sizes_of_table_3_1():
-    head = HEADS["dep"](512, True).eval()
+    head = DepHead(512, True).eval()
     shapes = [tuple(layer.weight.shape) for layer in (head.texture, head.spatial[0], head.joint)]
     assert shapes == [(64, 4096), (64, 512), (128, 4096)]
     torch.testing.assert_close(head(torch.rand(2, 512, 7, 7)).norm(dim=1), torch.ones(2))
-    assert HEADS["dep"](2048, True).reduce.weight.shape == (512, 2048, 1, 1)
+    assert DepHead(2048, True).reduce.weight.shape == (512, 2048, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_folding_leaves_a_shared_convolution_alone():
 def test_warm_start_of_the_resnet_50_form_generalises():
     labels = np.arange(80) % 4
     maps = 0.3 * torch.randn(4, 2048, 1, 1)[labels] + torch.randn(80, 2048, 2, 2)
-    head, classifier = HEADS["dep"](2048, False), torch.nn.Linear(128, 4)
+    head, classifier = DepHead(2048, False), torch.nn.Linear(128, 4)
     warm_start(head, classifier, maps[:40], labels[:40], np.arange(40) // 8)
     assert classifier(head(maps[40:])).softmax(1)[np.arange(40), labels[40:]].min() > 0.5
 
@@ -120,7 +120,7 @@ def test_the_closed_form_start_can_be_validated_on_two_samples_a_class():
     labels, folds = np.repeat(np.arange(4), 40), np.tile(np.repeat([0, 1], 20), 4)
     centres = torch.randn(4, 1, 128) + 0.5 * torch.randn(4, 2, 128)
     maps = centres[labels, folds][..., None, None] + 0.6 * torch.randn(160, 128, 4, 4)
-    head = HEADS["deepten"](128, False)
+    head = DeepTenHead(128, False)
     classifier = torch.nn.Linear(head.width, 4)
     optimism = warm_start(head, classifier, maps, labels, folds)
     held_out = classifier(head(maps)).detach().numpy() - optimism

@@ -54,13 +54,13 @@ def test_half_a_photo_is_named_at_any_size(tmp_path, name):
     path = tmp_path / name
     Image.fromarray(np.random.default_rng(0).integers(0, 255, (200, 200, 3), np.uint8)).save(path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    for least_side in (None, 1):
+    for min_side in (None, 1):
         with pytest.raises(UnreadablePhoto, match=name):
-            read_photo(path, least_side)
+            read_photo(path, min_side)
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(photo_decoders, "MOST_PIXELS", 63)
+    monkeypatch.setattr(photo_decoders, "MAX_PIXELS", 63)
     Image.new("L", (8, 8)).save(tmp_path / "a.png")
     with pytest.raises(UnreadablePhoto, match="limit"):
         read_photo(tmp_path / "a.png")

@@ -86,7 +86,7 @@ def test_stage_equals_the_array_function_on_the_mean_of_views(tmp_path, monkeypa
     expected = slic(np.where(np.isnan(views[0]), views[1], (views[0] + views[1]) / 2).transpose(1, 2, 0))
     tiled = [write(tmp_path / f"t{number}.tif", view, tiled=True, **ground()) for number, view in enumerate(views)]
     for most, files in ((0, paths), (0, tiled), (1 << 30, tiled)):
-        monkeypatch.setattr("matcli.imaging.slic.row_store._MOST_BYTES_IN_MEMORY", most)
+        monkeypatch.setattr("matcli.imaging.slic.row_store._MAX_BYTES_IN_MEMORY", most)
         superpixel(files, tmp_path / "s.tif")
         np.testing.assert_array_equal(read(tmp_path / "s.tif"), expected)
 

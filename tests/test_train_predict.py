@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from matcli.errors import InputError, UsageError
-from matcli.photo import finetune
+from matcli.photo import frozen_stages
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.info import info
@@ -78,7 +78,7 @@ def test_training_repeats_exactly_with_or_without_the_cache(manifest, tiny, tmp_
     train(manifest, tmp_path / "first", arch="dep", **tiny)
     train(manifest, tmp_path / "again", arch="dep", **tiny)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "again").read_bytes()
-    monkeypatch.setattr(finetune, "_MOST_CACHE_BYTES", 0)
+    monkeypatch.setattr(frozen_stages, "_MAX_CACHE_BYTES", 0)
     train(manifest, tmp_path / "streamed", arch="dep", **tiny)
     np.testing.assert_allclose(
         *(vectors(manifest, tmp_path / name, tmp_path) for name in ("first", "streamed")), atol=0.01

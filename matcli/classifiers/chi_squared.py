@@ -19,7 +19,7 @@ from matcli.errors import InputError
 from matcli.kernels import summing_kernel
 from matcli.threads import ordered_map
 
-MOST_ROWS = 20_000
+MAX_ROWS = 20_000
 _VALIDATED_ROWS = 2000
 _WIDTHS = (0.1, 0.3, 1.0)  # Gamma, times the mean distance between training rows.
 _BLOCK = 16
@@ -63,8 +63,8 @@ def _distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> tuple[ChiSquared, Validation]:
-    if len(vectors) > MOST_ROWS:
-        raise InputError(f"exp-chi2 takes up to {MOST_ROWS:,} rows, not {len(vectors):,}; use --classifier linear")
+    if len(vectors) > MAX_ROWS:
+        raise InputError(f"exp-chi2 takes up to {MAX_ROWS:,} rows, not {len(vectors):,}; use --classifier linear")
     anchors, classes = _checked(vectors), labels.max() + 1
     blocks = np.array_split(anchors, -(-len(anchors) // _BLOCK))
     distances = np.concatenate(list(ordered_map(lambda block: _distances(block, anchors), blocks)))

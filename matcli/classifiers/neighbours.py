@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from matcli.classifiers.linear import Standardised, Validation, choose, log_softmax, scored_rows, validation_folds
+from matcli.classifiers.neighbour_index import NeighbourIndex
 
 _COUNTS = (1, 3, 5, 9, 15, 25)
-_BLOCK = 256
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class Neighbours:
         return self.anchors.shape[1]
 
     @cached_property
-    def _half_squares(self) -> np.ndarray:
-        return np.linalg.vecdot(self.anchors, self.anchors) / 2
+    def _index(self) -> NeighbourIndex:
+        return NeighbourIndex(self.anchors)
 
     def probabilities(self, vector: np.ndarray) -> np.ndarray:
-        farness = self._half_squares - self.anchors @ ((vector - self.mean) * self.scale).astype(np.float32)
-        nearest = self.labels[np.argsort(farness, kind="stable")[None, : int(self.count)]]
+        standardised = ((vector - self.mean) * self.scale).astype(np.float32)
+        nearest = self.labels[self._index.nearest(standardised[None], int(self.count))[0]]
         return np.exp(log_softmax(self.sharpness * _votes(nearest, len(self.sharpness))[0]))
 
 
@@ -49,11 +49,12 @@ def fit_neighbours(
     """Without a `count`, cross-validation chooses it."""
     rows, counts, held = Standardised(vectors, emphasis), [count] if count else _COUNTS, validation_folds(folds, labels)
     anchors = np.concatenate([block.astype(np.float32) for _, block in rows.blocks()])
-    half_squares, validated, nearest = np.linalg.vecdot(anchors, anchors) / 2, scored_rows(held), []
+    validated = scored_rows(held)
     most = min(max(counts), len(labels) - max((len(fold.held) for fold in held), default=0))
-    for some in np.array_split(validated, len(validated) // _BLOCK + 1) if held else ():
-        farness = np.where(folds[some, None] == folds, np.inf, half_squares - anchors[some] @ anchors.T)
-        nearest.append(labels[np.argsort(farness, axis=1, kind="stable")[:, :most]])
+    nearest = []
+    for fold in held:
+        kept = np.setdiff1d(np.arange(len(labels)), fold.held)
+        nearest.append(labels[kept][NeighbourIndex(anchors[kept]).nearest(anchors[fold.scored], most)[0]])
     scores = [_votes(np.concatenate(nearest)[:, :one], labels.max() + 1) for one in counts if held]
     accuracies = [np.mean(one.argmax(1) == labels[validated]) for one in scores]
     best = int(np.argmax(accuracies)) if held else 0

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from matcli.option_values import BANDS_HELP, BITS_HELP, LEGEND_HELP, SKIP_UNREADABLE_HELP
+
 PATH = click.Path(readable=False, allow_dash=True)
 
 output = click.option("-o", "--output", type=PATH, metavar="FILE", help="[default: standard output]")
@@ -12,12 +14,10 @@ model = click.option("-m", "--model", type=PATH, metavar="FILE", required=True, 
 seed = click.option("--seed", metavar="N", default=0, help="[default: 0]")
 split = click.option("--split", metavar="NAME", help="Only the rows of this split, such as test.")
 shard = click.option("--shard", metavar="I/N", help="Do only this part, from 0. Give all N results to the next stage.")
-skip_unreadable = click.option("--skip-unreadable", is_flag=True, help="Leave out unreadable photos, and count them.")
-bits = click.option(
-    "--bits", metavar="N", help="The depth of the data in 16-bit photos that do not state it, such as 12."
-)
-bands = click.option("--bands", metavar="LIST", default="", help="Only these, by name or number: red,green,blue.")
-legend = click.option("--legend", type=PATH, metavar="CSV", help="The classes' id, name and color.")
+skip_unreadable = click.option("--skip-unreadable", is_flag=True, help=SKIP_UNREADABLE_HELP)
+bits = click.option("--bits", metavar="N", help=BITS_HELP)
+bands = click.option("--bands", metavar="LIST", default="", help=BANDS_HELP)
+legend = click.option("--legend", type=PATH, metavar="CSV", help=LEGEND_HELP)
 device = click.option("--device", default="auto")
 precision = click.option(
     "--precision",

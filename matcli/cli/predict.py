@@ -1,3 +1,5 @@
+"""`matcli predict`."""
+
 import sys
 from typing import Any
 
@@ -6,7 +8,9 @@ import click
 from matcli.cli import options
 from matcli.cli.running import stage
 
-_NOT_LIVE = ("multiview", "views", "superpixels", "anghist", "out_dir", "confidence", "crf", "tile", "co", "shard")
+_FOR_PHOTOS = ("top_k", "stream", "ignore_labels", "views", "bits", "skip_unreadable")
+_FOR_SCENES = ("superpixels", "anghist", "out_dir", "confidence", "crf", "tile", "co")
+_NOT_LIVE = (*_FOR_SCENES, "multiview", "views", "shard")
 
 
 @stage
@@ -14,26 +18,38 @@ _NOT_LIVE = ("multiview", "views", "superpixels", "anghist", "out_dir", "confide
 @options.model
 @options.output
 @options.split
-@click.option("--top-k", metavar="K", default=1, help="Add pred_2, prob_2 ... for the runners-up.")
-@click.option("--stream", is_flag=True, help="Answer each line of one input as it arrives, on standard output.")
-@click.option("--ignore-labels", is_flag=True, help="Accept labels or subfolders that are not classes of the model.")
 @click.option(
     "--multiview",
-    help="Join the views by majority, by mean probability, or not at all.  [default: as trained; for maps, voting]",
+    help="Join the views of a capture or a scene by majority (voting), by mean probability (average) or not at all. "
+    "The other two are fixed by training.  [default: as trained; voting for maps]",
 )
-@click.option("--views", metavar="N", help="Use only the middle N views of each capture.")
-@click.option("--superpixels", type=options.PATH, metavar="FILE", help="The scene's segments, for AngLNet.")
-@click.option("--anghist", type=options.PATH, metavar="FILE", help="The scene's histograms, for AngLNet.")
-@click.option("--out-dir", type=options.PATH, metavar="DIR", help="Put maps here, and write a table of them.")
-@click.option("--confidence", type=options.PATH, metavar="FILE", help="Also write a map's confidence (or a folder).")
-@click.option("--crf", is_flag=True, help="Refine a map with a conditional random field.")
-@click.option("--tile", metavar="PIXELS", help="Smaller tiles take less memory.")
-@options.co
 @options.shard
-@options.bits
-@options.skip_unreadable
 @options.device
 @options.precision
+@click.option(
+    "--top-k", metavar="K", default=1, help="Give the K best classes, in the columns pred_2, prob_2 and so on."
+)
+@click.option("--stream", is_flag=True, help="Answer each line of one input as it arrives, on standard output.")
+@click.option("--ignore-labels", is_flag=True, help="Accept labels or subfolders that are not classes of the model.")
+@click.option("--views", metavar="N", help="Use only the middle N views of each capture.")
+@options.bits
+@options.skip_unreadable
+@click.option("--superpixels", type=options.PATH, metavar="FILE", help="The scene's superpixels, for AngLNet.")
+@click.option("--anghist", type=options.PATH, metavar="FILE", help="The scene's angular histograms, for AngLNet.")
+@click.option(
+    "--out-dir", type=options.PATH, metavar="DIR", help="Put the maps in this folder; -o is then a table of them."
+)
+@click.option(
+    "--confidence",
+    type=options.PATH,
+    metavar="FILE",
+    help="Also write the confidence of each pixel to this file. With --out-dir, name a folder.",
+)
+@click.option("--crf", is_flag=True, help="Refine the map's edges with a conditional random field.")
+@click.option(
+    "--tile", metavar="PIXELS", help="The side of the tiles that are mapped at once. Smaller ones take less memory."
+)
+@options.co
 def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: Any) -> None:
     """Name the material in each photo of INPUTS: photos, folders, manifests, path lists or feature files.
 
@@ -41,8 +57,9 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
 
     \b
     Examples:
-      matcli predict -m anglnet.safetensors aligned/*.tif --superpixels segments.tif --anghist hist.npz -o map.tif
+      matcli predict -m model.safetensors new/ -o predictions.csv
       find new/ -name '*.jpg' | matcli predict -m model.safetensors - > predictions.csv
+      matcli predict -m anglnet.safetensors aligned/*.tif --superpixels segments.tif --anghist hist.npz -o map.tif
     """
     from matcli.io.streams import require_standard_output
     from matcli.stages.predict import predict, predict_stream
@@ -57,3 +74,7 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
         require_standard_output()
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as answers:
             predict_stream(inputs[0], output=answers, **given)
+
+
+command.set_section("Photo models", *_FOR_PHOTOS)
+command.set_section("Scene models", *_FOR_SCENES)

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+from matcli.cli.help_sections import SectionedCommand
 from matcli.errors import InputError, UsageError, first_line
 from matcli.option_values import Allowed, Range, allowed_values
 
@@ -19,7 +20,7 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 _OUT_OF_MEMORY = "out of memory; use fewer --threads, or a smaller input"
 
 
-def stage(function: Callable[..., object]) -> click.Command:
+def stage(function: Callable[..., object]) -> SectionedCommand:
     """Make a command of `function`, with the options that all stages share."""
 
     @functools.wraps(function)
@@ -47,11 +48,11 @@ def stage(function: Callable[..., object]) -> click.Command:
                 raise
             _fail(message)
 
-    command = click.command(no_args_is_help=True)(run)
+    command = click.command(cls=SectionedCommand, no_args_is_help=True)(run)
     allowed = allowed_values(function.__module__.rpartition(".")[2])
     for parameter in command.params:
         if parameter.name in allowed:
-            parameter.type = _click_type(allowed[parameter.name])
+            parameter.type = click_type(allowed[parameter.name])
     command.params += [
         click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="[default: the job's allocation]"),
         click.Option(["-q", "--quiet"], is_flag=True, help="Print errors only."),
@@ -59,7 +60,8 @@ def stage(function: Callable[..., object]) -> click.Command:
     return command
 
 
-def _click_type(allowed: Allowed) -> click.ParamType:
+def click_type(allowed: Allowed) -> click.ParamType:
+    """Return the click type that accepts just the allowed values."""
     if not isinstance(allowed, Range):
         return click.Choice(allowed, case_sensitive=False)
     if allowed.low is None:
@@ -102,6 +104,8 @@ def _prepare(threads: int | None, quiet: bool) -> None:
         pass
     os.close(descriptor)
     set_threads(threads)
+    # On a busy machine, an OpenMP thread that spins for long keeps the one that it waits for from running.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     gc.set_threshold(100_000)  # Importing a large library would set off hundreds of collections.
     atexit.register(gc.freeze)  # And so would shutting it down.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

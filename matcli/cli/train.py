@@ -1,12 +1,20 @@
+"""`matcli train`. Most of its options are made from the table of architectures and the families' dataclasses."""
+
+from collections import defaultdict
 from typing import Any
 
 import click
 
+from matcli.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, Family, names_in
 from matcli.cli import options
-from matcli.cli.running import stage
+from matcli.cli.help_sections import COMMON
+from matcli.cli.running import click_type, stage
+from matcli.option_values import flag_of
+from matcli.training.options import Option, TrainOptions, architectures_taking, options_class
 
 
-def _values(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, list[str]]:
+def _column_values(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, list[str]]:
+    """Parse each `COLUMN=A,B` of `--where`."""
     return {column: values.split(",") for column, values in options.name_value_pairs(context, parameter, pairs).items()}
 
 
@@ -14,64 +22,22 @@ def _values(context: click.Context, parameter: click.Parameter, pairs: tuple[str
 @click.argument("data", nargs=-1, required=True, type=options.PATH)
 @options.output
 @click.option(
-    "--arch",
-    metavar="NAME",
-    help="Frozen, for photos: probe (the default), fv-cnn. Fine-tuned: cnn, bilinear, deepten, dep, dain, tean. "
-    "Without pretrained weights: s3c, s4c, ms4c, kmeans, autoencoder, sparse, texton, lbp, mlbp. "
-    "For scenes: anglnet, fcn, pspnet, encnet, mvcnet, pixelnet.",
+    "--arch", metavar="NAME", help=f"The architecture, from the lists below.  [default: {DEFAULT_ARCHITECTURE}]"
 )
-@click.option("--backbone", multiple=True, metavar="NAME", help="Any timm name. probe takes several.")
-@click.option("--weights", multiple=True, type=options.PATH, metavar="FILE", help="Local weights, one per backbone.")
-@click.option("--size", metavar="PIXELS", help="The side of the network's input.")
 @click.option(
-    "--classifier",
-    help="none: an encoder alone.  [default: linear; exp-chi2 without pretrained weights]",
+    "--where",
+    multiple=True,
+    metavar="COLUMN=A,B",
+    callback=_column_values,
+    help="Train only on the rows that have one of these values in this column.",
 )
-@click.option("--neighbours", metavar="K", help="knn.  [default: by cross-validation]")
-@click.option(
-    "-m", "--model", type=options.PATH, metavar="FILE", help="Keep this model's encoder; fit a new classifier."
-)
-@click.option("--recipe", help="paper: the thesis's settings.  [default: tuned]")
-@click.option("--epochs", metavar="N", help="Passes that train the backbone too.")
-@click.option("--head-epochs", metavar="N", help="Passes before those, new layers only.")
-@click.option("--stages", metavar="N", help="How many of the backbone's last stages to train.")
-@click.option("--lr", metavar="RATE", help="New layers get ten times this.")
-@click.option("--batch-size", metavar="N")
-@click.option("--multi-scale/--single-scale", default=None, help="Train on photos magnified 1, 1.5 and 2 times.")
-@click.option("--stream", help="The second input.  [default for dain, tean: diff]")
-@click.option("--fusion", help="dain.  [default: hybrid]")
-@click.option("--combine", help="How the streams' maps join.  [default: sum]")
-@click.option("--fuse-at", metavar="STAGE", help="Where they join, from 1.  [default: the last]")
-@click.option("--views", metavar="N", help="Consecutive views of a capture.  [default: 4]")
-@click.option("--multiview", help="One answer for each capture.")
-@click.option(
-    "--patch-size", metavar="PIXELS|auto", help="auto: 6, 12 or 24, by cross-validation.  [default: 12; ms4c 8]"
-)
-@click.option("--stride", metavar="PIXELS", help="Between the patches that are coded.")
-@click.option("--atoms", metavar="N", help="In a dictionary.  [default: 1600]")
-@click.option("--patches", metavar="N", help="To learn from.  [default: 200000]")
-@click.option("--pooling", help="The mean of the codes' roots, or of the codes.")
-@click.option("--signed", is_flag=True, help="Pool E[hs] by its sign, instead of E[h].")
-@click.option("--colour", "--color", is_flag=True, help="Append the code of colour patches.")
-@click.option("--pattern", help="lbp.  [default: plain]")
-@click.option("--where", multiple=True, metavar="COLUMN=A,B", callback=_values, help="Train only on such rows.")
-@options.bands
-@options.legend
-@click.option("--steps", metavar="N", help="Scenes: batches.  [default: by the labelled area]")
-@click.option("--dilation/--no-dilation", default=None, help="Scenes: keep a stride of 8 through the backbone.")
-@click.option("--histograms/--no-histograms", default=None, help="anglnet: use the angular histograms.")
-@click.option("--stacks", help="anglnet: coarse-to-fine stacks.  [default: 2]")
-@click.option("--residual/--no-residual", default=None, help="anglnet: a stack adds to the prediction before it.")
-@click.option("--coarse-weight", help="Scenes: of the extra losses.  [default: 0.2]")
-@options.bits
-@options.skip_unreadable
 @options.seed
 @options.device
 @options.precision
 def command(**given: Any) -> None:
     """Learn a model from DATA: a folder with one subfolder per class, a manifest or a feature file.
 
-    Where there is a split column, only the train rows are read.
+    Where there is a split column, only the train rows are read. For photos, no option but -o is needed.
 
     \b
     Examples:
@@ -82,3 +48,59 @@ def command(**given: Any) -> None:
     from matcli.stages.train import train
 
     train(**given)
+
+
+def _add_family_options() -> None:
+    """Add each family's options to the command, under the heading of the dataclass that declares them."""
+    added: set[str] = set()
+    for family in Family:
+        for owner in reversed(options_class(family).__mro__):
+            if not issubclass(owner, TrainOptions):
+                continue
+            for name, declared in owner.declared().items():
+                if name not in added:
+                    added.add(name)
+                    heading = COMMON if owner is TrainOptions else owner.heading
+                    command.add_to_section(heading, _click_option(name, declared, owner))
+        summaries = [(name, ARCHITECTURES[name].summary) for name in names_in(family)]
+        command.closing_lists[f"--arch for {family.value}"] = summaries
+
+
+def _click_option(name: str, declared: Option, owner: type[TrainOptions]) -> click.Option:
+    """Return an option without a default of its own, since that may depend on the architecture."""
+    settings: dict[str, Any] = {"multiple": declared.repeats, "metavar": declared.metavar, "default": None}
+    if declared.is_path:
+        settings["type"] = options.PATH
+    elif declared.allowed:
+        settings["type"] = click_type(declared.allowed)
+    elif isinstance(declared.default, bool):
+        settings["is_flag"] = True
+    return click.Option([*(declared.flags or [flag_of(name)]), name], help=_help(name, declared, owner), **settings)
+
+
+def _help(name: str, declared: Option, owner: type[TrainOptions]) -> str:
+    """Return an option's help, with the architectures that take it if its heading does not say, and its defaults."""
+    takers = architectures_taking(name)
+    others = [arch for arch, row in ARCHITECTURES.items() if issubclass(options_class(row.family), owner)]
+    others = [arch for arch in others if arch not in takers]
+    text = declared.help
+    if others:
+        text += f" Not for {', '.join(others)}." if len(others) < len(takers) else f" Only for {', '.join(takers)}."
+    by_default = defaultdict(list)
+    for arch in takers:
+        row = ARCHITECTURES[arch]
+        default = " and ".join(row.backbones) if name == "backbone" else row.defaults.get(name, declared.default)
+        by_default[default].append(arch)
+    # The default that goes without the names of its architectures.
+    usual = (
+        declared.default if declared.default in by_default else max(by_default, key=lambda one: len(by_default[one]))
+    )
+    shown = [
+        ("on" if default is True else str(default)) + ("" if default == usual else f" for {', '.join(names)}")
+        for default, names in sorted(by_default.items(), key=lambda item: item[0] != usual)
+        if default
+    ]
+    return f"{text}  [default: {'; '.join(shown)}]" if shown else text
+
+
+_add_family_options()

@@ -6,13 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from matcli.coding.patches import Patches, Scale, grey
-from matcli.coding.spec import CodingSpec
 from matcli.coding.textons import mr8_responses
 
 SHARP = Scale(0, 1)
-_STACKED = (SHARP, Scale(1, 1), Scale(1, 2))
-_PYRAMID = (SHARP, Scale(1.7, 2), Scale(3.9, 4))  # Blurred more than sampling needs, so the levels differ.
-_COLOUR_PATCH = 6
 _TEXTON_SAMPLING = 12
 
 
@@ -37,9 +33,3 @@ class Branch:
         patches = Patches(photo, self.size, self.name == "colour", scales)
         centres = patches.grid(stride * min(scale.spacing for scale in scales))
         return (patches.cut(centres[start : start + length]) for start in range(0, len(centres), length))
-
-
-def branches_of(arch: str, spec: CodingSpec) -> list[Branch]:
-    codings = {"s4c": tuple((scale,) for scale in _STACKED), "ms4c": (_PYRAMID,)}.get(arch, ((SHARP,),))
-    first = Branch("texton" if arch == "texton" else "grey", spec.patch_size, codings)
-    return [first, *[Branch("colour", min(_COLOUR_PATCH, spec.patch_size), ((SHARP,),))] * spec.colour]

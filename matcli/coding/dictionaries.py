@@ -1,6 +1,5 @@
 """The ways to learn atoms from whitened patches, and to code patches with them."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from matcli.coding.blocks import strongest_rows, sum_blocks
-from matcli.coding.spec import SPIKE_SLAB
+from matcli.coding.kmeans import kmeans
 from matcli.coding.spike_slab import Inference, SpikeSlab
 from matcli.coding.spike_slab_learning import learn_spike_slab
 from matcli.progress import track
@@ -42,14 +41,7 @@ def _spike_slab_coder(weights: Weights, products: torch.dtype) -> Coder:
 
 
 def _learn_kmeans(patches: Tensor, count: int, products: torch.dtype) -> Weights:
-    from sklearn.cluster import MiniBatchKMeans
-
-    # The batches come in a fixed number, since the library's test for convergence stops far too early here.
-    rows = patches.cpu().numpy()
-    means = MiniBatchKMeans(count, init=rows[:count], batch_size=4096, max_iter=2, random_state=0)
-    with warnings.catch_warnings(action="ignore"):
-        centres = means.set_params(max_no_improvement=None, compute_labels=False).fit(rows).cluster_centers_
-    return {"atoms": torch.from_numpy(centres).to(patches)}
+    return {"atoms": kmeans(patches, count, passes=2)}
 
 
 def _kmeans_coder(weights: Weights, products: torch.dtype) -> Coder:
@@ -123,9 +115,7 @@ def _learn_sparse(patches: Tensor, count: int, products: torch.dtype) -> Weights
     return {"atoms": atoms}
 
 
-METHODS = {
-    **dict.fromkeys(SPIKE_SLAB, Method(_learn_spike_slab, _spike_slab_coder, 0.02)),
-    **dict.fromkeys(("kmeans", "texton"), Method(_learn_kmeans, _kmeans_coder, 1.0)),
-    "autoencoder": Method(_learn_autoencoder, _autoencoder_coder, 0.02),
-    "sparse": Method(_learn_sparse, _sparse_coder, 0.3),
-}
+SPIKE_AND_SLAB = Method(_learn_spike_slab, _spike_slab_coder, floor=0.02)
+KMEANS = Method(_learn_kmeans, _kmeans_coder, floor=1.0)
+AUTOENCODER = Method(_learn_autoencoder, _autoencoder_coder, floor=0.02)
+LASSO = Method(_learn_sparse, _sparse_coder, floor=0.3)

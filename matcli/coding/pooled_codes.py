@@ -1,14 +1,15 @@
 """From photos to dictionaries, and from a photo to its pooled codes."""
 
 from collections.abc import Iterable, Mapping
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from matcli.coding.blocks import BLOCK
-from matcli.coding.branches import branches_of
-from matcli.coding.dictionaries import METHODS
+from matcli.coding.codes import DictionaryCode
+from matcli.coding.dictionaries import Method
 from matcli.coding.patches import fit_whitening
 from matcli.coding.spec import CodingSpec
 from matcli.errors import InputError
@@ -17,7 +18,7 @@ _FLOOR_PATCHES = 1024
 
 
 def learn_dictionaries(
-    arch: str,
+    code: DictionaryCode,
     spec: CodingSpec,
     photos: Iterable[np.ndarray],
     count: int,
@@ -26,7 +27,9 @@ def learn_dictionaries(
     seed: int,
 ) -> dict[str, np.ndarray]:
     """From `count` float32 RGB photos. The weights are named `<branch>.<name>`."""
-    random, branches, method = np.random.default_rng(seed), branches_of(arch, spec), METHODS[arch]
+    random = np.random.default_rng(seed)
+    branches = code.branches(spec)
+    method: Method = resolve_name(code.method)
     each = -(-max(spec.patches, 2 * spec.atoms) // count)
     places, samples = random.permutation(each * count).reshape(count, each), dict[str, np.ndarray]()
     for own, photo in zip(places, photos, strict=True):
@@ -41,7 +44,7 @@ def learn_dictionaries(
         if rows[:10_000].std(0).max() < 1e-2:
             raise InputError("the photos are flat, so there is no texture to learn from; check them")
         plain = np.zeros(rows.shape[1], np.float32), np.eye(rows.shape[1], dtype=np.float32)
-        mean, whitening = plain if arch == "texton" else fit_whitening(rows)
+        mean, whitening = plain if branch.name == "texton" else fit_whitening(rows)
         for part in np.array_split(rows, 64):
             part[:] = (part - mean) @ whitening
         patches = torch.from_numpy(rows).to(device)
@@ -69,21 +72,22 @@ class PooledCodes:
 
     def __init__(
         self,
-        arch: str,
+        code: DictionaryCode,
         spec: CodingSpec,
         weights: Mapping[str, np.ndarray],
         device: torch.device,
         products: torch.dtype,
     ) -> None:
         self.spec, self.device, self.parts = spec, device, []
-        for branch in branches_of(arch, spec):
+        method: Method = resolve_name(code.method)
+        for branch in code.branches(spec):
             prefix = f"{branch.name}."
             own = {
                 name.removeprefix(prefix): torch.tensor(array, device=device)
                 for name, array in weights.items()
                 if name.startswith(prefix)
             }
-            self.parts.append((branch, own, METHODS[arch].coder(own, products)))
+            self.parts.append((branch, own, method.coder(own, products)))
 
     @torch.inference_mode()
     def __call__(self, photo: np.ndarray) -> np.ndarray:

@@ -2,11 +2,6 @@
 
 from dataclasses import dataclass
 
-SPIKE_SLAB = ("s3c", "s4c", "ms4c")
-PATCH_CODES = (*SPIKE_SLAB, "kmeans", "autoencoder", "sparse")
-DICTIONARIES = (*PATCH_CODES, "texton")
-CODED = (*DICTIONARIES, "lbp", "mlbp")
-PATCH_SIZES = (6, 12, 24)
 FILTER_SIDE = 49
 
 

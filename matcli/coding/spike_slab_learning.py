@@ -16,7 +16,7 @@ _BATCH = 3072
 _RATE = 0.5  # The share of the way to its closed form that a parameter moves. Atoms overlap, so all of it overshoots.
 _BIASES = (-7.0, 0.0)
 _PRECISIONS = (1e-3, 1e3)
-_LEAST_NOISE = 0.07  # A variance. With less, so many atoms compete that inference needs more steps.
+_MIN_NOISE = 0.07  # A variance. With less, so many atoms compete that inference needs more steps.
 _DEAD = 0.2  # Of the median atom's use.
 _REVIVAL_ROUNDS = 10
 _REPORTS = 5
@@ -80,7 +80,7 @@ def _maximised(
         model.bias.sigmoid().lerp(h, rate).logit().clamp(*_BIASES),
         model.mu.lerp(hs / h, rate),
         1 / (1 / model.alpha).lerp(spread, rate).clamp(*_PRECISIONS),
-        1 / (1 / model.beta).lerp(noise, rate).clamp(min=_LEAST_NOISE),
+        1 / (1 / model.beta).lerp(noise, rate).clamp(min=_MIN_NOISE),
     )
 
 

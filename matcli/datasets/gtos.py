@@ -7,8 +7,7 @@ from pathlib import Path
 from matcli.errors import InputError, listing
 from matcli.io.folders import contents, subfolders
 from matcli.progress import log
-from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import decoded_lines, open_text
+from matcli.tables.csv_tables import Row, decoded_lines, open_text
 
 # Whether a view is a base, whose partner is the view after it. GTOS does not say; the first fits its capture program.
 PAIRINGS = {

@@ -15,9 +15,9 @@ from matcli.io.kinds import has_photo_suffix
 from matcli.io.locations import Location, real_path
 from matcli.io.streams import require_existing
 from matcli.progress import log
-from matcli.tables.csv_tables import Row
+from matcli.tables.csv_tables import Row, decoded_lines, open_text
 from matcli.tables.groups import leaks
-from matcli.tables.manifests import SIMULATED, SPLITS, Manifest, decoded_lines, is_misspelling, open_text, split_name
+from matcli.tables.manifests import SIMULATED, SPLITS, Manifest, is_misspelling, split_name
 
 _KTH_SAMPLE = re.compile(r"sample_([a-d])", re.IGNORECASE)
 _KTH_PHOTO = re.compile(r"scale_(\d+)_im_(\d+)")

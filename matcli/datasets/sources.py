@@ -1,20 +1,17 @@
 """Opening what the photo stages take: photos, folders, manifests, path lists, feature files and models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from matcli.datasets.layouts import index_folder
 from matcli.errors import InputError, UsageError
 from matcli.io.kinds import Kind, kind_of
-from matcli.io.locations import Location, display_name, is_plain_file, is_standard
+from matcli.io.locations import STANDARD, Location, display_name, is_plain_file, is_standard
 from matcli.io.streams import seekable
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import Manifest, absolute, join_manifests, read_manifest
 from matcli.tables.shards import merged, parse_shard, shard_of, whole_runs
-
-# Where a piped photo's pixels are kept; no table can have a column of this name.
-SPOOLED = ""
 
 Source = tuple[Location, Path, Kind]
 
@@ -44,7 +41,7 @@ def as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
     if kind == "folder":
         return index_folder(location)
     if kind == "photo":
-        row = {"path": absolute(path)} if is_plain_file(location) else {"path": "-", SPOOLED: str(path)}
+        row = {"path": absolute(path) if is_plain_file(location) else str(path)}
         return Manifest(display_name(location), ["path"], lambda: iter([dict(row)]))
     if kind == "table":
         return read_manifest(path, location)
@@ -59,5 +56,7 @@ def as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
     raise InputError(f"{display_name(location)}: is {what}; give photos, a folder or a CSV manifest here")
 
 
-def photo_file(row: Row) -> str:
-    return row.get(SPOOLED) or row["path"]
+def with_piped_names(rows: Iterable[Row], sources: Sequence[Source]) -> Iterator[Row]:
+    """Yield rows for output: a photo that came through a pipe is named `-`, since its temporary file will be gone."""
+    spooled = {str(path) for location, path, kind in sources if kind == "photo" and not is_plain_file(location)}
+    return (row | {"path": STANDARD} if row.get("path") in spooled else row for row in rows)

@@ -5,8 +5,8 @@ from pathlib import Path
 from matcli.errors import InputError
 from matcli.io.folders import contents, subfolders, walk
 from matcli.progress import log
-from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import SPLITS, decoded_lines, open_text, split_name
+from matcli.tables.csv_tables import Row, decoded_lines, open_text
+from matcli.tables.manifests import SPLITS, split_name
 
 # LabelMe keeps arrays in SegmentationClass, and the pictures in the first of these.
 _MASK_FOLDERS = ("segmentationclasspng", "segmentationclass")

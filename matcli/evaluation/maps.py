@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from matcli.evaluation.metrics import mean_over_runs, summarise_map
 from matcli.geo.footprints import Footprint
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.grids import cell_area
-from matcli.geo.legends import ID_COUNT, MOST_ID, UNLABELLED, Legend, colour_of, title
+from matcli.geo.legends import ID_COUNT, MAX_ID, UNLABELLED, Legend, colour_of, title
 from matcli.geo.mask_files import open_mask
 from matcli.geo.masks import TEST, TRAIN, Mask, merged_legends, with_unnamed
 from matcli.geo.raster_masks import mask_of_raster
@@ -51,10 +50,19 @@ class _Scored:
     preview: np.ndarray | None
 
 
-def score_maps(runs: Sequence[tuple[str, Sequence[Pair]]], legend: Legend, report: Path | None) -> dict[str, Any]:
-    """The pairs of a run are pooled. The headline figures are the mean over the runs."""
+@dataclass(frozen=True)
+class MapScores:
+    """The metrics of some maps, each class's colour, and for a few maps their name with a reduced map and truth."""
+
+    metrics: dict[str, Any]
+    colours: list[str]
+    previews: list[tuple[str, np.ndarray, np.ndarray]]
+
+
+def score_maps(runs: Sequence[tuple[str, Sequence[Pair]]], legend: Legend, with_previews: bool) -> MapScores:
+    """Score named runs of maps. The pairs of a run are pooled, and the headline figures are the mean over the runs."""
     pairs = [(run, pair) for run, (_, members) in enumerate(runs) for pair in members]
-    shown = set(np.linspace(0, len(pairs) - 1, _PREVIEWS if report else 0).round().tolist())
+    shown = set(np.linspace(0, len(pairs) - 1, _PREVIEWS if with_previews else 0).round().tolist())
     reread = _map_reader(legend)
     tracked = enumerate(track(pairs, "scoring", len(pairs)))
     scored = [_score(*pair, legend, reread, number in shown) for number, (_, pair) in tracked]
@@ -86,12 +94,8 @@ def score_maps(runs: Sequence[tuple[str, Sequence[Pair]]], legend: Legend, repor
     metrics["trained_on"] = sum(one.trained_on for one in scored)
     metrics["outside_legend"] = sum(one.outside_legend for one in scored)
     metrics["simulated"] = any(one.is_simulated for one in scored)
-    if report:
-        from matcli.report.maps import map_page
-
-        report.write_text(map_page(metrics, [colour_of(*item) for item in merged.items()], previews), encoding="utf-8")
     _log_summary(metrics, len(runs))
-    return metrics
+    return MapScores(metrics, [colour_of(*item) for item in merged.items()], previews)
 
 
 def _log_summary(metrics: dict[str, Any], runs: int) -> None:
@@ -145,7 +149,7 @@ def _score(
         counted_use = TEST if truth.is_split else TRAIN
         footprints = _footprint_readers(raster)
         # The usual mark for pixels to ignore is no class, if neither the truth nor the model calls it one.
-        ignores_255 = bool(predicted.legend) and MOST_ID not in truth.legend | predicted.legend
+        ignores_255 = bool(predicted.legend) and MAX_ID not in truth.legend | predicted.legend
 
         def labels(window: Window) -> np.ndarray:
             ids, use = truth.read(window)
@@ -173,8 +177,8 @@ def _score(
             trained_on += trained
             rows.setdefault(tile.top, []).append(part)
         labelled = counts.sum(1)
-        ignored = int(labelled[MOST_ID]) * ignores_255
-        labelled[MOST_ID] -= ignored
+        ignored = int(labelled[MAX_ID]) * ignores_255
+        labelled[MAX_ID] -= ignored
         truth_legend = _named_like(with_unnamed(truth.legend, labelled), predicted.legend)
         ground = MappedGround(raster.grid, file_identity(truth_source), counts.sum(0), partial(reread, source))
         return _Scored(

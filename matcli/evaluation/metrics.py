@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from matcli.classifiers.class_order import similar_classes_order
+
 _CONFIDENCE_BINS = 10
 
 
@@ -70,18 +72,7 @@ def mean_over_runs(runs: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[
     return figures
 
 
-def similar_classes_order(confusion: np.ndarray) -> list[int]:
-    """An order of the classes in which those taken for each other are neighbours.
-
-    Chains of classes are joined end to end, the most confused pair of ends first.
-    """
+def confused_classes_order(confusion: np.ndarray) -> list[int]:
+    """Return an order of the classes in which those that are taken for each other are neighbours."""
     rates = confusion / np.maximum(confusion.sum(1, keepdims=True), 1)
-    affinity = np.triu(rates + rates.T, 1)
-    chain_of = {index: [index] for index in range(len(confusion))}
-    pairs = np.argwhere(affinity > 0)
-    for a, b in pairs[np.argsort(-affinity[affinity > 0], kind="stable")].tolist():
-        first, second = chain_of[a], chain_of[b]
-        if first is not second and a in (first[0], first[-1]) and b in (second[0], second[-1]):
-            joined = (first if first[-1] == a else first[::-1]) + (second if second[0] == b else second[::-1])
-            chain_of |= dict.fromkeys(joined, joined)
-    return [index for start, chain in chain_of.items() if start == min(chain) for index in chain]
+    return similar_classes_order(rates + rates.T)

@@ -1,9 +1,8 @@
 """Scoring tables of predictions for photos against their labels."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,9 +39,20 @@ def held_out_rows(table: Manifest, split: str | None) -> list[Row]:
     return rows
 
 
+class Mistake(NamedTuple):
+    """A row whose prediction is wrong, and the probability that the model gave it (NaN if the table has none)."""
+
+    row: Row
+    prob: float
+
+
 def score_tables(
-    tables: Sequence[Manifest], split: str | None, report: Path | None, order: list[str] | None
-) -> dict[str, Any]:
+    tables: Sequence[Manifest], split: str | None, order: list[str] | None
+) -> tuple[dict[str, Any], Iterator[Mistake]]:
+    """Return the metrics of tables of predictions, and their mistakes with the most confident first.
+
+    Each table is one run. `order` lists the classes in the order that the metrics should have, if not alphabetical.
+    """
     labelled = [_labelled_rows(table, split) for table in tables]
     runs = [_unseen_rows(table.name, rows) for table, rows in zip(tables, labelled, strict=True)]
     rows = [row for run in runs for row in run]
@@ -63,8 +73,6 @@ def score_tables(
     metrics["colour_only"] = sum(is_yes(row, COLOUR_ONLY) for row in rows)
     metrics["unanswered"] = sum(not row["pred"] for row in rows)
     metrics["simulated"] = any(is_yes(row, SIMULATED) for row in rows)
-    if report:
-        _write_report(report, metrics, rows, keeps_order=bool(order))
     deviation = f" ± {metrics['accuracy_std']:.1%} over {len(runs)} runs" if len(runs) > 1 else ""
     log.info(
         f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} {'simulated ' * metrics['simulated']}rows"
@@ -73,7 +81,7 @@ def score_tables(
         log.info(f"{metrics['colour_only']} of them have no usable pair, and were classified from their colour view")
     if metrics["unanswered"]:
         log.warning(f"{metrics['unanswered']} of them have no pred, and count as wrong")
-    return metrics
+    return metrics, _mistakes(rows, classes)
 
 
 def _unseen_rows(name: str, rows: list[Row]) -> list[Row]:
@@ -131,14 +139,8 @@ def _score(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
     return {"calibration_error": error, **summarise(counts[:, :-1], classes, unanswered=counts[:, -1])}
 
 
-def _write_report(path: Path, metrics: dict[str, Any], rows: Sequence[Row], keeps_order: bool) -> None:
-    from matcli.report.evaluation import Mistake, evaluation_page
-
-    truth, predicted, confidence = _numbered(rows, metrics["classes"])
-    worst_first = np.argsort(-np.nan_to_num(confidence), kind="stable")
-    mistakes = (
-        Mistake(rows[index], confidence[index])
-        for index in worst_first
-        if rows[index]["pred"] and truth[index] != predicted[index]
-    )
-    path.write_text(evaluation_page(metrics, mistakes, keeps_order), encoding="utf-8")
+def _mistakes(rows: Sequence[Row], classes: Sequence[str]) -> Iterator[Mistake]:
+    truth, predicted, confidence = _numbered(rows, classes)
+    for index in np.argsort(-np.nan_to_num(confidence), kind="stable"):
+        if rows[index]["pred"] and truth[index] != predicted[index]:
+            yield Mistake(rows[index], confidence[index])

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,6 +11,7 @@ from matcli.geo.geotiffs import Layout, raster_output, write_raster
 from matcli.geo.legends import UNLABELLED, Legend, colour_of, legend_to_json, nodata_id, rgb, title
 from matcli.geo.rasters import Raster
 from matcli.io.locations import Location
+from matcli.io.metadata import RasterMeta
 from matcli.tiles import Window
 
 
@@ -30,7 +30,7 @@ def write_classes(
     path: Path,
     like: Raster,
     legend: Legend,
-    meta: Mapping[str, Any],
+    meta: RasterMeta,
     tiles: Iterable[tuple[Window, np.ndarray]],
     creation: Mapping[str, str] | None,
     bands: tuple[str, ...] = ("class",),

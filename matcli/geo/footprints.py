@@ -4,7 +4,6 @@ A model holds the footprints of all its scenes, and each map holds those that to
 """
 
 import base64
-import hashlib
 import math
 import zlib
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from rasterio.crs import CRS
 from matcli.geo.legends import UNLABELLED
 from matcli.geo.rasters import Grid, Raster
 from matcli.geo.regridding import geographic_bounds, may_overlap, regridded, window_in
+from matcli.hashing import short_hash
 from matcli.tiles import Window, tiles
 
 _MAX_CELLS = 1 << 28  # A larger scene is remembered in blocks of pixels, which leaves a few more out of its scores.
@@ -83,10 +83,8 @@ class Footprint:
 
 def content_key(view: Raster) -> str:
     """Return a hash of an image's values, which tells a scene that is on no map from all others."""
-    content = hashlib.sha256()
-    for strip in tiles(view.grid.shape, (max(_STRIP_PIXELS // 8 // view.grid.shape[1], 1), view.grid.shape[1])):
-        content.update(view.read_float(strip).data)
-    return content.hexdigest()[:16]
+    strips = tiles(view.grid.shape, (max(_STRIP_PIXELS // 8 // view.grid.shape[1], 1), view.grid.shape[1]))
+    return short_hash(view.read_float(strip).data for strip in strips)
 
 
 def footprints_under(views: Sequence[Raster], footprints: Sequence[Footprint]) -> list[Footprint]:
@@ -110,6 +108,6 @@ def sampled_pixels_under(views: Sequence[Raster], samples: dict[str, np.ndarray]
         grid = view.grid
         middle = Window(grid.shape[0] // 2, grid.shape[1] // 2, 0, 0).grown(32)
         content = str(grid).encode() if grid.crs else view.read_float(middle).tobytes()
-        if (key := hashlib.sha256(str(grid.shape).encode() + content).hexdigest()[:16]) in samples:
+        if (key := short_hash([str(grid.shape).encode(), content])) in samples:
             return samples[key].tolist()
     return []

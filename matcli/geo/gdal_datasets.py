@@ -15,7 +15,7 @@ from matcli.geo.gdal_setup import gdal_settings
 from matcli.io.kinds import Kind
 from matcli.io.locations import Location, is_virtual
 
-MOST_PIXELS = 10**10  # A panchromatic strip of 60 km.
+MAX_PIXELS = 10**10  # A panchromatic strip of 60 km.
 
 _MAX_VRT_DEPTH = 8
 
@@ -50,7 +50,7 @@ def check_usable(dataset: Any, name: str) -> None:
         raise InputError(f"{name}: holds several rasters; name one as GDAL does, such as {driver.upper()}:{rest}")
     if not dataset.count or dataset.transform.is_degenerate or dataset.dtypes[0].startswith("complex"):
         raise InputError(f"{name}: has no real-valued bands on a usable grid; convert it with gdal_translate")
-    if dataset.width * dataset.height > 100 * MOST_PIXELS:
+    if dataset.width * dataset.height > 100 * MAX_PIXELS:
         raise InputError(f"{name}: {dataset.width} x {dataset.height} pixels is past the limit; crop it")
     if dataset.driver == "ENVI" and not is_virtual(dataset.name):  # GDAL would read zeros where the file ends.
         is_compressed = dataset.tags(ns="ENVI").get("file_compression", "0") != "0"

@@ -19,10 +19,11 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from matcli.errors import InputError, UsageError, first_line
-from matcli.geo.gdal_datasets import MOST_PIXELS
+from matcli.geo.gdal_datasets import MAX_PIXELS
 from matcli.geo.rasters import DESCRIPTION_TAG, Grid, Raster
 from matcli.io import streams
 from matcli.io.locations import Location, is_plain_file
+from matcli.io.metadata import RasterMeta
 from matcli.io.protection import replacing
 from matcli.threads import thread_count
 from matcli.tiles import TILE, Window
@@ -43,7 +44,7 @@ class Layout:
     dtype: np.dtype
     bands: Sequence[str]
     nodata: float | None
-    meta: Mapping[str, Any]
+    meta: RasterMeta
     like: Raster | None = None
     carries: Raster | None = None
     keeps_scale: bool = False
@@ -60,9 +61,9 @@ def fill_value(dtype: np.dtype, source: Raster) -> float:
 
 
 def check_size(grid: Grid, name: str) -> None:
-    if grid.shape[0] * grid.shape[1] > MOST_PIXELS or max(grid.shape) > 10**6:
+    if grid.shape[0] * grid.shape[1] > MAX_PIXELS or max(grid.shape) > 10**6:
         raise InputError(
-            f"{name}: a grid of {grid.shape[1]:,} x {grid.shape[0]:,} pixels is past the limit of {MOST_PIXELS:,}; "
+            f"{name}: a grid of {grid.shape[1]:,} x {grid.shape[0]:,} pixels is past the limit of {MAX_PIXELS:,}; "
             "check the resolution (it is in the CRS's units) and the area"
         )
 

@@ -70,7 +70,7 @@ def cell_area(grid: Grid) -> float:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class GroundOutline:
     """Longitudes and latitudes round an area, and the resolution in metres of the image that covers it."""
 
     points: np.ndarray
@@ -90,10 +90,10 @@ class Footprint:
         return x.min(), y.min(), x.max(), y.max()
 
 
-def grid_footprint(grid: Grid) -> Footprint:
+def grid_outline(grid: Grid) -> GroundOutline:
     assert grid.crs
     columns, rows = outline(Window(0, 0, *grid.shape))
-    return Footprint(reproject(to_map(grid, columns, rows), grid.crs, WGS84), cell_metres(grid))
+    return GroundOutline(reproject(to_map(grid, columns, rows), grid.crs, WGS84), cell_metres(grid))
 
 
 def parse_crs(text: str) -> CRS:
@@ -113,7 +113,7 @@ def local_crs(longitude: float, latitude: float) -> CRS:
     return CRS.from_epsg((32601 if latitude >= 0 else 32701) + int((longitude + 180) % 360 // 6))
 
 
-def native_resolution(footprints: Sequence[Footprint], crs: CRS) -> float:
+def native_resolution(footprints: Sequence[GroundOutline], crs: CRS) -> float:
     """The finest of the images' resolutions, in the CRS's units and to two significant digits."""
     step = 1e-4
     longitude, latitude = footprints[0].centre

@@ -2,18 +2,18 @@
 
 import colorsys
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from matcli.errors import InputError
 from matcli.io.locations import Location, display_name
+from matcli.io.metadata import LegendItem
 from matcli.io.streams import seekable
-from matcli.tables.csv_tables import read_table
-from matcli.tables.manifests import decoded_lines, open_text
+from matcli.tables.csv_tables import decoded_lines, open_text, read_small_table
 
-MOST_ID = 255
-UNLABELLED = MOST_ID + 1  # In memory, where 0 may be a class.
+MAX_ID = 255
+UNLABELLED = MAX_ID + 1  # In memory, where 0 may be a class.
 ID_COUNT = UNLABELLED + 1
 
 # Under the id 0 or 255, these names mark the pixels that have no class.
@@ -42,8 +42,8 @@ def read_legend(source: Location | None) -> Legend:
         return {}
     with seekable(source) as path:
         legend = _label_map(path, display_name(source)) or _parsed(path, display_name(source))
-    if max(legend, default=0) > MOST_ID or len(classes_of(legend)) > MOST_ID:
-        raise InputError(f"{display_name(source)}: maps hold {MOST_ID} classes, with ids up to {MOST_ID}; renumber it")
+    if max(legend, default=0) > MAX_ID or len(classes_of(legend)) > MAX_ID:
+        raise InputError(f"{display_name(source)}: maps hold {MAX_ID} classes, with ids up to {MAX_ID}; renumber it")
     return legend
 
 
@@ -62,16 +62,15 @@ def _label_map(path: Path, name: str) -> Legend:
 
 def _parsed(path: Path, name: str) -> Legend:
     legend: Legend = {}
-    with open_text(path) as stream:
-        for row in read_table(decoded_lines(stream, name), name, ("id", "name"), ("id", "name", "color", "colour"))[1]:
-            number, colour = re.fullmatch(r"(\d{1,9})([.,]0*)?", row["id"]), row.get("color") or row.get("colour")
-            if not number or (colour and not re.fullmatch("#?[0-9a-fA-F]{6}", colour)):
-                raise InputError(
-                    f"{name}: the row of '{row['name']}' needs a whole id and a color like #3C1098; correct it"
-                )
-            entry = LegendEntry(row["name"], "#" + colour.lstrip("#").lower() if colour else None)
-            if legend.setdefault(int(number[1]), entry) != entry:
-                raise InputError(f"{name}: has the id {number[1]} twice; keep one")
+    for row in read_small_table(path, ("id", "name"), ("id", "name", "color", "colour"), name):
+        number, colour = re.fullmatch(r"(\d{1,9})([.,]0*)?", row["id"]), row.get("color") or row.get("colour")
+        if not number or (colour and not re.fullmatch("#?[0-9a-fA-F]{6}", colour)):
+            raise InputError(
+                f"{name}: the row of '{row['name']}' needs a whole id and a color like #3C1098; correct it"
+            )
+        entry = LegendEntry(row["name"], "#" + colour.lstrip("#").lower() if colour else None)
+        if legend.setdefault(int(number[1]), entry) != entry:
+            raise InputError(f"{name}: has the id {number[1]} twice; keep one")
     return legend
 
 
@@ -80,13 +79,13 @@ def classes_of(legend: Legend) -> Legend:
     return {
         number: entry
         for number, entry in legend.items()
-        if number not in (0, MOST_ID) or not _NO_CLASS.fullmatch(re.sub(r"[\W_]+", "", entry.name.lower()))
+        if number not in (0, MAX_ID) or not _NO_CLASS.fullmatch(re.sub(r"[\W_]+", "", entry.name.lower()))
     }
 
 
 def nodata_id(legend: Legend) -> int:
     """Return the id that a file of these classes uses for unlabelled pixels: 0, or else the highest free one."""
-    return next(number for number in (0, *range(MOST_ID, 0, -1)) if number not in legend)
+    return next(number for number in (0, *range(MAX_ID, 0, -1)) if number not in legend)
 
 
 def title(number: int, entry: LegendEntry) -> str:
@@ -104,11 +103,11 @@ def rgb(colour: str) -> tuple[int, ...]:
     return tuple(bytes.fromhex(colour[1:]))
 
 
-def legend_to_json(legend: Legend) -> list[dict[str, Any]]:
+def legend_to_json(legend: Legend) -> list[LegendItem]:
     return [{"id": number, "name": entry.name, "color": colour_of(number, entry)} for number, entry in legend.items()]
 
 
-def legend_from_json(entries: Iterable[Mapping[str, Any]]) -> Legend:
+def legend_from_json(entries: Iterable[LegendItem]) -> Legend:
     return {
         int(entry["id"]): LegendEntry(str(entry["name"]), f"#{int(entry['color'][1:], 16):06x}") for entry in entries
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.geo.legends import ID_COUNT, MOST_ID, UNLABELLED, Legend, LegendEntry
+from matcli.geo.legends import ID_COUNT, MAX_ID, UNLABELLED, Legend, LegendEntry
 from matcli.geo.rasters import Raster
 from matcli.tables.labels import class_key
 from matcli.tiles import Window
@@ -47,8 +47,8 @@ def merged_legends(legends: Sequence[Legend]) -> tuple[Legend, list[np.ndarray]]
     for legend, own in zip(legends, keys, strict=True):
         for number, entry in legend.items():
             classes.setdefault(own[number], (number, entry._replace(name=entry.name or names.get(number, ""))))
-    if len(classes) > MOST_ID:
-        raise InputError(f"the labels have {len(classes)} classes in all, past the limit of {MOST_ID}; check them")
+    if len(classes) > MAX_ID:
+        raise InputError(f"the labels have {len(classes)} classes in all, past the limit of {MAX_ID}; check them")
     if len({number for number, _ in classes.values()}) < len(classes):
         classes = {key: (number, classes[key][1]) for number, key in enumerate(sorted(classes), 1)}
     tables = [np.full(ID_COUNT, UNLABELLED, np.uint16) for _ in legends]

@@ -6,7 +6,7 @@ import numpy as np
 
 from matcli.errors import InputError, listing
 from matcli.geo.class_fields import checked_by_person, class_field, field_texts
-from matcli.geo.legends import MOST_ID, UNLABELLED, Legend, LegendEntry, classes_of
+from matcli.geo.legends import MAX_ID, UNLABELLED, Legend, LegendEntry, classes_of
 from matcli.geo.masks import MODEL_MADE, TEST, TRAIN, Mask
 from matcli.geo.polygons import PixelPolygons, held_out_polygons
 from matcli.geo.rasters import Raster
@@ -42,9 +42,9 @@ def _numbered(name: str, texts: Sequence[str], legend: Legend) -> tuple[Legend, 
     names = class_names(filter(None, texts), name)
     classes = classes_of(legend)
     if not legend:
-        are_ids = all(text.isdecimal() and len(text) < 9 and int(text) <= MOST_ID for text in names)
-        if len(names) > MOST_ID:
-            raise InputError(f"{name}: has {len(names)} classes, past the limit of {MOST_ID}; check --field")
+        are_ids = all(text.isdecimal() and len(text) < 9 and int(text) <= MAX_ID for text in names)
+        if len(names) > MAX_ID:
+            raise InputError(f"{name}: has {len(names)} classes, past the limit of {MAX_ID}; check --field")
         entries = ((int(text), "") for text in names) if are_ids else enumerate(names, 1)
         legend = classes = {number: LegendEntry(text, None) for number, text in sorted(entries)}
     known = {str(number): number for number in legend}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matcli.errors import InputError, listing
-from matcli.geo.legends import MOST_ID, UNLABELLED, Legend, classes_of, legend_from_json, rgb
+from matcli.geo.legends import MAX_ID, UNLABELLED, Legend, classes_of, legend_from_json, rgb
 from matcli.geo.masks import LABELS, MAP, MODEL_MADE, TRAIN, Mask
 from matcli.geo.rasters import Raster, reading_size
 from matcli.progress import log
@@ -71,7 +71,7 @@ def _own_mask(raster: Raster, legend: Legend) -> Mask:
     is_map = raster.meta["kind"] == MAP
     named = {number: entry for number, entry in own.items() if entry.name}
     classes = (own if is_map or not legend else {}) | classes_of(legend) | named
-    table = np.arange(MOST_ID + 1, dtype=np.uint16)
+    table = np.arange(MAX_ID + 1, dtype=np.uint16)
     if legend and not is_map:
         table[~np.isin(table, list(classes))] = UNLABELLED
     table[(table == raster.nodata) | ((table == 0) & (0 not in own))] = UNLABELLED
@@ -96,7 +96,7 @@ def _runs(raster: Raster, window: Window) -> tuple[np.ndarray, np.ndarray]:
         stored = np.nan_to_num(stored, nan=_MISSING)
     starts = np.flatnonzero(np.concatenate([[True], (stored[:, 1:] != stored[:, :-1]).any(0)]))
     values = stored[:, starts].astype(float)
-    if len(values) == 3 and raster.dtype == np.uint16 and values.max() > MOST_ID:
+    if len(values) == 3 and raster.dtype == np.uint16 and values.max() > MAX_ID:
         values = np.where(values < 0, values, np.rint(values / 257))
     whole = np.rint(values.clip(_MISSING, 2**31)).astype(np.int64)
     codes = whole[0] if len(whole) == 1 else whole[0] << 16 | whole[1] << 8 | whole[2]
@@ -117,7 +117,7 @@ def _census(raster: Raster) -> _Census:
         numbers = np.where(codes < 0, codes, codes // _GREY) if is_grey.all() else np.full(len(codes), _MISSING)
         return _Census(codes, counts, numbers, codes)
     if raster.palette is None:
-        return _Census(codes, counts, codes, np.where((codes >= 0) & (codes <= MOST_ID), codes * _GREY, _MISSING))
+        return _Census(codes, counts, codes, np.where((codes >= 0) & (codes <= MAX_ID), codes * _GREY, _MISSING))
     red, green, blue, alpha = raster.palette.T.astype(np.int64).take(codes, axis=1, mode="clip")
     is_visible = (codes >= 0) & (alpha > 0)
     colours = np.where(is_visible, red << 16 | green << 8 | blue, _MISSING)
@@ -191,14 +191,14 @@ def _number_ids(
             f"'{classes[int(raster.nodata)].name}'; remove that row, or run `gdal_edit.py -unsetnodata` on it"
         )
     is_marked = (numbers > 0) | (numbers == _FRACTION) | ((numbers == 0) & (0 in classes or zero_is_class))
-    is_void = (numbers == MOST_ID) & (census.colours == _VOC_VOID)
+    is_void = (numbers == MAX_ID) & (census.colours == _VOC_VOID)
     if legend and not is_map:
         is_class = is_marked & (np.isin(numbers, list(classes)) | (numbers == 0))
     else:
-        is_class = is_marked & ~is_void & ((numbers != MOST_ID) | (not legend) | (MOST_ID in classes))
-        if (numbers[is_class] == _FRACTION).any() or numbers.max() > MOST_ID:
-            found = f"the id {numbers.max()}" if numbers.max() > MOST_ID else "values that are not whole numbers"
-            raise InputError(f"{raster.name}: has {found}; give class ids up to {MOST_ID}, or name them with --legend")
+        is_class = is_marked & ~is_void & ((numbers != MAX_ID) | (not legend) | (MAX_ID in classes))
+        if (numbers[is_class] == _FRACTION).any() or numbers.max() > MAX_ID:
+            found = f"the id {numbers.max()}" if numbers.max() > MAX_ID else "values that are not whole numbers"
+            raise InputError(f"{raster.name}: has {found}; give class ids up to {MAX_ID}, or name them with --legend")
     is_outside = is_marked & ~is_class & ~np.isin(numbers, list(legend))
     outside = int(census.counts[is_outside].sum())
     if outside and legend:

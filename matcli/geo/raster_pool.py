@@ -8,8 +8,8 @@ from matcli.geo.rasters import Raster
 from matcli.io.locations import Location, is_virtual
 from matcli.io.streams import require_existing
 
-_MOST_OPEN = 96  # Each holds a few file handles, of the 1024 that a process usually gets.
-_MOST_DECODED_BYTES = 1 << 30
+_MAX_OPEN = 96  # Each holds a few file handles, of the 1024 that a process usually gets.
+_MAX_DECODED_BYTES = 1 << 30
 
 
 class RasterPool:
@@ -30,7 +30,7 @@ class RasterPool:
         raster = Raster(Path(source), source, self._as_classes)
         with self._lock:
             self._open[source] = raster
-            while len(self._open) > _MOST_OPEN or (len(self._open) > 1 and self._decoded() > _MOST_DECODED_BYTES):
+            while len(self._open) > _MAX_OPEN or (len(self._open) > 1 and self._decoded() > _MAX_DECODED_BYTES):
                 self._open.popitem(last=False)
         return raster
 

@@ -3,11 +3,11 @@
 import json
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import rasterio
@@ -21,9 +21,11 @@ from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.raster_handles import Handles
 from matcli.geo.raster_pixels import StoredPixels
 from matcli.io.bands import RGB, describe_bands, match_bands
+from matcli.io.exif import orientation_of
 from matcli.io.kinds import kind_of, may_be_raster
 from matcli.io.locations import Location, display_name, is_plain_file, is_virtual
-from matcli.io.orientation import UPRIGHT, orientation_of, turned
+from matcli.io.metadata import FileMeta, RasterMeta
+from matcli.io.orientation import UPRIGHT, turned
 from matcli.io.protection import note_read
 from matcli.io.streams import seekable
 from matcli.tiles import TILE, Shape, Window
@@ -235,9 +237,9 @@ def _photo_bands(path: Path) -> np.ndarray:
     return np.moveaxis(pixels if alpha is None else np.where(alpha[..., None] > 0, pixels, np.float32("nan")), 2, 0)
 
 
-def _description(dataset: Any, name: str) -> dict[str, Any]:
+def _description(dataset: Any, name: str) -> RasterMeta:
     try:
-        return dict(json.loads(dataset.tags().get(DESCRIPTION_TAG, "{}")))
+        return cast(RasterMeta, dict(json.loads(dataset.tags().get(DESCRIPTION_TAG, "{}"))))
     except (ValueError, TypeError) as error:
         raise InputError(f"{name}: its {DESCRIPTION_TAG} tag is damaged; make the file again") from error
 
@@ -298,6 +300,6 @@ def require_same_grid(raster: Raster, reference: Raster) -> None:
         )
 
 
-def knows_band_scales(meta: Mapping[str, Any]) -> bool:
+def knows_band_scales(meta: FileMeta) -> bool:
     """Return whether a stored model or histogram applied band scales. Before 0.3.0 they used the stored numbers."""
     return meta.get("version") not in ("0.1.0", "0.2.0")

@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from matcli.errors import InputError
 from matcli.geo.rasters import Raster
 from matcli.io.arrays import read_arrays, write_arrays
+from matcli.io.metadata import HistogramBins, HistogramMeta
 from matcli.tiles import Window
 
-MOST_SEGMENTS = 50_000_000
+MAX_SEGMENTS = 50_000_000
 HISTOGRAMS = "angular-histograms"
 
 
@@ -23,8 +24,8 @@ def read_ids(raster: Raster, window: Window) -> np.ndarray:
     ids = raster.read(window, [0])[0]
     if raster.nodata != 0 or ids.dtype.kind == "f":
         ids = np.where((ids == raster.nodata) | np.isnan(ids), 0, ids)
-    if ids.min() < 0 or ids.max() > MOST_SEGMENTS:
-        raise InputError(f"{raster.name}: has ids outside 0 to {MOST_SEGMENTS:,}; number the segments from 1")
+    if ids.min() < 0 or ids.max() > MAX_SEGMENTS:
+        raise InputError(f"{raster.name}: has ids outside 0 to {MAX_SEGMENTS:,}; number the segments from 1")
     return ids.astype(np.uint32, copy=False)
 
 
@@ -50,7 +51,17 @@ class HistogramFile:
     count: np.ndarray
     coarse_edges: np.ndarray
     fine_edges: np.ndarray
-    meta: dict[str, Any]
+    meta: HistogramMeta
+
+    @property
+    def bins(self) -> HistogramBins:
+        """The bins' edges, and the units and the bands of the values that were counted."""
+        return {
+            "coarse_edges": self.coarse_edges.tolist(),
+            "fine_edges": self.fine_edges.tolist(),
+            "units": self.meta.get("units"),
+            "bands": self.meta.get("bands", []),
+        }
 
 
 _ARRAYS = ("hist", "count", "coarse_edges", "fine_edges")
@@ -67,4 +78,4 @@ def read_histograms(path: Path, name: str) -> HistogramFile:
     hist, count, coarse, fine = (arrays[key] for key in _ARRAYS)
     if hist.shape != (count.size, coarse.size + fine.size - 2):
         raise InputError(f"{name}: its histograms do not fit its edges and counts; make it again")
-    return HistogramFile(hist, count, coarse, fine, meta)
+    return HistogramFile(hist, count, coarse, fine, cast(HistogramMeta, meta))

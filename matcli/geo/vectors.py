@@ -21,7 +21,7 @@ from matcli.geo.gdal_datasets import gdal_name
 from matcli.io.kinds import SHAPEFILE_PARTS, kind_of, vector_files
 from matcli.io.locations import Location, display_name, is_plain_file, is_virtual
 from matcli.io.protection import note_read
-from matcli.io.streams import MOST_JSON_BYTES
+from matcli.io.streams import MAX_JSON_BYTES
 
 _DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".json": "GeoJSON"}
 _POLYGON_TYPES = ("Polygon", "Surface", "Unknown", "GeometryCollection")  # Of layers that may hold polygons.
@@ -58,8 +58,8 @@ def read_outlines(path: Path, source: Location, layer: str | None = None) -> Out
     """Read the polygons of `source`, whose content is at `path`. `layer` is needed if several have polygons."""
     name = display_name(source)
     if not is_virtual(source):
-        if kind_of(path) == "json" and path.stat().st_size > MOST_JSON_BYTES:
-            raise InputError(f"{name}: is past the limit of {MOST_JSON_BYTES >> 20} MB for JSON; save it as GeoPackage")
+        if kind_of(path) == "json" and path.stat().st_size > MAX_JSON_BYTES:
+            raise InputError(f"{name}: is past the limit of {MAX_JSON_BYTES >> 20} MB for JSON; save it as GeoPackage")
         note_read(vector_files(path))
     with _reading(name):
         if path.suffix.lower() == ".shp" and path.is_file():

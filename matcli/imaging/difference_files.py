@@ -5,7 +5,6 @@ import struct
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
@@ -15,6 +14,7 @@ from matcli.errors import first_line
 from matcli.io.content_hashes import content_hash
 from matcli.io.kinds import may_be_raster
 from matcli.io.locations import file_states
+from matcli.io.metadata import DifferenceMeta
 from matcli.io.photos import UnreadablePhoto, read_photo
 
 KIND = "differential-image"
@@ -22,7 +22,7 @@ _KEY = "matcli"
 _PNG_HEADER_BYTES = 33
 
 
-def write_difference(path: Path, difference: np.ndarray, meta: dict[str, Any], png_type: type | None) -> None:
+def write_difference(path: Path, difference: np.ndarray, meta: DifferenceMeta, png_type: type | None) -> None:
     """A TIFF, or with `png_type` (uint8 or uint16) a PNG, in which no overlap is mid-grey."""
     text = json.dumps({"kind": KIND, **meta})
     if png_type is None:
@@ -39,7 +39,7 @@ def write_difference(path: Path, difference: np.ndarray, meta: dict[str, Any], p
     path.write_bytes(content[:_PNG_HEADER_BYTES] + chunk + content[_PNG_HEADER_BYTES:])
 
 
-def describe_difference(path: Path) -> dict[str, Any]:
+def describe_difference(path: Path) -> DifferenceMeta:
     """Empty for any file that `diffimg` did not make."""
     with suppress(OSError, ValueError, KeyError, IndexError, TypeError, struct.error, tifffile.TiffFileError):
         if may_be_raster(path):
@@ -61,7 +61,7 @@ def as_picture(difference: np.ndarray) -> np.ndarray:
     return difference
 
 
-def is_stale(picture: np.ndarray, meta: dict[str, Any], base: str, offset: str | None) -> bool:
+def is_stale(picture: np.ndarray, meta: DifferenceMeta, base: str, offset: str | None) -> bool:
     """Return whether a differential image, as `read_difference` gives it, was made from other photos than these."""
     if "photos" in meta:
         hashes = [content_hash(base), content_hash(offset) if offset else ""]
@@ -72,7 +72,7 @@ def is_stale(picture: np.ndarray, meta: dict[str, Any], base: str, offset: str |
     return meta["sources"] != file_states([base, offset]) and not _is_reproduced(picture, meta, base, offset)
 
 
-def _is_reproduced(picture: np.ndarray, meta: dict[str, Any], base: str, offset: str) -> bool:
+def _is_reproduced(picture: np.ndarray, meta: DifferenceMeta, base: str, offset: str) -> bool:
     """Return whether the recorded fit, applied to these photos, gives the picture to within 8-bit rounding."""
     from matcli.imaging.differences import difference
 
@@ -81,7 +81,7 @@ def _is_reproduced(picture: np.ndarray, meta: dict[str, Any], base: str, offset:
     return stored.shape == expected.shape and bool(np.abs(stored - expected).max() <= 1 / 255)
 
 
-def read_difference(path: Path) -> tuple[np.ndarray, dict[str, Any]]:
+def read_difference(path: Path) -> tuple[np.ndarray, DifferenceMeta]:
     """As a picture, like `read_photo`'s, and with its description."""
     meta = describe_difference(path)
     if not (meta and may_be_raster(path)):

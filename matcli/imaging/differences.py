@@ -12,13 +12,13 @@ from matcli.imaging.registration.pyramid import QUICK, at_level, least_differenc
 from matcli.kernels import kernel
 
 _FITTED_PIXELS = 40_000  # The views are reduced to no fewer, which still places a point to a fraction of a pixel.
-_MOST_REDUCTION = 4
+_MAX_REDUCTION = 4
 _FLAT = 0.9  # Detail that correlates this well lies in one plane.
-_LEAST_OVERLAP = 0.3
-_MOST_DOUBT = 0.032  # In reduced pixels. Beyond it, as when the texture is all in one place, the fit looks closer.
+_MIN_OVERLAP = 0.3
+_MAX_DOUBT = 0.032  # In reduced pixels. Beyond it, as when the texture is all in one place, the fit looks closer.
 _BURNT = 0.98
-_LEAST_BURNT_SHARE = 0.03
-_LEAST_GAIN = 0.03
+_MIN_BURNT_SHARE = 0.03
+_MIN_GAIN = 0.03
 
 
 def _white(photo: np.ndarray) -> float:
@@ -33,7 +33,7 @@ def fit_pair(base: np.ndarray, offset: np.ndarray, motion: str = "affine") -> Fi
         return Fit(np.eye(3), math.nan, 1.0)
     pixels = min(math.prod(view.shape[:2]) for view in (base, offset))
     factor = 2 ** int(math.log(max(pixels / _FITTED_PIXELS, 1), 4))
-    factor = min(factor, max(_MOST_REDUCTION, factor // 4))
+    factor = min(factor, max(_MAX_REDUCTION, factor // 4))
     first, second = (_reduced_grey(view, factor) for view in (base, offset))
     fit = register(Grey.of(first), Grey.of(second), motion, QUICK)
     if clipped := _clipped_alike(base, offset, first, second, fit):
@@ -42,10 +42,10 @@ def fit_pair(base: np.ndarray, offset: np.ndarray, motion: str = "affine") -> Fi
         fit = polished(first, second, fit, motion)
     if fit.correlation < _FLAT:
         fit = least_difference(first, second, fit, motion)
-    elif fit.doubt > _MOST_DOUBT and factor > 1:
+    elif fit.doubt > _MAX_DOUBT and factor > 1:
         factor, fit = factor // 2, replace(fit, matrix=at_level(fit.matrix, 0.5))
         fit = polished(_reduced_grey(base, factor), _reduced_grey(offset, factor), fit, motion, 5 * QUICK.points)
-    if fit.overlap < _LEAST_OVERLAP:
+    if fit.overlap < _MIN_OVERLAP:
         raise RegistrationError(f"they share only {fit.overlap:.0%} of the base view")
     return Fit(at_level(fit.matrix, 1 / factor), fit.correlation, fit.overlap, fit.doubt * factor)
 
@@ -58,13 +58,13 @@ def _clipped_alike(
     Gives both views, or nothing if there is no need. `first` and `second` are the reduced views.
     """
     shares = [np.mean(view[::8, ::8] >= _BURNT * _white(view)) for view in (base, offset)]
-    if max(shares) < _LEAST_BURNT_SHARE:
+    if max(shares) < _MIN_BURNT_SHARE:
         return []
     rows, columns = np.mgrid[: first.shape[0] : 6, : first.shape[1] : 6]
     pairs = np.array([first[rows, columns], sampled(second, *moved(fit.matrix, columns, rows).astype(np.float32))])
     pairs = pairs[:, ((pairs > 0.1) & (pairs < 0.8)).all(0)]
     gain = float(np.median(pairs[1] / pairs[0])) if pairs.size else 1.0
-    if abs(gain - 1) < _LEAST_GAIN or shares[gain > 1] < _LEAST_BURNT_SHARE:
+    if abs(gain - 1) < _MIN_GAIN or shares[gain > 1] < _MIN_BURNT_SHARE:
         return []
     darker = base if gain > 1 else offset
     clipped = cv2.threshold(np.ascontiguousarray(darker), _white(darker) * min(gain, 1 / gain), 0, cv2.THRESH_TRUNC)[1]

@@ -11,13 +11,13 @@ from matcli.geo.rasters import Raster
 from matcli.tiles import TILE, tiles
 
 LEVELS = np.linspace(0, 1, 1001)
-_MOST_SAMPLED_TILES = 36
+_MAX_SAMPLED_TILES = 36
 
 
 def band_sample(raster: Raster, bands: Sequence[int], count: int) -> np.ndarray:
     """Bands x about `count` valid pixels, spread evenly over the raster."""
     parts, random = list(tiles(raster.grid.shape)), np.random.default_rng(0)
-    chosen = np.sort(random.permutation(len(parts))[:_MOST_SAMPLED_TILES])
+    chosen = np.sort(random.permutation(len(parts))[:_MAX_SAMPLED_TILES])
     share = max(count, TILE) / sum(parts[index].area for index in chosen)
     samples = []
     for index in chosen:

@@ -10,7 +10,7 @@ from matcli.kernels import kernel
 from matcli.tiles import Shape, Window
 
 RADII = {"nearest": 0, "bilinear": 1, "cubic": 2}
-_LEAST_REDUCTION = 1.25  # A slighter one aliases too little to be worth a wider filter.
+_MIN_REDUCTION = 1.25  # A slighter one aliases too little to be worth a wider filter.
 
 
 def stretch(pixels: np.ndarray) -> tuple[float, float]:
@@ -42,7 +42,7 @@ class Sampler:
         Returns bands x height x width, and the number of pixels that are valid in some band.
         """
         radius = RADII[self.method]
-        across, down = (float(factor) if factor >= _LEAST_REDUCTION and radius else 1.0 for factor in self.reduction)
+        across, down = (float(factor) if factor >= _MIN_REDUCTION and radius else 1.0 for factor in self.reduction)
         (left, top), (right, bottom) = (
             np.add(extreme.reduce(positions.reshape(2, -1), 1), origin) for extreme in (np.fmin, np.fmax)
         )

@@ -2,14 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from matcli.errors import listing
-
-if TYPE_CHECKING:
-    pass
 
 RGB = ["red", "green", "blue"]
 

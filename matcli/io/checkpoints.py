@@ -1,13 +1,11 @@
 """What a long stage has done so far, kept beside its target so that the same command can carry on."""
 
-import itertools
 import shutil
 import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +13,10 @@ import numpy as np
 
 from matcli import __version__
 from matcli.errors import InputError, first_line
+from matcli.hashing import digest
 from matcli.io import streams
 from matcli.io.arrays import read_arrays, write_arrays
 from matcli.io.locations import Location, file_states, is_plain_file, real_path
-from matcli.io.names import digest
 from matcli.progress import log
 
 SECONDS_BETWEEN_SAVES = 60.0
@@ -28,8 +26,13 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class Checkpoint:
     """The saved state of one long loop, in numbered parts. With no `prefix` nothing is kept."""
 
-    def __init__(self, prefix: Path | None) -> None:
-        self.prefix, self._saved_at = prefix, time.monotonic()
+    def __init__(self, prefix: Path | None = None) -> None:
+        self.prefix = prefix
+        self._saved_at = time.monotonic()
+
+    def child(self, name: str) -> "Checkpoint":
+        """Return a separate checkpoint for one of several loops. The same `name` finds the same state again."""
+        return Checkpoint(self.prefix and Path(f"{self.prefix}-{name}"))
 
     @property
     def age(self) -> float:
@@ -53,34 +56,22 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
 
-_checkpoints: ContextVar[Iterator[Checkpoint] | None] = ContextVar("checkpoints", default=None)
-
-
-def next_checkpoint() -> Checkpoint:
-    """The same command meets its loops in the same order, so each finds its own."""
-    return next(_checkpoints.get() or iter([Checkpoint(None)]))
-
-
 @contextmanager
 def resumable(
     target: Location | None, settings: object, inputs: Iterable[Location | None], is_owner: bool = True
-) -> Iterator[None]:
-    """Keep the checkpoints of the loops inside this block beside `target`, until the stage succeeds.
+) -> Iterator[Checkpoint]:
+    """Yield a checkpoint that is kept beside `target` until the block succeeds.
 
     State from other `settings` or `inputs` is not used, but it stays too: inputs also look different while a mount
     is missing. A process that is not the owner only reads the state.
     """
     if target is None or not is_plain_file(target):
-        yield
+        yield Checkpoint()
         return
     final = real_path(target)
     folder = final.with_name(f".{final.name[:40]}.{digest(final.name)[:8]}.state")
     key = digest([__version__, settings, file_states(inputs)])
-    token = _checkpoints.set(Checkpoint(folder / f"{key}-{loop}") for loop in itertools.count())
-    try:
-        yield
-    finally:
-        _checkpoints.reset(token)
+    yield Checkpoint(folder / key)
     if is_owner:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,23 +1,24 @@
 """Telling files apart by their content, so that a copy or a link is known as the same photo."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from matcli.hashing import short_hash
 from matcli.io.locations import Location
 
 # In a row of a feature file, and of a table in memory: the hashes of the row's photos, separated by spaces.
 PHOTO_HASHES = "photo_hashes"
 
+_BLOCK_BYTES = 1 << 18
 _PROBE_BYTES = 4096
 
 
 def content_hash(path: Location) -> str:
     """Return 16 hexadecimal digits of a file's SHA-256, or "" if it cannot be read."""
     with suppress(OSError), Path(path).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+        return short_hash(iter(lambda: stream.read(_BLOCK_BYTES), b""))
     return ""
 
 
@@ -44,7 +45,7 @@ def _size(path: str) -> int:
     return Path(path).stat().st_size
 
 
-def _middle(path: str) -> bytes:
+def _middle(path: str) -> str:
     with Path(path).open("rb", buffering=0) as stream:
         stream.seek(stream.seek(0, 2) // 2)
-        return hashlib.sha256(stream.read(_PROBE_BYTES)).digest()[:8]
+        return short_hash([stream.read(_PROBE_BYTES)])

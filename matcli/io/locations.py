@@ -1,12 +1,13 @@
 """What a stage's inputs and outputs can be: files, standard streams, and the virtual paths that only GDAL opens."""
 
-import hashlib
 import os
 import re
 import stat
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from matcli.hashing import short_hash
 
 Location = str | os.PathLike[str]
 STANDARD = "-"
@@ -84,11 +85,8 @@ def file_identity(location: Location) -> tuple[int, int] | None:
 
 def file_states(locations: Iterable[Location | None]) -> str:
     """Return a digest that changes when one of the files does. Pipes, folders and missing files do not count."""
-    states = hashlib.sha256()
-    for location in locations:
-        if location and not is_standard(location) and (found := _status(location)):
-            states.update(b"%d %d;" % (found.st_size, found.st_mtime_ns))
-    return states.hexdigest()[:16]
+    states = (_status(location) for location in locations if location and not is_standard(location))
+    return short_hash(b"%d %d;" % (state.st_size, state.st_mtime_ns) for state in states if state)
 
 
 def _status(location: Location) -> os.stat_result | None:

@@ -1,19 +1,21 @@
 """Model files: one .safetensors with every weight, and a JSON description in its header."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from matcli.errors import InputError, first_line
+from matcli.hashing import short_hash
 from matcli.io.locations import Location, display_name
+from matcli.io.metadata import ModelMeta
 from matcli.io.streams import seekable
 
 FORMAT_VERSION = 1
@@ -25,7 +27,7 @@ _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", 
 @dataclass(frozen=True)
 class ModelFile:
     name: str
-    meta: dict[str, Any]
+    meta: ModelMeta
     content: np.ndarray  # The file's bytes, mapped.
 
     def tensors(self, part: str) -> dict[str, np.ndarray]:
@@ -53,10 +55,10 @@ def read_model(path: Path, name: str) -> ModelFile:
         raise InputError(f"{name}: holds weights but is not a matcli model; make one with `matcli train`")
     if meta["format"] != FORMAT_VERSION:
         raise InputError(f"{name}: has model format {meta['format']}, newer than this matcli; upgrade matcli")
-    return ModelFile(name, meta, np.asarray(np.memmap(path, np.uint8, "c")))
+    return ModelFile(name, cast(ModelMeta, meta), np.asarray(np.memmap(path, np.uint8, "c")))
 
 
-def write_model(path: Path, parts: Mapping[str, Mapping[str, np.ndarray]], meta: Mapping[str, Any]) -> None:
+def write_model(path: Path, parts: Mapping[str, Mapping[str, np.ndarray]], meta: ModelMeta) -> None:
     tensors = {f"{part}.{key}": np.asarray(tensor, order="C") for part in parts for key, tensor in parts[part].items()}
     try:
         save_file(tensors, path, {_HEADER_KEY: json.dumps({"format": FORMAT_VERSION, **meta})})
@@ -65,10 +67,9 @@ def write_model(path: Path, parts: Mapping[str, Mapping[str, np.ndarray]], meta:
 
 
 def fingerprint(description: Any, *arrays: np.ndarray) -> str:
-    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:16]
+    """Return a hash of a description that JSON can hold, and of the arrays' content."""
+    contents = (np.ascontiguousarray(array).data for array in arrays)
+    return short_hash(chain([json.dumps(description, sort_keys=True).encode()], contents))
 
 
 def open_model_file(stack: ExitStack, location: Location) -> ModelFile:

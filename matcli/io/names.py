@@ -1,6 +1,5 @@
 """File names made from users' text."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 
@@ -8,10 +7,6 @@ from collections.abc import Iterable
 def plain_name(text: str) -> str:
     """Safe in a path, a shell and a Makefile."""
     return re.sub(r"[^\w.+-]+", "_", text).lstrip(".-")[:100] or "_"
-
-
-def digest(content: object) -> str:
-    return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
 
 
 def distinct_names(texts: Iterable[str]) -> list[str]:

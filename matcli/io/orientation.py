@@ -1,9 +1,5 @@
 """EXIF orientation: the turn or flip that makes a stored image upright."""
 
-import mmap
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
 
 UPRIGHT = 1
@@ -20,22 +16,3 @@ def turned(pixels: np.ndarray, orientation: int, axes: tuple[int, int] = (0, 1))
     if orientation in (3, 4, 7, 8):
         pixels = np.flip(pixels, rows)
     return pixels
-
-
-def orientation_of(path: Path, is_tiff: bool) -> int:
-    """Return the orientation that an image file states, from 1 to 8. A damaged EXIF block states none."""
-    with suppress(OSError, ValueError, SyntaxError, TypeError):
-        if is_tiff:
-            import tifffile
-
-            with tifffile.TiffFile(path) as file:
-                return int(file.pages.first.tags.valueof(ORIENTATION_TAG, UPRIGHT))
-        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            # Pillow decodes a whole PNG to look for a tag, which most do not have.
-            if all(content.find(marker) < 0 for marker in (b"eXIf", b"EXIF", b"Exif", b"exif", b"Orientation")):
-                return UPRIGHT
-        from matcli.io.photo_decoders import open_with_pillow
-
-        with open_with_pillow(path) as photo:
-            return int(photo.getexif().get(ORIENTATION_TAG, UPRIGHT))
-    return UPRIGHT

@@ -19,7 +19,7 @@ from matcli.io.bands import RGB, common_name, describe_bands, holds_imagery, mat
 from matcli.io.kinds import TIFF_SIGNATURES
 from matcli.io.orientation import ORIENTATION_TAG, UPRIGHT
 
-MOST_PIXELS = 250_000_000  # Phones reach 200 million.
+MAX_PIXELS = 250_000_000  # Phones reach 200 million.
 
 _HEADER_BYTES = 1 << 16
 # Values of TIFF's tags.
@@ -27,7 +27,7 @@ _MIN_IS_WHITE, _MIN_IS_BLACK, _TIFF_RGB, _SEPARATED, _YCBCR = 0, 1, 2, 5, 6
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
 _SEPARATE_PLANES = 2
 
-Image.MAX_IMAGE_PIXELS = None  # Replaced by MOST_PIXELS.
+Image.MAX_IMAGE_PIXELS = None  # Replaced by MAX_PIXELS.
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd EXIF blocks and palettes do not matter to the pixels.
 
 
@@ -47,7 +47,7 @@ class Decoded:
     orientation: int = UPRIGHT
 
 
-def decode(path: Path, least_side: float | None) -> Decoded:
+def decode(path: Path, min_side: float | None) -> Decoded:
     """Decode the first picture in a file. Raises OSError or ValueError, among others, if that cannot be done."""
     with path.open("rb") as stream:
         is_tiff = stream.read(4) in TIFF_SIGNATURES
@@ -56,7 +56,7 @@ def decode(path: Path, least_side: float | None) -> Decoded:
     with open_with_pillow(path) as photo:
         if (white := _deep_white(path, photo)) > 255:
             return _decode_deep(path, photo, white)
-        return _decode_shallow(photo, least_side)
+        return _decode_shallow(photo, min_side)
 
 
 def open_with_pillow(path: Path) -> Image.Image:
@@ -77,14 +77,14 @@ def open_with_pillow(path: Path) -> Image.Image:
 
 
 def _check_size(height: int, width: int, channels: int = 1) -> None:
-    if height * width * max(channels / 4, 1) > MOST_PIXELS:
-        raise ValueError(f"{width} x {height} is past the limit of {MOST_PIXELS:,} pixels")
+    if height * width * max(channels / 4, 1) > MAX_PIXELS:
+        raise ValueError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
 
 
-def _decode_shallow(photo: Image.Image, least_side: float | None) -> Decoded:
+def _decode_shallow(photo: Image.Image, min_side: float | None) -> Decoded:
     format, profile = photo.format or "", photo.info.get("icc_profile")
-    if least_side:
-        photo.draft(None, (math.ceil(least_side),) * 2)
+    if min_side:
+        photo.draft(None, (math.ceil(min_side),) * 2)
     ImageOps.exif_transpose(photo, in_place=True)  # Also decodes, and so notices a cut-off file.
     if photo.has_transparency_data:
         pixels = np.asarray(photo.convert("RGBA"))

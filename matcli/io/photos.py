@@ -26,20 +26,20 @@ class UnknownDepth(InputError):
     """A photo whose brightness depends on `--bits`. It is never skipped, since its whole set is likely alike."""
 
 
-def read_photo(path: Location, least_side: float | None = None, bits: int | None = None) -> np.ndarray:
+def read_photo(path: Location, min_side: float | None = None, bits: int | None = None) -> np.ndarray:
     """Return height x width x RGB: uint8 or uint16 with the type's highest value as white, or float32 on 0..1.
 
-    Transparent pixels get the mean colour of the others. With `least_side`, a large JPEG is decoded at a fraction of
+    Transparent pixels get the mean colour of the others. With `min_side`, a large JPEG is decoded at a fraction of
     its size, but with no side shorter than that. `bits` is the depth of deep data in a file that does not state it.
     """
-    return read_with_alpha(path, least_side, bits)[0]
+    return read_with_alpha(path, min_side, bits)[0]
 
 
 def read_with_alpha(
-    path: Location, least_side: float | None = None, bits: int | None = None
+    path: Location, min_side: float | None = None, bits: int | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return what `read_photo` does, and the opacity as height x width on 0..1, or None for an opaque photo."""
-    decoded = _decoded(path, least_side)
+    decoded = _decoded(path, min_side)
     pixels = turned(to_srgb(_at_full_scale(decoded, bits, path), decoded.profile), decoded.orientation)
     if decoded.alpha is None:
         return pixels, None
@@ -66,9 +66,9 @@ def describe_photo(path: Location) -> dict[str, object]:
     }
 
 
-def _decoded(path: Location, least_side: float | None) -> Decoded:
+def _decoded(path: Location, min_side: float | None) -> Decoded:
     try:
-        return decode(Path(path), least_side)
+        return decode(Path(path), min_side)
     except FileNotFoundError as error:
         raise UnreadablePhoto(f"{path}: no such photo; correct the path") from error
     except UnidentifiedImageError as error:

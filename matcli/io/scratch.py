@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from matcli.io.names import digest
+from matcli.hashing import digest
 
 _SECONDS_TO_LOCK = 60
 _NAME = re.compile(r"\..*\.(?P<target>[0-9a-f]{8})-(?P<machine>[0-9a-f]{8})-[0-9a-f]{8}\.partial", re.DOTALL)
@@ -48,7 +48,11 @@ def temporary_file() -> Iterator[Path]:
 
 @cache
 def _machine() -> str:
-    return digest(Path("/proc/sys/kernel/random/boot_id").read_text())[:8]
+    """Return a name for the processes that share file locks. Linux names each boot, which containers share too."""
+    try:
+        return digest(Path("/proc/sys/kernel/random/boot_id").read_text())[:8]
+    except OSError:
+        return digest(os.uname().nodename)[:8]
 
 
 @cache

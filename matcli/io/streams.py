@@ -13,23 +13,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from matcli import __version__
 from matcli.errors import InputError, UsageError, first_line
 from matcli.io.locations import Location, display_name, is_plain_file, is_standard, is_virtual, real_path
 from matcli.io.protection import note_read, replacing
 from matcli.io.scratch import scratch_folder, temporary_file
 
-MOST_JSON_BYTES = 256 << 20
-
-
-def provenance(stage: str, **settings: Any) -> dict[str, Any]:
-    """What every file says about its making."""
-    return {"stage": stage, "version": __version__, "settings": settings}
+MAX_JSON_BYTES = 256 << 20
 
 
 def read_json(path: Path, name: str) -> Any:
-    if path.stat().st_size > MOST_JSON_BYTES:
-        raise InputError(f"{name}: is past the limit of {MOST_JSON_BYTES >> 20} MB for JSON; give a smaller file")
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise InputError(f"{name}: is past the limit of {MAX_JSON_BYTES >> 20} MB for JSON; give a smaller file")
     try:
         return json.loads(path.read_bytes(), parse_constant=str)
     except (ValueError, RecursionError) as error:

@@ -7,20 +7,22 @@ from typing import cast
 
 import numpy as np
 import torch
-from scipy.cluster import hierarchy
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_linear_bn_eval
 
+from matcli.classifiers.class_order import similar_classes_order
+from matcli.classifiers.neighbour_index import NeighbourIndex
 from matcli.errors import InputError
+from matcli.io.checkpoints import Checkpoint
 from matcli.manifold import tsne
-from matcli.manifold.model import Manifold, Projection, squared_distances
+from matcli.manifold.model import Manifold, Projection
 from matcli.training.loop import Schedule, fit
 from matcli.training.placement import Placement
 
 _WIDTHS = (128, 500, 500, 2000)
-_MOST_PCA_VALUES = 40_000_000
+_MAX_PCA_VALUES = 40_000_000
 _KNOWN = 3000
 _USUAL = 99  # The percentile of the distances between samples, beyond which a vector is new.
 _BATCH = 256
@@ -42,7 +44,7 @@ def fit_manifold(
 ) -> Manifold:
     """`labels` number the `classes`, and are -1 where there is none; `samples` number the surfaces."""
     shuffled = np.random.default_rng(seed).permutation(len(vectors))
-    projection = _principal_components(vectors[np.sort(shuffled[: _MOST_PCA_VALUES // vectors.shape[1] + 2])], emphasis)
+    projection = _principal_components(vectors[np.sort(shuffled[: _MAX_PCA_VALUES // vectors.shape[1] + 2])], emphasis)
     projected, labels, samples = projection(vectors)[shuffled], labels[shuffled], samples[shuffled]
     torch.manual_seed(seed)
     layers = _trained_layers(projected[:, :-1], method, perplexity, placement, seed)
@@ -106,7 +108,17 @@ def _trained_layers(
 
     schedule = Schedule("cosine", _EPOCHS, steps // _EPOCHS, "adamw")
     groups = [(nn.ModuleList(blocks), _RATE), (last, _RATE / 8)]
-    fit(net, groups, islice(plan, schedule.steps), iter, loss_of, schedule, placement, "learning the layout")
+    fit(
+        net,
+        groups,
+        islice(plan, schedule.steps),
+        iter,
+        loss_of,
+        schedule,
+        placement,
+        Checkpoint(),
+        "learning the layout",
+    )
     net.eval().cpu()
     folded = [*(fuse_linear_bn_eval(cast(nn.Linear, one[0]), cast(nn.BatchNorm1d, one[1])) for one in blocks), last]
     return [(layer.weight.detach().T.contiguous().numpy(), layer.bias.detach().numpy()) for layer in folded]
@@ -127,7 +139,8 @@ def _divergence(wanted: Tensor, positions: Tensor) -> Tensor:
 
 def _usual_distance(known: np.ndarray, samples: np.ndarray) -> float:
     """Photos of one surface are closer than a new surface of a known class would be, so they do not count."""
-    squares, is_same = squared_distances(known, known), samples[:, None] == samples
+    squares = NeighbourIndex(known).squared_distances(known)
+    is_same = samples[:, None] == samples
     squares[np.eye(len(known), dtype=bool) if is_same.all() else is_same] = np.inf
     return max(float(np.sqrt(np.percentile(squares.min(1), _USUAL))), 1e-2)
 
@@ -136,4 +149,5 @@ def _path_through(centres: Sequence[np.ndarray]) -> list[int]:
     """The order that keeps neighbours on the manifold together."""
     if len(centres) < 3:
         return list(range(len(centres)))
-    return hierarchy.leaves_list(hierarchy.linkage(np.array(centres), "average", optimal_ordering=True)).tolist()
+    points = np.array(centres)
+    return similar_classes_order(1 / (1 + NeighbourIndex(points).squared_distances(points)))

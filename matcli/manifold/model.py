@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from matcli.classifiers.neighbour_index import NeighbourIndex
 from matcli.errors import InputError, first_line
+from matcli.io.metadata import ModelMeta, Provenance
 from matcli.io.models import ModelFile, write_model
 from matcli.threads import ordered_map
 
@@ -64,7 +66,10 @@ class Manifold:
 
     def place(self, vectors: np.ndarray) -> Placed:
         projected = self.projection(vectors)
-        by_class = _in_blocks(lambda rows: squared_distances(rows, self.known, self.starts), projected)
+        index = NeighbourIndex(self.known)
+        by_class = _in_blocks(
+            lambda rows: np.minimum.reduceat(index.squared_distances(rows), self.starts, axis=1), projected
+        )
         nearest = np.argsort(by_class, axis=1, kind="stable")[:, :3]
         return Placed(self.positions(projected), nearest, np.sqrt(by_class.min(1)) / self.usual_distance)
 
@@ -75,24 +80,22 @@ def _in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -
         return np.concatenate(list(ordered_map(function, np.array_split(rows, len(rows) // _BLOCK + 1))))
 
 
-def squared_distances(rows: np.ndarray, others: np.ndarray, starts: np.ndarray | None = None) -> np.ndarray:
-    """With `starts`, only the least within each run of `others`."""
-    ones = np.ones(len(rows), rows.dtype)
-    partial = np.column_stack([-2 * rows, ones]) @ np.column_stack([others, np.linalg.vecdot(others, others)]).T
-    partial = partial if starts is None else np.minimum.reduceat(partial, starts, axis=1)
-    partial += np.linalg.vecdot(rows, rows)[:, None]
-    return np.maximum(partial, 0, out=partial)
-
-
-def save_manifold(path: Path, manifold: Manifold, made_by: dict[str, Any]) -> None:
+def save_manifold(path: Path, manifold: Manifold, made_by: Provenance) -> None:
     parts = {
         "projection": manifold.projection._asdict(),
         "weights": {str(number): weight for number, (weight, _) in enumerate(manifold.layers)},
         "biases": {str(number): bias for number, (_, bias) in enumerate(manifold.layers)},
         "known": {"vectors": manifold.known, "starts": manifold.starts},
     }
-    meta = {name: getattr(manifold, name) for name in ("usual_distance", "classes", "order", "fingerprint")}
-    write_model(path, parts, {"kind": KIND, **made_by, **meta})
+    meta: ModelMeta = {
+        "kind": KIND,
+        **made_by,
+        "usual_distance": manifold.usual_distance,
+        "classes": manifold.classes,
+        "order": manifold.order,
+        "fingerprint": manifold.fingerprint,
+    }
+    write_model(path, parts, meta)
 
 
 def load_manifold(file: ModelFile) -> Manifold:
@@ -105,7 +108,10 @@ def load_manifold(file: ModelFile) -> Manifold:
             [(weights[number], biases[number]) for number in sorted(weights)],
             known["vectors"],
             known["starts"],
-            *(file.meta[name] for name in ("usual_distance", "classes", "order", "fingerprint")),
+            file.meta["usual_distance"],
+            file.meta["classes"],
+            file.meta["order"],
+            file.meta["fingerprint"],
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{file.name}: is incomplete ({first_line(error)}); fit it again") from error

@@ -4,41 +4,17 @@ import numpy as np
 from openTSNE import TSNEEmbedding, affinity, initialization
 from openTSNE.nearest_neighbors import PrecomputedNeighbors
 
-from matcli.kernels import kernel
-from matcli.manifold.model import squared_distances
+from matcli.classifiers.neighbour_index import NeighbourIndex
 from matcli.threads import thread_count
 
 COMPONENTS = 50
 LANDMARKS = 24_000
-_BLOCK = 512
 _FFT_FROM = 10_000  # Points; below it, Barnes-Hut is faster.
-
-
-def neighbours(rows: np.ndarray, others: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The exact nearest `others` of each row, the nearest first, and their distances."""
-    numbers, squares = np.zeros((len(rows), count), np.int64), np.full((len(rows), count), np.inf, np.float32)
-    for start in range(0, len(rows), _BLOCK):
-        some = slice(start, start + _BLOCK)
-        _keep_least(squared_distances(rows[some], others), numbers[some], squares[some])
-    return numbers, np.sqrt(squares)
-
-
-@kernel
-def _keep_least(squares: np.ndarray, numbers: np.ndarray, least: np.ndarray) -> None:
-    for row in range(len(squares)):
-        kept, values, limit = numbers[row], least[row], np.float32(np.inf)
-        for number, value in enumerate(squares[row]):
-            if value < limit:
-                place = len(values) - 1
-                while place and values[place - 1] > value:
-                    kept[place], values[place], place = kept[place - 1], values[place - 1], place - 1
-                kept[place], values[place] = number, value
-                limit = values[-1]
 
 
 def affinities(points: np.ndarray, perplexity: float) -> affinity.PerplexityBasedNN:
     perplexity = min(perplexity, (len(points) - 1) / 3)
-    numbers, distances = neighbours(points, points, int(3 * perplexity) + 1)
+    numbers, distances = NeighbourIndex(points).nearest(points, int(3 * perplexity) + 1)
     # Among identical points, a point need not be its own first neighbour.
     is_own = numbers == np.arange(len(points))[:, None]
     is_own[~is_own.any(1), -1] = True
@@ -62,5 +38,5 @@ def tsne_layout(points: np.ndarray, perplexity: float, seed: int) -> np.ndarray:
     layout.optimize(125, exaggeration=12, momentum=0.8, inplace=True)
     layout.optimize(375, momentum=0.8, inplace=True)
     positions = np.array(layout, np.float32)
-    placed = positions[neighbours(rest, landmarks, 1)[0][:, 0]]
+    placed = positions[NeighbourIndex(landmarks).nearest(rest, 1)[0][:, 0]]
     return np.concatenate([positions, placed])

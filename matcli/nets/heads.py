@@ -4,8 +4,6 @@
 fit the training photos, so by default the vector is lengthened by a fixed gain.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -98,13 +96,3 @@ class TeanHead(Head):
     def forward(self, maps: Tensor) -> Tensor:
         colour, combined = maps.chunk(2, dim=1)
         return torch.cat([self.texture(colour), self.norm(self.angular(combined.mean((2, 3))))], dim=1)
-
-
-HEADS: dict[str, Callable[[int, bool], Head]] = {
-    "cnn": AverageHead,
-    "bilinear": BilinearHead,
-    "deepten": DeepTenHead,
-    "dep": DepHead,
-    "dain": AverageHead,
-    "tean": TeanHead,
-}

@@ -32,14 +32,32 @@ def _classifier(channels: int, classes: int) -> nn.Sequential:
     return nn.Sequential(conv_block(channels, _HEAD_WIDTH, 3), nn.Dropout(0.1), nn.Conv2d(_HEAD_WIDTH, classes, 1))
 
 
-class Fcn(nn.Module):
-    """The fully convolutional baseline; with `context`, PSPNet or EncNet. `window` is as in context.py."""
+class Segmenter(nn.Module):
+    """A network on a pretrained `trunk` that gives class scores for each pixel.
 
-    def __init__(self, trunk: "Trunk", classes: int, context: str | None, window: int) -> None:
+    Its `forward` takes standardised views as batch x bands x height x width, the maps of the angular histograms if
+    the model has any, and how many consecutive views in the batch show the same crop. It returns `Scores`.
+    """
+
+    context_reach = 0  # How many pixels it looks beyond what its trunk sees. Mapping widens each tile by this.
+
+    def __init__(self, trunk: "Trunk") -> None:
         super().__init__()
         self.trunk = trunk
-        self.pyramid = PyramidPooling(trunk.width, window) if context == "pspnet" else None
-        self.encoder = ContextEncoding(trunk.width, classes, window) if context == "encnet" else None
+
+
+class Fcn(Segmenter):
+    """The fully convolutional baseline. The `context` `pyramid` makes it PSPNet, and `encoding` makes it EncNet.
+
+    The context is gathered over a square whose side is `context_side` pixels.
+    """
+
+    def __init__(self, trunk: "Trunk", classes: int, context: str | None = None, context_side: int = 0) -> None:
+        super().__init__(trunk)
+        self.context_reach = context_side // 2
+        window = context_side // DEEP_STRIDE
+        self.pyramid = PyramidPooling(trunk.width, window) if context == "pyramid" else None
+        self.encoder = ContextEncoding(trunk.width, classes, window) if context == "encoding" else None
         self.auxiliary = _classifier(trunk.middle_width, classes) if self.pyramid else None
         self.classifier = _classifier(self.pyramid.width if self.pyramid else trunk.width, classes)
 
@@ -79,12 +97,12 @@ class _Stack(nn.Module):
         return functional.relu(group + self.residual(group), inplace=True)
 
 
-class AnglNet(nn.Module):
+class AnglNet(Segmenter):
     """Each stack doubles the resolution. With `residual` it adds to the scores before it; no `bins`, no histograms."""
 
     def __init__(self, trunk: "Trunk", classes: int, bins: int, stacks: int, residual: bool) -> None:
-        super().__init__()
-        self.trunk, self.residual = trunk, residual
+        super().__init__(trunk)
+        self.residual = residual
         self.strides = [DEEP_STRIDE >> level for level in range(stacks)]
         if self.strides[-1] not in trunk.shallow_widths:
             raise InputError(f"the backbone has no map at a stride of {self.strides[-1]}; use fewer --stacks")

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from matcli.coding.lbp import lbp_features
+from matcli.coding.codes import DictionaryCode, FixedCode, code_of
 from matcli.coding.patches import grey
-from matcli.coding.spec import DICTIONARIES
 from matcli.errors import InputError
 from matcli.io.models import fingerprint
-from matcli.photo.inference import Item, Loader
+from matcli.photo.loading import Item, Loader
 from matcli.photo.model import Encoder, EncoderSpec
 from matcli.threads import ordered_map, single_threaded_libraries
 from matcli.training.hardware import Compute, reuse_freed_memory
@@ -21,12 +20,13 @@ def coded_encoder(spec: EncoderSpec, photos: Iterable[np.ndarray], count: int, c
     """`photos` are read only if there is a dictionary to learn."""
     assert spec.coding
     weights = {}
-    if spec.arch in DICTIONARIES:
+    code = code_of(spec.arch)
+    if isinstance(code, DictionaryCode):
         from matcli.coding.pooled_codes import learn_dictionaries
 
         engine = _engine(compute)
         with single_threaded_libraries():
-            weights = learn_dictionaries(spec.arch, spec.coding, photos, count, *engine, seed)
+            weights = learn_dictionaries(code, spec.coding, photos, count, *engine, seed)
     width = len(_coder(spec, weights, compute)(np.zeros((spec.coding.patch_size,) * 2 + (3,), np.float32)))
     return Encoder(spec, fingerprint(asdict(spec), *weights.values()), np.ones(width, np.float32), weights, {}, [])
 
@@ -52,11 +52,12 @@ def _coder(
 ) -> Callable[[np.ndarray], np.ndarray]:
     coding = spec.coding
     assert coding
-    if spec.arch not in DICTIONARIES:
-        return lambda photo: lbp_features(grey(photo), coding.pattern, spec.arch == "mlbp")
+    code = code_of(spec.arch)
+    if isinstance(code, FixedCode):
+        return lambda photo: code.features(grey(photo), coding.pattern)
     from matcli.coding.pooled_codes import PooledCodes
 
-    return PooledCodes(spec.arch, coding, weights, *_engine(compute))
+    return PooledCodes(code, coding, weights, *_engine(compute))
 
 
 def _engine(compute: Compute) -> tuple[Any, Any]:

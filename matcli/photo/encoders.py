@@ -9,41 +9,38 @@ import numpy as np
 import torch
 from torch import nn
 
+from matcli.architectures import Family, architecture_named
 from matcli.io.models import fingerprint
 from matcli.nets.backbones import Backbone
-from matcli.nets.encoding import FisherVector
-from matcli.nets.heads import HEADS
 from matcli.nets.photo import PhotoNet, Probe
 from matcli.nets.streams import TwoStreams, ViewPool
 from matcli.nets.tuning import load_stored_weights
 from matcli.photo.model import Encoder, EncoderSpec
 
 
-def build(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | PhotoNet:
-    """`weights` has a file for each backbone, or None to leave it untrained."""
+def build_network(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | PhotoNet:
+    """Return the network that `spec` describes. `weights` has a file for each backbone, or None to leave it random."""
+    architecture = architecture_named(spec.arch)
+    builder = architecture.load_builder()
     backbones = [Backbone(*entry) for entry in zip(spec.backbones, spec.sizes, weights, strict=True)]
-    if spec.arch == "probe":
-        return Probe(backbones, spec.sizes, spec.stream is not None).eval()
-    channels = backbones[0].channels
-    if spec.arch == "fv-cnn":
-        dimensions, components = (min(channels, 512), 64) if spec.published else (min(channels, 256), 16)
-        return PhotoNet(backbones[0], FisherVector(channels, dimensions, components)).eval()
+    if architecture.family is Family.FROZEN:
+        return builder(spec, backbones).eval()
     trunk: Backbone | TwoStreams = backbones[0]
     if spec.stream:
         second = copy.deepcopy(backbones[0])
         trunk = TwoStreams(backbones[0], second, spec.size, spec.fusion, spec.combine, spec.fuse_at)
     pool = ViewPool(trunk.channels, spec.views, spec.multiview == "filter3d") if spec.pools_views else None
-    return PhotoNet(trunk, HEADS[spec.arch](trunk.channels, spec.published), pool).eval()
+    return PhotoNet(trunk, builder(trunk.channels, spec.published), pool).eval()
 
 
 def restore(encoder: Encoder) -> nn.Module:
-    net = build(encoder.spec, [None] * len(encoder.spec.backbones))
+    net = build_network(encoder.spec, [None] * len(encoder.spec.backbones))
     load_stored_weights(net, encoder.weights)
     return net
 
 
 @torch.no_grad()
-def package(spec: EncoderSpec, net: nn.Module, pictures: Sequence[np.ndarray] = ()) -> Encoder:
+def package_encoder(spec: EncoderSpec, net: nn.Module, pictures: Sequence[np.ndarray] = ()) -> Encoder:
     """With some training `pictures` to set its ranges on, an 8-bit graph is made as well."""
     from matcli.photo.graph import float_graphs, int8_graph
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from matcli.datasets.sources import photo_file
 from matcli.errors import InputError
+from matcli.io.checkpoints import Checkpoint
 from matcli.io.content_hashes import PHOTO_HASHES, content_hash
 from matcli.io.photos import UnreadablePhoto
-from matcli.photo.inference import Item, Loader, encode
+from matcli.photo.inference import encode
 from matcli.photo.journal import journalled
-from matcli.photo.loading import Reader, load_view, load_whole
+from matcli.photo.loading import Item, Loader, Reader, load_view, load_whole
 from matcli.photo.model import Encoder, EncoderSpec, Model
 from matcli.photo.pairs import cause_of_skipping, stream_readers
 from matcli.progress import log, track
@@ -49,7 +49,7 @@ class _Skipper:
 
 
 def readers_of(spec: EncoderSpec, row: Row) -> list[Reader]:
-    return stream_readers(photo_file(row), row, spec.stream, spec.difference)
+    return stream_readers(row, spec.stream, spec.difference)
 
 
 def load_picture(spec: EncoderSpec, row: Row) -> np.ndarray:
@@ -82,7 +82,7 @@ def with_hashes(rows: Iterable[Row], spec: EncoderSpec) -> Iterator[Row]:
     """Yield each row with the content hashes of the photos that the encoder sees of it."""
 
     def hashed(row: Row) -> Row:
-        files = [photo_file(row), *([row["offset"]] if spec.stream and row.get("offset") else [])]
+        files = [row["path"], *([row["offset"]] if spec.stream and row.get("offset") else [])]
         return row | {PHOTO_HASHES: " ".join(filter(None, map(content_hash, files)))}
 
     return map(hashed, rows)
@@ -90,12 +90,12 @@ def with_hashes(rows: Iterable[Row], spec: EncoderSpec) -> Iterator[Row]:
 
 def readable_rows(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> Iterator[Row]:
     """The rows whose photos decode to the end, which is quick at the smallest size. Pairs get `colour_only`."""
-    skipper, kept, least_side = _Skipper(skip_unreadable), 0, spec.coding.patch_size if spec.coding else 1
+    skipper, kept, min_side = _Skipper(skip_unreadable), 0, spec.coding.patch_size if spec.coding else 1
 
     def checked(row: Row) -> Row | None:
         try:
             for read in readers_of(spec, row):
-                load_whole(read, least_side, least_side, row["path"])
+                load_whole(read, min_side, min_side, row["path"])
         except UnreadablePhoto as error:
             skipper.met(error)
             return None
@@ -118,6 +118,7 @@ def encode_rows(
     rows: Iterable[Row],
     count: int | None,
     compute: Compute,
+    checkpoint: Checkpoint,
     skip_unreadable: bool = False,
     on_skip: Callable[[Row], None] = lambda row: None,
     whole_count: int | None = None,
@@ -150,7 +151,7 @@ def encode_rows(
                 yield entry, np.append(vector, np.array(flags, vector.dtype))
 
         width = len(encoder.emphasis)
-        for item, saved in track(journalled(items, encoded, **options), "encoding photos", total):
+        for item, saved in track(journalled(items, encoded, checkpoint, **options), "encoding photos", total):
             for row, flag in zip(rows_of(item), saved[width:], strict=False):
                 row[COLOUR_ONLY] = "yes" if flag else "no"
             yield item, saved[:width]

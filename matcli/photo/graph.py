@@ -19,10 +19,10 @@ from matcli.progress import log
 
 _OPSET = 20
 _RUNTIME_DOMAIN = "com.microsoft"
-_LEAST_SHARED_SIZE = 64  # Smaller tensors may be shapes, which must be known while the graph is loaded.
-_MOST_TRACING_ERROR = 1e-3
+_MIN_SHARED_SIZE = 64  # Smaller tensors may be shapes, which must be known while the graph is loaded.
+_MAX_TRACING_ERROR = 1e-3
 _INT8_OPERATORS = ["Conv", "Add", "Relu", "Clip", "MaxPool"]
-_MOST_INT8_ERROR = 0.25  # Relative to the distance between photos.
+_MAX_INT8_ERROR = 0.25  # Relative to the distance between photos.
 
 
 def _trace(encoder: nn.Module, picture: np.ndarray, with_weights: bool) -> onnx.ModelProto:
@@ -60,7 +60,7 @@ def float_graphs(
     except Exception:  # The exporter and the runtime raise many unrelated types for an operator that they lack.
         return {}, []
     expected = encoder(torch.from_numpy(picture[None]))[0].numpy()
-    if not np.linalg.norm(traced - expected) <= _MOST_TRACING_ERROR * np.linalg.norm(expected):
+    if not np.linalg.norm(traced - expected) <= _MAX_TRACING_ERROR * np.linalg.norm(expected):
         return {}, []
     for name in shared:
         data_type = onnx.helper.np_dtype_to_tensor_dtype(weights[name].dtype)
@@ -89,7 +89,7 @@ def _fuse_transposes(model: onnx.ModelProto) -> None:
 def _embed_small_weights(graph: onnx.GraphProto, weights: dict[str, np.ndarray]) -> list[str]:
     """Returns the names of those that remain inputs."""
     for entry in graph.input[1:]:
-        if weights[entry.name].size < _LEAST_SHARED_SIZE:
+        if weights[entry.name].size < _MIN_SHARED_SIZE:
             graph.initializer.append(onnx.numpy_helper.from_array(weights[entry.name], entry.name))
             graph.input.remove(entry)
     return [entry.name for entry in graph.input[1:]]
@@ -109,7 +109,7 @@ def int8_graph(encoder: nn.Module, pictures: Sequence[np.ndarray]) -> bytes | No
     except Exception as error:  # Whatever the quantiser raises must not cost the trained model.
         log.warning(f"the model has no int8 form, since making it failed ({first_line(error)})")
         return None
-    is_close = np.linalg.norm(rounded - expected) <= _MOST_INT8_ERROR * np.linalg.norm(expected - expected.mean(0))
+    is_close = np.linalg.norm(rounded - expected) <= _MAX_INT8_ERROR * np.linalg.norm(expected - expected.mean(0))
     return graph if is_close else None
 
 

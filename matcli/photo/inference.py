@@ -1,22 +1,20 @@
 """Photos to vectors, by whichever engine suits the machine and the size of the job."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.photo.coded import encode_coded
+from matcli.photo.loading import Item, Loader
 from matcli.photo.model import Encoder
 from matcli.threads import ordered_map, thread_count
 from matcli.training.hardware import Compute, cpu_has_bf16, may_have_cuda
 
-Item = TypeVar("Item")
-Loader = Callable[[Item], np.ndarray | None]
-
 # Below this, loading torch takes longer than a GPU or bf16 would save.
 _FEW_PHOTOS = 64
-_LEAST_BF16_WORK = 1.5e15  # Photos x pixels x bytes of weights: some 700 photos for ResNet-18.
+_MIN_BF16_WORK = 1.5e15  # Photos x pixels x bytes of weights: some 700 photos for ResNet-18.
 _QUICK_PHOTOS = 4  # And below this, so does rearranging the weights for speed.
 _BATCH = {"cpu": 8, "cuda": 64}
 
@@ -29,8 +27,6 @@ def encode(
     A `count` of None stands for a live stream: each item is answered before the next is asked for.
     """
     if encoder.spec.coding:
-        from matcli.photo.coded import encode_coded
-
         return encode_coded(encoder, items, load, count is None, compute)
     if _prefers_torch(encoder, count, compute):
         return _with_torch(encoder, items, load, count is None, compute)
@@ -48,7 +44,7 @@ def _prefers_torch(encoder: Encoder, count: int | None, compute: Compute) -> boo
         return False
     if compute.precision == "auto" and cpu_has_bf16() and count is not None:  # Alone, a photo gains nothing by it.
         work = count * encoder.spec.size**2 * sum(array.nbytes for array in encoder.weights.values())
-        if work >= _LEAST_BF16_WORK:
+        if work >= _MIN_BF16_WORK:
             return True
     if compute.device == "auto" and may_have_cuda():
         from matcli.training.placement import place

@@ -6,22 +6,24 @@ from typing import TypeVar
 
 import numpy as np
 
-from matcli.io.checkpoints import next_checkpoint
+from matcli.io.checkpoints import Checkpoint
 from matcli.progress import log
 
 Item = TypeVar("Item")
 Numbered = tuple[int, Item]
 
-_MOST_WAITING_BYTES = 64 << 20
+_MAX_WAITING_BYTES = 64 << 20
 
 
 def journalled(
     items: Iterable[Item],
     encode: Callable[[Iterable[Numbered[Item]]], Iterable[tuple[Numbered[Item], np.ndarray]]],
+    checkpoint: Checkpoint,
     is_repeatable: Callable[[], bool] = lambda: True,
 ) -> Iterator[tuple[Item, np.ndarray]]:
     """Each item with its vector. An item that `encode` left out before is given to it again, to be left out again."""
-    checkpoint, numbered, part, done = next_checkpoint(), enumerate(items), 0, 0
+    numbered = enumerate(items)
+    part = done = 0
     left_out: list[Numbered[Item]] = []
     while (saved := checkpoint.load(part)) and saved[1]["start"] == done:  # A part may have failed to be saved.
         for number, vector in zip(saved[0]["numbers"].tolist(), saved[0]["vectors"], strict=True):
@@ -46,7 +48,7 @@ def journalled(
         for (number, item), vector in encode(entry for entries in (left_out, numbered) for entry in entries):
             if checkpoint.prefix:
                 waiting.append((number, vector))
-                if checkpoint.age >= 1 or len(waiting) * vector.nbytes > _MOST_WAITING_BYTES:
+                if checkpoint.age >= 1 or len(waiting) * vector.nbytes > _MAX_WAITING_BYTES:
                     save()
                     part += 1
             yield item, vector

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _MAX_CENTRAL_ASPECT = 1.5
 
 
 Reader = Callable[[float], np.ndarray]  # Gives a picture, perhaps reduced, but with no side shorter than asked for.
+Item = TypeVar("Item")
+Loader = Callable[[Item], np.ndarray | None]  # Gives the picture of an item, or None to leave the item out.
 
 
 def bits_of(row: Row) -> int | None:
@@ -36,8 +39,8 @@ def photo_reader(path: Location, bits: int | None = None, is_cropped: bool = Tru
     return partial(_visible_part if is_cropped else read_photo, path, bits=bits)
 
 
-def _visible_part(path: Location, least_side: float, bits: int | None) -> np.ndarray:
-    photo, alpha = read_with_alpha(path, least_side, bits)
+def _visible_part(path: Location, min_side: float, bits: int | None) -> np.ndarray:
+    photo, alpha = read_with_alpha(path, min_side, bits)
     if alpha is None:
         return photo
     rows, columns = (np.flatnonzero(alpha.any(axis)) for axis in (1, 0))
@@ -81,13 +84,13 @@ class Augmentation:
         return picture[::-1] if self.upside_down and random.random() < 0.5 else picture
 
 
-def load_whole(read: Reader, size: int, least_side: int, name: str) -> np.ndarray:
+def load_whole(read: Reader, size: int, min_side: int, name: str) -> np.ndarray:
     """All of a photo as float32 on 0..1, with no more pixels than a square of `size`."""
     photo = read(_DECODE_MARGIN * size)
     height, width = photo.shape[:2]
-    if min(height, width) < least_side:
+    if min(height, width) < min_side:
         raise UnreadablePhoto(
-            f"{name}: has {width} x {height} pixels, fewer than a patch of {least_side}; use a smaller --patch-size"
+            f"{name}: has {width} x {height} pixels, fewer than a patch of {min_side}; use a smaller --patch-size"
         )
     scale = min(size / math.sqrt(height * width), 1)
-    return resample(photo, (0, 0, width, height), [max(round(scale * side), least_side) for side in (width, height)])
+    return resample(photo, (0, 0, width, height), [max(round(scale * side), min_side) for side in (width, height)])

@@ -1,10 +1,10 @@
 """A photo model's memory of the photos whose labels it learned, so that no score counts them."""
 
-import hashlib
 from collections.abc import Iterable
 
 import numpy as np
 
+from matcli.hashing import short_hash
 from matcli.io.content_hashes import PHOTO_HASHES, content_hash
 from matcli.tables.csv_tables import Row
 
@@ -30,5 +30,5 @@ def with_stored_hashes(row: Row, vector: np.ndarray) -> Row:
     """Return a row of a feature file with hashes. If the file has none, the photo's and the vector's stand in."""
     if PHOTO_HASHES in row:
         return row
-    of_vector = hashlib.sha256(np.asarray(vector, np.float32).tobytes()).hexdigest()[:16]
+    of_vector = short_hash([np.asarray(vector, np.float32).tobytes()])
     return row | {PHOTO_HASHES: f"{of_vector} {content_hash(row['path']) if row.get('path') else ''}"}

@@ -12,6 +12,7 @@ from matcli.classifiers.linear import Linear
 from matcli.coding.spec import CodingSpec
 from matcli.errors import InputError, first_line
 from matcli.io.locations import Location
+from matcli.io.metadata import ModelMeta, Provenance
 from matcli.io.models import ModelFile, open_model_file, write_model
 from matcli.photo.memory import NO_PHOTOS
 
@@ -102,10 +103,10 @@ class Model:
         return self.classifier.width
 
 
-def save_model(path: Path, model: Model, made_by: dict[str, Any]) -> None:
+def save_model(path: Path, model: Model, made_by: Provenance) -> None:
     encoder, classifier = model.encoder, model.classifier
     parts: dict[str, dict[str, np.ndarray]] = {}
-    meta: dict[str, Any] = {"kind": KIND, **made_by, "arch": encoder.spec.arch if encoder else "classifier"}
+    meta: ModelMeta = {"kind": KIND, **made_by, "arch": encoder.spec.arch if encoder else "classifier"}
     meta |= {"classes": model.classes, "training": model.training, "fingerprint": model.fingerprint, "encoder": None}
     if encoder:
         parts |= {"encoder": encoder.weights, "graph": encoder.graphs, "features": {"emphasis": encoder.emphasis}}
@@ -130,18 +131,7 @@ def load_model(file: ModelFile) -> Model:
     if meta.get("kind") != KIND:
         raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {KIND}; give one made by `matcli train`")
     try:
-        spec, trained_photos = meta["encoder"], file.tensors("trained_photos")
-        encoder = spec and Encoder(
-            EncoderSpec(**spec | {"coding": spec.get("coding") and CodingSpec(**spec["coding"])}),
-            meta["fingerprint"],
-            file.tensors("features")["emphasis"],
-            file.tensors("encoder"),
-            file.tensors("graph"),
-            meta["graph_weights"],
-            trained_photos.get("encoder", NO_PHOTOS),
-        )
-        if encoder and (missing := set(encoder.graph_weights) - set(encoder.weights)):
-            raise KeyError(min(missing))
+        encoder = _stored_encoder(file)
         arrays = file.tensors("classifier")
         classifier = stored_classifier(meta.get("classifier", "linear"), arrays) if meta["classes"] else None
         colour = file.tensors("colour_classifier")
@@ -152,10 +142,30 @@ def load_model(file: ModelFile) -> Model:
             meta["training"],
             meta["fingerprint"],
             Linear(**colour) if colour else None,
-            trained_photos.get("all", NO_PHOTOS),
+            file.tensors("trained_photos").get("all", NO_PHOTOS),
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{file.name}: is incomplete ({first_line(error)}); train it again") from error
+
+
+def _stored_encoder(file: ModelFile) -> Encoder | None:
+    """Return the encoder in a model file, if it has one. Raises KeyError or TypeError if a part is missing."""
+    spec = file.meta["encoder"]
+    if not spec:
+        return None
+    coding: Any = spec.get("coding") and CodingSpec(**spec["coding"])
+    encoder = Encoder(
+        EncoderSpec(**spec | {"coding": coding}),
+        file.meta["fingerprint"] or "",
+        file.tensors("features")["emphasis"],
+        file.tensors("encoder"),
+        file.tensors("graph"),
+        file.meta["graph_weights"],
+        file.tensors("trained_photos").get("encoder", NO_PHOTOS),
+    )
+    if missing := set(encoder.graph_weights) - set(encoder.weights):
+        raise KeyError(min(missing))
+    return encoder
 
 
 def open_model(stack: ExitStack, location: Location) -> Model:

@@ -1,103 +1,165 @@
-"""The architectures, the options that each takes, and the backbones and input sizes of the photo models."""
+"""The options of `train` for the three families of photo models."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
 
-from matcli.coding.spec import CODED, DICTIONARIES, PATCH_CODES, PATCH_SIZES, SPIKE_SLAB, CodingSpec
+from matcli.coding.spec import CodingSpec
 from matcli.errors import UsageError
-from matcli.photo.model import EncoderSpec
-from matcli.tables.captures import DEFAULT_VIEWS
+from matcli.io.locations import Location
+from matcli.option_values import BITS, BITS_HELP, SKIP_UNREADABLE_HELP, whole
+from matcli.training.options import BackboneOptions, GradientOptions, TrainOptions, option
 
-TWO_STREAMS = ("dain", "tean")
-FINE_TUNED = ("cnn", "bilinear", "deepten", "dep", *TWO_STREAMS)
-FROZEN = ("probe", "fv-cnn")
-SEGMENTERS = ("anglnet", "fcn", "pspnet", "encnet", "mvcnet")
-SCENE_ARCHITECTURES = (*SEGMENTERS, "pixelnet")
-
-_PROBE_SIZES = {"convnext_tiny.fb_in22k": 224, "vit_base_patch14_dinov2.lvd142m": 168}
-_THESIS_BACKBONE = "resnet18.tv_in1k"
-_TEAN_BACKBONE = "mobilenetv2_100.ra_in1k"
-_USUAL_SIZE = 224
-_TUNED_SIZE = 288
-
-_CODED_SIZE = 512
-
-_PHOTO = FROZEN + FINE_TUNED + CODED
-_OPTION_USERS = {
-    **dict.fromkeys(("epochs", "lr", "batch_size"), FINE_TUNED + SCENE_ARCHITECTURES),
-    **dict.fromkeys(("head_epochs", "stages", "multi_scale"), FINE_TUNED),
-    **dict.fromkeys(("backbone", "weights", "recipe"), FROZEN + FINE_TUNED + SEGMENTERS),
-    **dict.fromkeys(("model", "bits", "skip_unreadable"), _PHOTO),
-    **dict.fromkeys(("classifier", "neighbours"), FROZEN + CODED),
-    **dict.fromkeys(("patch_size", "colour"), PATCH_CODES),
-    **dict.fromkeys(("pooling", "signed"), (*SPIKE_SLAB, "sparse")),
-    **dict.fromkeys(("stride", "atoms", "patches"), DICTIONARIES),
-    "pattern": ("lbp",),
-    "size": _PHOTO + SEGMENTERS,
-    **dict.fromkeys(("views", "multiview"), ("probe", *FINE_TUNED)),
-    **dict.fromkeys(("combine", "fuse_at"), TWO_STREAMS),
-    "stream": ("probe", *TWO_STREAMS),
-    "fusion": ("dain",),
-    **dict.fromkeys(("bands", "legend", "steps"), SCENE_ARCHITECTURES),
-    **dict.fromkeys(("dilation", "coarse_weight"), SEGMENTERS),
-    **dict.fromkeys(("histograms", "stacks", "residual"), ("anglnet",)),
-}
+DEFAULT_VIEWS = 4
 
 
-def check_options(arch: str | None, options: Iterable[str]) -> None:
-    """Refuse an option that the architecture would ignore."""
-    if arch not in (None, *_PHOTO, *SCENE_ARCHITECTURES):
-        raise UsageError(f"there is no --arch {arch}; choose from {', '.join(_PHOTO + SCENE_ARCHITECTURES)}")
-    for option in options:
-        if option in _OPTION_USERS and (arch or "probe") not in _OPTION_USERS[option]:
-            raise UsageError(f"--{option.replace('_', '-')} is for --arch {', '.join(_OPTION_USERS[option])}")
+@dataclass(frozen=True, kw_only=True)
+class PhotoOptions(TrainOptions):
+    """The options of every photo model."""
 
+    heading = "Photo models"
 
-def coded_specs(arch: str, size: int | None, patch_size: int | str | None = None, **options: Any) -> list[EncoderSpec]:
-    """One, or with the patch size `auto` one for each size to choose from."""
-    patch_size = patch_size or (8 if arch == "ms4c" else 12)
-    if patch_size != "auto" and not (str(patch_size).isdecimal() and 3 <= int(patch_size) <= 32):
-        raise UsageError("--patch-size takes auto, or 3 to 32 pixels")
-    # The hand-crafted features have no patch; for them it is the smallest photo.
-    sides = PATCH_SIZES if patch_size == "auto" else [int(patch_size) if arch in PATCH_CODES else 7]
-    options = {"pattern": "uniform" if arch == "mlbp" else "plain"} | options
-    specs = []
-    for side in sides:
-        stride = max(side // 2, {"sparse": 12, "s4c": 8, "texton": 4}.get(arch, 6))
-        coding = replace(CodingSpec(side, stride, pooling="root" if arch in SPIKE_SLAB else "mean"), **options)
-        specs.append(EncoderSpec(arch, [], [size or _CODED_SIZE], coding=coding))
-    return specs
-
-
-def encoder_spec(
-    arch: str, backbones: Sequence[str], size: int | None, published: bool, weight_files: int, **angular: Any
-) -> EncoderSpec:
-    """`angular` holds the options for a second stream and for several views."""
-    if "views" in angular or "multiview" in angular:
-        angular = {"views": DEFAULT_VIEWS, "multiview": "pooling"} | angular
-    if arch in TWO_STREAMS:
-        angular = {"stream": "diff"} | angular
-    if arch == "probe" and angular.get("multiview") == "filter3d":
-        raise UsageError("--multiview filter3d is learned, so it needs a fine-tuned --arch; use pooling")
-    if angular.get("fusion") == "final" and angular.keys() & {"combine", "fuse_at"}:
-        raise UsageError("--fusion final combines no maps; leave out --combine and --fuse-at")
-    if arch == "probe" and published:
-        raise UsageError("--recipe paper is for the thesis's architectures; choose one with --arch")
-    if arch != "probe" and len(backbones) > 1:
-        raise UsageError(f"--arch {arch} takes one --backbone")
-    names = list(
-        backbones or (_PROBE_SIZES if arch == "probe" else [_TEAN_BACKBONE if arch == "tean" else _THESIS_BACKBONE])
+    model: Location | None = option(
+        "Keep the encoder of this model, and fit only a new classifier.",
+        metavar="FILE",
+        flags=("-m", "--model"),
+        is_path=True,
     )
-    if weight_files not in (0, len(names)):
-        raise UsageError(f"give --weights once for each backbone, in order: {', '.join(names)}")
-    if arch == "probe":
-        sizes = [size or (_USUAL_SIZE if backbones else _PROBE_SIZES[name]) for name in names]
-        return EncoderSpec(arch, names, sizes, **angular)
-    # Transformers cost more than in proportion to the area, and some take only their own size.
-    default = (
-        _TUNED_SIZE if names[0].startswith(("resnet", "mobilenet")) and not (published or angular) else _USUAL_SIZE
+    bits: int | None = option(BITS_HELP, allowed=BITS, metavar="N")
+    skip_unreadable: bool = option(SKIP_UNREADABLE_HELP, False)
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the model gets a classifier, which has to learn from labels."""
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierOptions(PhotoOptions):
+    """The options of models whose classifier is fitted to the features of a finished encoder."""
+
+    heading = "The classifier (frozen networks and models without pretrained weights)"
+
+    classifier: str | None = option(
+        "The kind of classifier. With none, the model is only an encoder and needs no labels. The default is linear, "
+        "or exp-chi2 for a model without pretrained weights.",
+        allowed=["linear", "logistic", "exp-chi2", "knn", "none"],
     )
-    return EncoderSpec(
-        arch, names, [size or default], centre=224 / 256 if published else None, published=published, **angular
+    neighbours: int | None = option(
+        "Number of neighbours for knn. By default, cross-validation chooses it.", allowed=whole(1, 1000), metavar="K"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.neighbours and self.classifier != "knn":
+            raise UsageError("--neighbours is for --classifier knn")
+        if self.model and not self.needs_labels:
+            raise UsageError("--classifier none makes a new encoder without labels; leave out -m")
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the model gets a classifier, which has to learn from labels."""
+        return self.classifier != "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkOptions(BackboneOptions, PhotoOptions):
+    """The options of photo networks for taking a pair of views, or several views of one surface."""
+
+    heading = "Pairs and several views"
+
+    stream: str | None = option(
+        "The network's second input: the pair's differential image, or its offset view.", allowed=["diff", "offset"]
+    )
+    views: int | None = option(
+        f"Give one answer for each capture, from this many consecutive views at a time ({DEFAULT_VIEWS} if only "
+        "--multiview is given).",
+        allowed=whole(2, 64),
+        metavar="N",
+    )
+    multiview: str | None = option(
+        "How to join the views of a capture (pooling if only --views is given).",
+        allowed=["pooling", "voting", "filter3d"],
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrozenOptions(NetworkOptions, ClassifierOptions):
+    """The options of a frozen pretrained network with a classifier."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.multiview == "filter3d":
+            raise UsageError("--multiview filter3d is learned, so it needs a fine-tuned --arch; use pooling")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTunedOptions(GradientOptions, NetworkOptions):
+    """The options of a fine-tuned network."""
+
+    heading = "Fine-tuned photo networks"
+
+    head_epochs: int | None = option(
+        "Number of passes before --epochs in which only the new layers learn.", allowed=whole(0), metavar="N"
+    )
+    stages: int | None = option("Number of the backbone's last stages that learn.", allowed=whole(1), metavar="N")
+    multi_scale: bool | None = option(
+        "Train on photos magnified 1, 1.5 and 2 times.", flags=("--multi-scale/--single-scale",)
+    )
+    fusion: str = option(
+        "Join the two streams in their predictions (final), in their feature maps (intermediate), or in both (hybrid).",
+        "hybrid",
+        allowed=["hybrid", "final", "intermediate"],
+    )
+    combine: str = option("How to merge the feature maps of the two streams.", "sum", allowed=["sum", "max"])
+    fuse_at: int | None = option(
+        "The stage of the backbone, from 1, after which the maps are merged. By default it is the last.",
+        allowed=whole(1),
+        metavar="STAGE",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fusion == "final" and (self.combine != "sum" or self.fuse_at):
+            raise UsageError("--fusion final combines no maps; leave out --combine and --fuse-at")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchCodeOptions(ClassifierOptions):
+    """The options of the models without pretrained weights."""
+
+    heading = "Photo models without pretrained weights"
+
+    patch_size: int | str = option(
+        "The side of a patch, from 3 to 32. With auto, cross-validation chooses 6, 12 or 24.", 12, metavar="PIXELS|auto"
+    )
+    stride: int | None = option(
+        "The distance between the patches that are coded. By default it is about half a patch.",
+        allowed=whole(1, 256),
+        metavar="PIXELS",
+    )
+    atoms: int = option(
+        "Number of filters in the learned dictionary.", CodingSpec.atoms, allowed=whole(2, 16384), metavar="N"
+    )
+    patches: int = option(
+        "Number of patches to learn the dictionary from.",
+        CodingSpec.patches,
+        allowed=whole(1000, 2_000_000),
+        metavar="N",
+    )
+    pooling: str = option(
+        "Average the square roots of the codes over a photo, or the codes themselves.", "mean", allowed=["root", "mean"]
+    )
+    signed: bool = option("Pool the positive and the negative parts of the codes separately.", False)
+    colour: bool = option("Add a second dictionary, for colour patches.", False, flags=("--colour", "--color"))
+    pattern: str = option(
+        "Which patterns share a bin: none, all that are not uniform, those that are rotations of each other, or both.",
+        "plain",
+        allowed=["plain", "uniform", "rotation", "both"],
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.patch_size == "auto":
+            if not self.needs_labels:
+                raise UsageError("--classifier none makes a new encoder without labels; leave out --patch-size auto")
+        elif not (str(self.patch_size).isdecimal() and 3 <= int(self.patch_size) <= 32):
+            raise UsageError("--patch-size takes auto, or 3 to 32 pixels")

@@ -8,6 +8,7 @@ import numpy as np
 
 from matcli.errors import InputError
 from matcli.io.locations import Location
+from matcli.io.metadata import DifferenceMeta
 from matcli.io.photos import UnreadablePhoto, read_photo
 from matcli.photo.loading import Reader, bits_of, photo_reader
 from matcli.progress import log
@@ -69,21 +70,22 @@ def difference_kind(row: Row) -> str:
     return _kind(describe_difference(Path(row["diff"]))) if row.get("diff") else "affine"
 
 
-def _kind(meta: dict) -> str:
+def _kind(meta: DifferenceMeta) -> str:
     return meta["settings"]["motion"] if meta else EXTERNAL
 
 
-def stream_readers(photo: str, row: Row, stream: str | None, kind: str | None) -> list[Reader]:
+def stream_readers(row: Row, stream: str | None, kind: str | None) -> list[Reader]:
     """Return readers of the photo, and of the second stream if the model has one.
 
     Two streams must line up, so neither is cropped. A row with no usable pair gets a blank second stream.
     The row's `colour_only` records which it was.
     """
+    photo = row["path"]
     if stream is None:
         return [photo_reader(photo, bits_of(row))]
     try:
         if has_partner(row, stream) and not is_yes(row, COLOUR_ONLY):
-            readers = _pair_readers(photo, row, stream, kind)
+            readers = _pair_readers(row, stream, kind)
             row[COLOUR_ONLY] = "no"
             return readers
     except UnusablePair as error:
@@ -92,8 +94,9 @@ def stream_readers(photo: str, row: Row, stream: str | None, kind: str | None) -
     return [photo_reader(photo, bits_of(row), is_cropped=False), lambda _: np.full((8, 8, 3), 0.5, np.float32)]
 
 
-def _pair_readers(photo: str, row: Row, stream: str, kind: str | None) -> list[Reader]:
+def _pair_readers(row: Row, stream: str, kind: str | None) -> list[Reader]:
     """A difference that is missing, or was made from other photos, is computed from the offset view."""
+    photo = row["path"]
     bits = bits_of(row)
     if stream == "offset":
         return [photo_reader(view, bits, is_cropped=False) for view in (photo, row["offset"])]

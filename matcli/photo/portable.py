@@ -10,6 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from matcli.classifiers.linear import Linear
+from matcli.io.metadata import Provenance
 from matcli.photo.model import Encoder, EncoderSpec
 from matcli.photo.sessions import INPUT, Session
 
@@ -28,9 +29,7 @@ class _Nodes:
         return name
 
 
-def portable_graph(
-    encoder: Encoder, classifier: Linear, classes: Sequence[str], meta: dict[str, Any]
-) -> onnx.ModelProto:
+def portable_graph(encoder: Encoder, classifier: Linear, classes: Sequence[str], meta: Provenance) -> onnx.ModelProto:
     traced = encoder.graphs["float32"].tobytes()
     Session(traced, {name: encoder.weights[name] for name in encoder.graph_weights})  # Refuses a damaged graph.
     model, spec, add = onnx.load_from_string(traced), encoder.spec, _Nodes()

@@ -1,18 +1,112 @@
 """Answering for the photos of a manifest, or for the rows of feature files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain, tee
 
 import numpy as np
 
-from matcli.datasets.sources import SPOOLED
+from matcli.datasets.sources import Source, photo_manifest, with_piped_names
 from matcli.errors import UsageError
-from matcli.photo.answers import without_answers
-from matcli.photo.model import Model
-from matcli.tables.captures import capture_row, captures_of, middle_views
+from matcli.io import streams
+from matcli.io.checkpoints import Checkpoint, resumable
+from matcli.io.locations import Location
+from matcli.photo.answers import Answers, without_answers
+from matcli.photo.encoding import Encoded, check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
+from matcli.photo.feature_files import one_feature_file, open_features
+from matcli.photo.memory import with_stored_hashes
+from matcli.photo.model import Encoder, Model
+from matcli.tables.captures import capture_columns, capture_row, captures_of, middle_views
 from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import Manifest
+from matcli.tables.groups import refuse_leaks
+from matcli.tables.manifests import Manifest, files_read, join_manifests, rows_digest, with_bits, write_manifest
+from matcli.tables.selection import chosen_rows, in_split
+from matcli.tables.sharding import numbered_shard, own_shard, run_size
+from matcli.training.hardware import Compute
+
+
+@dataclass(frozen=True)
+class PredictionOptions:
+    """The options of `predict` for a photo model. `matcli.stages.predict.predict` explains them."""
+
+    split: str | None
+    shard: str | None
+    top_k: int
+    ignore_labels: bool
+    bits: int | None
+    skip_unreadable: bool
+    multiview: str | None
+    views: int | None
+    compute: Compute
+
+
+def predict_photos(
+    sources: Sequence[Source], model: Model, name: str, output: Location | None, options: PredictionOptions
+) -> None:
+    """Write the rows of photos or feature files with the model's answers. `name` is the model's, for messages."""
+    answers = Answers(model, name, options.top_k, options.ignore_labels)
+    feature_files = open_features(sources, model, options.shard)
+    if feature_files:
+        manifest = join_manifests([file.manifest for file in feature_files])
+    else:
+        manifest = with_bits(photo_manifest(sources, options.shard), options.bits)
+    settings = [options.split, options.top_k, options.multiview, options.views, options.compute.precision]
+    settings += [model.fingerprint, answers.fingerprint]
+    job = [settings, options.shard, options.skip_unreadable, rows_digest(manifest)]
+    with ExitStack() as stack:
+        checkpoint = stack.enter_context(resumable(None if feature_files else output, job, files_read([], manifest)))
+        scratch = stack.enter_context(streams.output(output, files_read([], manifest)))
+        refuse_leaks(manifest)
+        chosen = chosen_rows(manifest, options.split)
+        answers.check_labels(chosen)
+        joining = _joining(model, name, options.multiview, options.views)
+        checks_memory = answers.checks_memory(manifest.columns)
+        listed: Iterable[Row] = ()
+        if feature_files:
+            columns, numbered = numbered_shard(manifest, options.shard, ["predict", settings])
+            vectors = one_feature_file(feature_files).vectors
+            is_wanted = in_split(manifest, options.split)
+            encoded: Encoded[Row] = ((row, vectors[number]) for number, row in numbered() if is_wanted(row))
+            if checks_memory:
+                encoded = ((with_stored_hashes(row, vector), vector) for row, vector in encoded)
+        else:
+            encoder = photo_encoder(model, name)
+            chosen = with_partners(chosen, encoder.spec)
+            own = own_shard(chosen, options.shard, ["predict", settings])
+            columns = own.columns
+            encoded, listed = _encoded_photos(
+                encoder, own, run_size(chosen), checks_memory, joining, options, checkpoint
+            )
+        scored = answers.scored(encoded)
+        if joining in ("voting", "average"):
+            scored = _joined(list(scored), joining == "voting", options.views)
+        columns = answers.columns(capture_columns(columns) if joining else columns)
+        write_manifest(scratch, output, columns, with_piped_names(_with_skipped(answers.rows(scored), listed), sources))
+
+
+def _encoded_photos(
+    encoder: Encoder,
+    manifest: Manifest,
+    whole_count: int,
+    needs_hashes: bool,
+    joining: str | None,
+    options: PredictionOptions,
+    checkpoint: Checkpoint,
+) -> tuple[Encoded[Row], Iterable[Row]]:
+    """Return the rows with their vectors, and the `listed` rows for `_with_skipped` if any may be skipped."""
+    rows: Iterable[Row] = _middle_views(list(manifest), options.views) if options.views else manifest
+    count = sum(1 for _ in rows)
+    check_long_job(rows, count, encoder.spec, options.skip_unreadable)
+    if needs_hashes:
+        rows = with_hashes(rows, encoder.spec)
+    listed: Iterable[Row] = ()
+    if options.skip_unreadable and not joining:
+        rows, listed = tee(rows)
+    encoded = encode_rows(
+        encoder, rows, count, options.compute, checkpoint, options.skip_unreadable, whole_count=whole_count
+    )
+    return encoded, listed
 
 
 def _with_skipped(answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Row]:
@@ -29,10 +123,6 @@ def _with_skipped(answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Ro
                 yield without_answers(earlier)
         if row is not None:
             yield row
-
-
-def _numbered(manifest: Manifest) -> Manifest:
-    return replace(manifest, rows=lambda: (row | {SPOOLED: str(number)} for number, row in enumerate(manifest)))
 
 
 def _joining(model: Model, name: str, multiview: str | None, views: int | None) -> str | None:

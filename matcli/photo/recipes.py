@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from matcli.photo.loading import Augmentation
+from matcli.photo.options import FineTunedOptions
 
 _MULTI_SCALE = (1.0, 1.5, 2.0)  # The thesis's 256, 384 and 512 px over its 256 px patch.
 _ALL_STAGES = 99
@@ -45,6 +46,17 @@ class Recipe:
         return max(min(wanted, self.total_passes), 1)
 
 
+def recipe_for(options: FineTunedOptions) -> Recipe:
+    """Return the recipe that the options choose, with the settings that they override."""
+    if not options.follows_paper:
+        recipe = tuned_recipe(bool(options.multi_scale))
+    elif options.stream:
+        recipe = two_stream_recipe(bool(options.multi_scale), **options.architecture.paper)
+    else:
+        recipe = paper_recipe(multi_scale=options.multi_scale is not False)
+    return options.applied_to(recipe)
+
+
 def paper_recipe(multi_scale: bool) -> Recipe:
     zooms = _MULTI_SCALE if multi_scale else (1.5,)
     return Recipe(
@@ -61,16 +73,18 @@ def paper_recipe(multi_scale: bool) -> Recipe:
     )
 
 
-def two_stream_recipe(arch: str, multi_scale: bool) -> Recipe:
-    """Sections 2.5.1 and 3.6, with a fixed schedule where the thesis waits for the accuracy to level off."""
+def two_stream_recipe(
+    multi_scale: bool, lr: float = 0.01, streams_alone: bool = False, upside_down: bool = False
+) -> Recipe:
+    """Return the recipe of thesis 2.5.1 and 3.6. Its schedule is fixed, where the thesis waits for a plateau."""
     zooms = _MULTI_SCALE if multi_scale else (1.0,)
     return replace(
         paper_recipe(multi_scale),
         head_epochs=3,
-        lr=1e-3 if arch == "dain" else 0.01,
+        lr=lr,
         batch_size=64,
-        augmentation=Augmentation(zooms, least_area=0.65, central_patch=True, upside_down=arch == "tean"),
-        streams_alone=arch == "dain",
+        augmentation=Augmentation(zooms, least_area=0.65, central_patch=True, upside_down=upside_down),
+        streams_alone=streams_alone,
     )
 
 

@@ -1,10 +1,10 @@
 """Running a traced encoder with ONNX Runtime."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
-import onnxruntime
 
 from matcli.errors import InputError, first_line
 from matcli.threads import thread_count
@@ -25,6 +25,10 @@ class Session:
     def __init__(
         self, graph: bytes, weights: Mapping[str, np.ndarray], threads: int | None = None, as_inputs: bool = False
     ) -> None:
+        # ONNX Runtime otherwise reports each use to its makers. It reads this once, when it loads.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or thread_count()
         options.log_severity_level = 4

@@ -1,30 +1,36 @@
-"""The part of `train` that makes photo models."""
+"""Training a photo model: making or keeping an encoder, and fitting a classifier to its features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from matcli.architectures import Family, names_in
 from matcli.classifiers.choice import fit_classifier
 from matcli.classifiers.linear import Linear, fit_linear
+from matcli.errors import UsageError
 from matcli.io.arrays import stack_on_disk
-from matcli.photo.encoding import encode_rows, some_pictures
-from matcli.photo.memory import memory_of
+from matcli.io.locations import display_name
+from matcli.photo.coded import coded_encoder
+from matcli.photo.encoding import encode_rows, photo_encoder, readable_rows, some_pictures, with_hashes, with_partners
+from matcli.photo.feature_files import stored_rows
+from matcli.photo.memory import memory_of, with_stored_hashes
 from matcli.photo.model import Encoder, EncoderSpec, Model
-from matcli.photo.options import FINE_TUNED
+from matcli.photo.options import ClassifierOptions, FineTunedOptions, NetworkOptions, PatchCodeOptions, PhotoOptions
+from matcli.photo.pairs import difference_kind, has_partner
+from matcli.photo.specs import network_spec, patch_code_specs
 from matcli.photo.training_set import TrainingSet
 from matcli.progress import log
 from matcli.tables.captures import captures_of
 from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile
-from matcli.tables.manifests import COLOUR_ONLY, is_yes
-from matcli.training.hardware import Compute
+from matcli.tables.manifests import COLOUR_ONLY, Manifest, is_yes
+from matcli.tables.selection import is_for_training, matches, training_rows
+from matcli.training.run import TrainingRun
 from matcli.training.sampling import balanced_choice
 
 _DICTIONARY_PHOTOS = 400
-_MOST_KERNEL_ROWS = 5000
+_MAX_KERNEL_ROWS = 5000  # Past this, patch codes get the linear classifier by default.
 _COLOUR_PHOTOS = 1500  # Encoded once more after fine-tuning two streams, for the classifier of single photos.
 
 
@@ -46,109 +52,154 @@ class FeatureTraits:
 
 @dataclass(frozen=True)
 class PhotoTrainer:
-    """A `classifier` of None stands for the one that measures best on the encoder's features."""
+    """Trains the photo model that `options` describe on the training rows of `manifest`."""
 
-    name: str
-    classifier: str | None
-    neighbours: int | None
-    weights: Sequence[Path]
-    tuning: dict[str, Any]
-    compute: Compute
-    seed: int
+    manifest: Manifest
+    options: PhotoOptions
+    run: TrainingRun
 
-    def from_photos(self, start: Encoder | EncoderSpec, rows: Sequence[Row]) -> Model:
-        """`start` is an encoder to keep, or describes one to make."""
-        examples = TrainingSet(rows, self.name, self.seed) if self.classifier != "none" else None
-        if isinstance(start, EncoderSpec) and start.coding:
-            from matcli.photo.coded import coded_encoder
-
-            photos = some_pictures(start, rows, _DICTIONARY_PHOTOS, self.seed)
-            start = coded_encoder(start, photos, min(len(rows), _DICTIONARY_PHOTOS), self.compute, self.seed)
-        elif isinstance(start, EncoderSpec):
-            from matcli.photo.networks import frozen_encoder
-
-            if examples and start.arch in FINE_TUNED:
-                return self._fine_tuned(start, examples)
-            start = frozen_encoder(
-                start,
-                self.weights,
-                [row for row in rows if not is_yes(row, COLOUR_ONLY)] or rows,
-                self.compute,
-                self.seed,
-            )
-        model = Model(start, fingerprint=start.fingerprint)
-        if not examples:
-            return model
-        return self.from_vectors(model, encode_rows(start, rows, len(rows), self.compute), FeatureTraits.of(start))
-
-    def _fine_tuned(self, spec: EncoderSpec, examples: TrainingSet) -> Model:
-        from matcli.photo.networks import fine_tuned_model
-
-        paired = self._paired(examples)[1]
-        model = fine_tuned_model(spec, self.weights, paired, self.tuning, self.compute, self.seed)
-        assert model.encoder
-        encoder = replace(model.encoder, trained_photos=memory_of(paired.rows))
-        model = replace(model, encoder=encoder, trained_photos=memory_of(examples.rows))
-        if not spec.stream:
-            return model
-        units = captures_of(examples.rows) if spec.pools_views else [[number] for number in range(len(examples.rows))]
-        chosen = balanced_choice(examples.labels[[unit[0] for unit in units]], _COLOUR_PHOTOS // spec.views, self.seed)
-        alone = [examples.rows[number] | {COLOUR_ONLY: "yes"} for index in chosen for number in units[index]]
-        vectors, some = self._stacked(encode_rows(encoder, alone, len(alone), self.compute))
-        return replace(model, colour_classifier=_colour_classifier(vectors, some, FeatureTraits.of(encoder)))
-
-    def _paired(self, examples: TrainingSet) -> tuple[np.ndarray, TrainingSet]:
-        """Return the numbers of the rows with a usable pair, and those rows. If a class has none, all rows count."""
-        numbers = np.flatnonzero([not is_yes(row, COLOUR_ONLY) for row in examples.rows])
-        if len(numbers) == len(examples.rows) or len(np.unique(examples.labels[numbers])) < len(examples.classes):
-            return np.arange(len(examples.rows)), examples
-        log.info(
-            f"{len(examples.rows) - len(numbers):,} rows have no usable pair, and train only the answers for such rows"
+    def train(self, base: Model | None) -> Model:
+        """Return a model learned from the photos. It keeps the encoder of `base`, if that is given."""
+        options = self.options
+        if "mask" in self.manifest.columns and "label" not in self.manifest.columns and options.needs_labels:
+            choices = ", ".join(names_in(Family.SCENE))
+            raise UsageError(f"{self.manifest.name} lists scenes; choose --arch from {choices}")
+        if base and options.model:
+            encoder = photo_encoder(base, display_name(options.model))
+            return self._with_classifier(encoder, self._training_set(self._usable_rows(encoder.spec)))
+        if isinstance(options, PatchCodeOptions):
+            return self._best_patch_code(patch_code_specs(options))
+        assert isinstance(options, NetworkOptions)
+        spec = network_spec(options)
+        if spec.stream == "diff":
+            paired = (row for row in self.manifest if is_for_training(row) and has_partner(row, "diff"))
+            spec = replace(spec, difference=difference_kind(next(paired, {})))
+        rows = self._usable_rows(spec)
+        return (
+            self._fine_tuned(spec, rows, options) if isinstance(options, FineTunedOptions) else self._frozen(spec, rows)
         )
-        return numbers, TrainingSet([examples.rows[number] for number in numbers.tolist()], self.name, self.seed)
 
-    def _stacked(self, pairs: Iterator[tuple[Row, np.ndarray]]) -> tuple[np.ndarray, TrainingSet]:
-        rows: list[Row] = []  # Where views are pooled, these are captures.
+    def from_feature_files(
+        self, files: Sequence[FeatureFile], base: Model | None, where: Mapping[str, Sequence[str]]
+    ) -> Model:
+        """Return a model whose classifier is fitted to stored vectors. Only with `base` does it have an encoder."""
+        training_rows(self.manifest, labelled=True)  # Refuses a row without a label, or with a misspelt split.
+        encoded = (
+            (with_stored_hashes(row, vector), vector)
+            for row, vector in stored_rows(files)
+            if is_for_training(row) and matches(row, where)
+        )
+        base = base or Model(None, fingerprint=files[0].meta.get("fingerprint"))
+        return self._fit_classifier(base, encoded, FeatureTraits.of(base.encoder or files[0]))
 
-        def vectors() -> Iterator[np.ndarray]:
-            for row, vector in pairs:
-                rows.append(row)
-                yield vector
+    def _usable_rows(self, spec: EncoderSpec) -> list[Row]:
+        """Return the training rows whose photos can be read, with the hashes of those photos."""
+        rows = training_rows(with_partners(self.manifest, spec), labelled=self.options.needs_labels)
+        return list(with_hashes(readable_rows(rows, len(rows), spec, self.options.skip_unreadable), spec))
 
-        return stack_on_disk(vectors()), TrainingSet(rows, self.name, self.seed)
+    def _examples(self, rows: Sequence[Row]) -> TrainingSet:
+        return TrainingSet(rows, self.manifest.name, self.run.seed)
 
-    def best_of(self, specs: Sequence[EncoderSpec], rows: Sequence[Row]) -> Model:
-        """By cross-validated accuracy."""
-        models = (self.from_photos(spec, rows) for spec in specs)
+    def _training_set(self, rows: Sequence[Row]) -> TrainingSet | None:
+        """Return the rows with their classes, if a classifier is wanted. Bad labels are refused before any work."""
+        return self._examples(rows) if self.options.needs_labels else None
+
+    def _frozen(self, spec: EncoderSpec, rows: Sequence[Row]) -> Model:
+        examples = self._training_set(rows)
+        from matcli.photo.networks import frozen_encoder
+
+        paired = [row for row in rows if not is_yes(row, COLOUR_ONLY)]
+        return self._with_classifier(frozen_encoder(spec, paired or rows, self.run), examples)
+
+    def _best_patch_code(self, specs: Sequence[EncoderSpec]) -> Model:
+        """Train with each patch size, and return the model with the best cross-validated accuracy."""
+        rows = self._usable_rows(specs[-1])
+        examples = self._training_set(rows)
+        count = min(len(rows), _DICTIONARY_PHOTOS)
+
+        def trained(number: int, spec: EncoderSpec) -> Model:
+            photos = some_pictures(spec, rows, count, self.run.seed)
+            encoder = coded_encoder(spec, photos, count, self.run.compute, self.run.seed)
+            return replace(self, run=self.run.step(f"size{number}"))._with_classifier(encoder, examples)
+
+        models = (trained(number, spec) for number, spec in enumerate(specs))
         best = max(models, key=lambda model: model.training.get("validation_accuracy") or 0)
         if len(specs) > 1 and best.encoder and best.encoder.spec.coding:
             log.info(f"chose patches of {best.encoder.spec.coding.patch_size} pixels")
         return best
 
-    def from_vectors(self, model: Model, pairs: Iterator[tuple[Row, np.ndarray]], traits: FeatureTraits) -> Model:
+    def _fine_tuned(self, spec: EncoderSpec, rows: Sequence[Row], options: FineTunedOptions) -> Model:
+        examples = self._examples(rows)
+        from matcli.photo.networks import fine_tuned_model
+
+        _, paired = self._paired(examples)
+        model = fine_tuned_model(spec, paired, options, self.run.step("network"))
+        assert model.encoder
+        encoder = replace(model.encoder, trained_photos=memory_of(paired.rows))
+        model = replace(model, encoder=encoder, trained_photos=memory_of(rows))
+        if not spec.stream:
+            return model
+        units = captures_of(rows) if spec.pools_views else [[number] for number in range(len(rows))]
+        labels = examples.labels[[unit[0] for unit in units]]
+        chosen = balanced_choice(labels, _COLOUR_PHOTOS // spec.views, self.run.seed)
+        alone = [rows[number] | {COLOUR_ONLY: "yes"} for index in chosen for number in units[index]]
+        vectors, encoded = self._stacked(self._encoded(encoder, alone))
+        return replace(model, colour_classifier=_colour_classifier(vectors, encoded, FeatureTraits.of(encoder)))
+
+    def _with_classifier(self, encoder: Encoder, examples: TrainingSet | None) -> Model:
+        """Return a model of a finished encoder. With `examples`, a classifier is fitted to their features."""
+        model = Model(encoder, fingerprint=encoder.fingerprint)
+        if examples is None:
+            return model
+        return self._fit_classifier(model, self._encoded(encoder, examples.rows), FeatureTraits.of(encoder))
+
+    def _encoded(self, encoder: Encoder, rows: Sequence[Row]) -> Iterator[tuple[Row, np.ndarray]]:
+        return encode_rows(encoder, rows, len(rows), self.run.compute, self.run.checkpoint.child("features"))
+
+    def _paired(self, examples: TrainingSet) -> tuple[np.ndarray, TrainingSet]:
+        """Return the numbers of the rows with a usable pair, and those rows. If a class has none, all rows count."""
+        numbers = np.flatnonzero([not is_yes(row, COLOUR_ONLY) for row in examples.rows])
+        unpaired = len(examples.rows) - len(numbers)
+        if not unpaired or len(np.unique(examples.labels[numbers])) < len(examples.classes):
+            return np.arange(len(examples.rows)), examples
+        log.info(f"{unpaired:,} rows have no usable pair, and train only the answers for such rows")
+        return numbers, self._examples([examples.rows[number] for number in numbers.tolist()])
+
+    def _stacked(self, encoded: Iterator[tuple[Row, np.ndarray]]) -> tuple[np.ndarray, TrainingSet]:
+        """Return the vectors as rows x features, and their rows. Where views are pooled, a row is a capture."""
+        rows: list[Row] = []
+
+        def vectors() -> Iterator[np.ndarray]:
+            for row, vector in encoded:
+                rows.append(row)
+                yield vector
+
+        return stack_on_disk(vectors()), self._examples(rows)
+
+    def _fit_classifier(self, model: Model, encoded: Iterator[tuple[Row, np.ndarray]], traits: FeatureTraits) -> Model:
         """Return `model` with a new classifier, fitted to rows and their vectors."""
-        stacked, examples = self._stacked(pairs)
+        assert isinstance(self.options, ClassifierOptions)
+        vectors, examples = self._stacked(encoded)
         model = replace(model, trained_photos=memory_of(examples.rows, traits.trained_photos))
         if traits.colour_features:
-            model = replace(model, colour_classifier=_colour_classifier(stacked, examples, traits))
+            model = replace(model, colour_classifier=_colour_classifier(vectors, examples, traits))
             numbers, examples = self._paired(examples)
-            stacked = stacked if len(numbers) == len(stacked) else stack_on_disk(stacked[number] for number in numbers)
-        rows = examples.rows
+            if len(numbers) < len(vectors):
+                vectors = stack_on_disk(vectors[number] for number in numbers)
         is_coded = model.encoder and model.encoder.spec.coding
-        name = self.classifier or ("exp-chi2" if is_coded and len(rows) <= _MOST_KERNEL_ROWS else "linear")
+        name = self.options.classifier or ("exp-chi2" if is_coded and len(vectors) <= _MAX_KERNEL_ROWS else "linear")
         classifier, validation = fit_classifier(
-            name, stacked, examples.labels, examples.folds, traits.emphasis, self.neighbours
+            name, vectors, examples.labels, examples.folds, traits.emphasis, self.options.neighbours
         )
-        summary = f"{len(rows)} photos of {len(examples.classes)} classes"
+        summary = f"{len(vectors)} photos of {len(examples.classes)} classes"
         if validation.accuracy is None:
             log.warning(f"{summary}: too few to cross-validate, so prob is not calibrated")
         elif examples.validates_by_photo:
             log.warning(f"{summary}: with one sample a class, validation is by photo and prob will be too confident")
         else:
             log.info(f"{summary}; cross-validated accuracy {validation.accuracy:.1%}")
-        training = (
-            examples.summary() | validation.chosen | {"classifier": name, "validation_accuracy": validation.accuracy}
-        )
+        training = examples.summary() | validation.chosen
+        training |= {"classifier": name, "validation_accuracy": validation.accuracy}
         return replace(model, classifier=classifier, classes=examples.classes, training=training)
 
 

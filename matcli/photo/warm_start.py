@@ -3,7 +3,6 @@
 Randomly started layers keep their noise when the photos are few, and their first gradients undo the pretraining.
 """
 
-import warnings
 from typing import cast
 
 import numpy as np
@@ -12,12 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from matcli.classifiers.linear import fit_linear
+from matcli.coding.kmeans import kmeans
 from matcli.io.arrays import stack_on_disk
 from matcli.nets.encoding import Encoding
 from matcli.nets.heads import DeepTenHead, DepHead, Head, TeanHead
 
 _DESCRIPTORS_USED = 8000
-_KMEANS_ROUNDS = 10
+_KMEANS_PASSES = 10
 # Codewords start this share of the way from the mean descriptor to the k-means centres. Residuals to the centres
 # themselves sum to zero, so a held-out sample would look like the opposite of its class and mislead cross-validation.
 _CODEWORD_REACH = 0.25
@@ -68,7 +68,8 @@ def warm_start(head: Head, classifier: nn.Linear, maps: Tensor, labels: np.ndarr
             layer.bias.fill_(2.0 if isinstance(head, DeepTenHead) else 0)  # Keeps its ReLU from halving each component.
         elif isinstance(layer, Encoding):
             rows = local.flatten(1)
-            layer.codewords.copy_(torch.lerp(rows.mean(0), _kmeans(rows, len(layer.codewords)), _CODEWORD_REACH))
+            centres = kmeans(rows, len(layer.codewords), _KMEANS_PASSES)
+            layer.codewords.copy_(torch.lerp(rows.mean(0), centres, _CODEWORD_REACH))
             break
         local = layer(local)
     if isinstance(head, DepHead):
@@ -108,13 +109,6 @@ def _principal_components(convolution: nn.Conv2d, local: Tensor, mixed: bool) ->
     assert convolution.bias is not None
     convolution.weight[:count] = axes[..., None, None]
     convolution.bias[:count] = -axes @ rows.mean(0)
-
-
-def _kmeans(rows: Tensor, count: int) -> Tensor:
-    from scipy.cluster.vq import kmeans2
-
-    with warnings.catch_warnings(action="ignore"):  # An empty cluster keeps its place.
-        return torch.from_numpy(kmeans2(rows.numpy(), rows[:count].numpy().copy(), _KMEANS_ROUNDS, minit="matrix")[0])
 
 
 def _start_dep(head: DepHead, classifier: nn.Linear, examples: _Examples) -> np.ndarray:

@@ -3,25 +3,20 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.evaluation.metrics import similar_classes_order
+from matcli.evaluation.metrics import confused_classes_order
+from matcli.evaluation.predictions import Mistake
 from matcli.photo.loading import bits_of, load_view, photo_reader
 from matcli.report.page import inline_image, page, percent, table
-from matcli.tables.csv_tables import Row
 from matcli.threads import ordered_map
 
 _MISTAKES_SHOWN = 24
 _THUMBNAIL = 224
 _RIGHT, _WRONG = "31 95 168", "200 70 30"
-
-
-class Mistake(NamedTuple):
-    row: Row
-    prob: float
 
 
 def evaluation_page(metrics: dict[str, Any], mistakes: Iterable[Mistake], keeps_order: bool = False) -> str:
@@ -95,7 +90,7 @@ def _per_class(metrics: dict[str, Any], confusion: np.ndarray) -> str:
 
 
 def confusion_section(classes: Sequence[str], confusion: np.ndarray, keeps_order: bool = False) -> str:
-    order = range(len(classes)) if keeps_order else similar_classes_order(confusion)
+    order = range(len(classes)) if keeps_order else confused_classes_order(confusion)
     names, totals = [escape(name) for name in classes], confusion.sum(1)
 
     def cell(truth: int, predicted: int) -> str:

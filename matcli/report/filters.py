@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from matcli.coding.branches import branches_of
+from matcli.coding.codes import DictionaryCode, code_of
 from matcli.coding.spec import CodingSpec
 from matcli.coding.textons import mr8_filters
 from matcli.report.pictures import side_by_side
@@ -15,10 +15,12 @@ _SMALLEST_TILE = 32
 
 def filter_sheet(arch: str, spec: CodingSpec, weights: Mapping[str, np.ndarray], size: int) -> np.ndarray:
     """As many as fit in `size` pixels, the most used first. For textons, the filter bank."""
-    if arch == "texton":
+    code = code_of(arch)
+    assert isinstance(code, DictionaryCode)
+    if code.source == "texton":
         return _sheet(mr8_filters()[:, None, :, :, None], size)
     sheets = []
-    for branch in branches_of(arch, spec):
+    for branch in code.branches(spec):
         atoms = weights[f"{branch.name}.atoms"]
         atoms = atoms[np.argsort(-weights.get(f"{branch.name}.bias", np.zeros(len(atoms))), kind="stable")]
         sheets.append(_sheet(atoms.reshape(len(atoms), len(branch.codings[0]), branch.size, branch.size, -1), size))

@@ -19,7 +19,7 @@ from matcli.threads import ordered_map
 _MOSAIC_CELLS = 32
 _THUMBNAIL = 56
 _ATLAS_SIDE = 48
-_MOST_IN_LEGEND = 60
+_MAX_IN_LEGEND = 60
 
 
 class Points:
@@ -68,7 +68,7 @@ def draw_mosaic(path: Path, points: Points) -> None:
     axes.scatter(points.background[:, 0], points.background[:, 1], s=4, color="#c8ccd2", linewidths=0, zorder=0)
     axes.imshow(sheet.reshape(cells * side, cells * side, 4), extent=(0, 1, 1, 0), interpolation="none")
     axes.axis("off")
-    names = points.classes[:_MOST_IN_LEGEND]
+    names = points.classes[:_MAX_IN_LEGEND]
     swatches = [Patch(color=tuple(colour)) for colour in points.colours[: len(names)]]
     legend = axes.legend(
         swatches, [""] * len(names), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=1 + len(names) // 41

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from matcli.errors import InputError, listing
+from matcli.io.locations import Location, display_name
 from matcli.satellite.vendors.maxar_metadata import BAND_NAMES, Metadata
-from matcli.tables.csv_tables import read_table
-from matcli.tables.manifests import decoded_lines, open_text
+from matcli.tables.csv_tables import read_small_table
 
 BUILT_IN = Path(__file__).with_name("constants.csv")
 UNITS = {"reflectance": "reflectance", "radiance": "W m-2 sr-1 um-1"}
@@ -19,7 +19,7 @@ UNITS = {"reflectance": "reflectance", "radiance": "W m-2 sr-1 um-1"}
 _COLUMNS = ("satellite", "table", "band", "gain", "offset", "irradiance")
 _J2000 = datetime(2000, 1, 1, 12, tzinfo=UTC)
 # Some resellers' files give the factor in units ten times larger; no real factor is below these.
-_LEAST_FACTOR = {"blue": 0.004, "pan": 0.01}
+_MIN_FACTOR = {"blue": 0.004, "pan": 0.01}
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ class Calibration:
         return values, below_zero
 
 
-def read_constants(path: Path, name: str) -> list[Constants]:
-    with open_text(path) as stream:
-        rows = list(read_table(decoded_lines(stream, name), name, ("satellite", "band", "gain", "offset"), _COLUMNS)[1])
+def read_constants(source: Location = BUILT_IN) -> list[Constants]:
+    name = display_name(source)
+    rows = read_small_table(source, ("satellite", "band", "gain", "offset"), _COLUMNS)
 
     def number(text: str) -> float:
         try:
@@ -126,7 +126,7 @@ def _factor(metadata: Metadata, code: str, band: str) -> float:
             f"{metadata.name}: BAND_{code} has absCalFactor {factor:g} and effectiveBandwidth {width:g}, which marks "
             "a product that cannot be calibrated; use the unaltered product"
         )
-    if factor < _LEAST_FACTOR.get(band, 0):
+    if factor < _MIN_FACTOR.get(band, 0):
         raise InputError(
             f"{metadata.name}: BAND_{code}'s absCalFactor {factor:g} is too small for W m-2 sr-1 a count; "
             "check its units, and give a corrected copy with --metadata"
@@ -148,6 +148,6 @@ def _look_up(metadata: Metadata, band: str, constants: Sequence[Constants], tabl
 
 
 def _built_in_irradiance(metadata: Metadata, band: str) -> float:
-    irradiance = _look_up(metadata, band, read_constants(BUILT_IN, BUILT_IN.name), None).irradiance
+    irradiance = _look_up(metadata, band, read_constants(), None).irradiance
     assert irradiance
     return irradiance

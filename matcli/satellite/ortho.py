@@ -21,11 +21,11 @@ from matcli.satellite.sightlines import COLUMN, DSM_COLUMN, DSM_ROW, GEOID, PLAN
 from matcli.satellite.surface import Surface
 from matcli.tiles import TILE, Shape, Window, tile_side
 
-_MOST_NODE_CELLS = 64
-_MOST_NODE_METRES = 64
+_MAX_NODE_CELLS = 64
+_MAX_NODE_METRES = 64
 _SIGHT_BLOCK = 2 * TILE  # Cells that share one direction to the satellite.
 _TALLEST_OBSTACLE = 1000  # Metres above a tile's highest point, unless the RPC's own range reaches higher.
-_MOST_OVERSAMPLING = 50
+_MAX_OVERSAMPLING = 50
 _NO_OCCLUSION = np.empty((0, 0), np.float32), (1, 0.0, 0.0)
 
 
@@ -54,7 +54,7 @@ class Projector:
         self._pixels_per_degree = (nearby - np.array([[image[1] / 2], [image[0] / 2]])) / 1e-5
         metres = cell_metres(grid)
         resolution = camera.ground_resolution(image[1] / 2, image[0] / 2, self._middle)
-        if not metres * _MOST_OVERSAMPLING >= resolution:
+        if not metres * _MAX_OVERSAMPLING >= resolution:
             raise InputError(
                 f"{camera.name}: has {resolution:.2g} m pixels, and cells of {metres:.2g} m make no sense for it; "
                 "check the grid's CRS and resolution"
@@ -66,7 +66,7 @@ class Projector:
         self.pixels_per_cell = stretch(camera.project(cell[0], cell[1], self._middle))
         finest = max(self.pixels_per_cell + (stretch(ground.pixels_of(cell)) if isinstance(ground, Surface) else ()))
         self.tile = tile_side(finest)
-        self._spacing = min(2 ** max(int(math.log2(_MOST_NODE_METRES / metres)), 0), _MOST_NODE_CELLS, self.tile)
+        self._spacing = min(2 ** max(int(math.log2(_MAX_NODE_METRES / metres)), 0), _MAX_NODE_CELLS, self.tile)
 
     def _on_ground(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
         assert self.grid.crs

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from matcli.errors import InputError
 from matcli.geo.geodesy import metres_between, near
-from matcli.geo.grids import Footprint, outline
+from matcli.geo.grids import GroundOutline, outline
 from matcli.geo.rasters import Raster
 from matcli.tiles import Shape, Window
 
@@ -95,8 +95,8 @@ def camera_of(image: Raster) -> Camera:
         raise InputError(f"{image.name}: its RPCs are incomplete; copy the vendor's files again") from error
 
 
-def camera_footprint(camera: Camera, shape: Shape, heights: tuple[float, float]) -> Footprint:
+def camera_outline(camera: Camera, shape: Shape, heights: tuple[float, float]) -> GroundOutline:
     """All the ground that the image may show if it lies between these heights."""
     columns, rows = outline(Window(0, 0, *shape))
     points = camera.locate(columns, rows, np.array(heights)[:, None]).reshape(2, -1)
-    return Footprint(points, camera.ground_resolution(shape[1] / 2, shape[0] / 2, sum(heights) / 2))
+    return GroundOutline(points, camera.ground_resolution(shape[1] / 2, shape[0] / 2, sum(heights) / 2))

@@ -9,7 +9,7 @@ import numpy as np
 
 from matcli.tiles import Window
 
-_MOST_TURN = math.radians(10)
+_MAX_TURN = math.radians(10)
 _VIEW_TRIES = 8
 # A class is drawn in proportion to this power of its area, so that rare ones come up often enough.
 _CLASS_POWER = 0.5
@@ -90,7 +90,7 @@ class CropSampler:
         reach = step * self.size / 2
         slack = np.minimum(0.8 * reach, np.array(shape) / 2)
         centre = np.clip(anchor + random.uniform(-0.75, 0.75, 2) * reach, slack, shape - slack)
-        turn = random.uniform(-_MOST_TURN, _MOST_TURN)
+        turn = random.uniform(-_MAX_TURN, _MAX_TURN)
         matrix = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
         matrix *= step * random.choice([-1, 1], 2)
         offsets = np.arange(self.size) - (self.size - 1) / 2

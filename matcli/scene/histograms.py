@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from matcli.geo.rasters import Raster, open_raster, require_same_grid
 from matcli.geo.segments import ids_fingerprint, read_histograms, read_ids, tile_checksum
 from matcli.io.bands import common_name, match_bands
 from matcli.io.locations import display_name
+from matcli.io.metadata import HistogramBins
 from matcli.io.streams import seekable
 from matcli.scene.scenes import Scene
 from matcli.tiles import Window, map_tiles
@@ -23,7 +23,7 @@ class SceneHistograms:
     name: str
     segments: Raster
     table: np.ndarray
-    bins: dict[str, Any]
+    bins: HistogramBins
 
 
 def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistograms:
@@ -45,26 +45,27 @@ def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistog
         raise InputError(f"{name}: was counted on other superpixels than {segments.name}; run `matcli anghist` again")
     if not (file.hist.min() >= 0 and file.hist.max() <= 1):
         raise InputError(f"{name}: its histograms are not shares from 0 to 1; run `matcli anghist` again")
-    bins = {"coarse_edges": file.coarse_edges.tolist(), "fine_edges": file.fine_edges.tolist()}
-    bins |= {"units": file.meta.get("units"), "bands": sorted(map(common_name, file.meta.get("bands", [])))}
+    bins = file.bins
+    bins["bands"] = sorted(map(common_name, bins["bands"]))
     return SceneHistograms(name, segments, file.hist.astype(np.float32, copy=False), bins)
 
 
-def require_same_bins(histograms: SceneHistograms, expected: dict[str, Any], owner: str) -> None:
-    def are_close(key: str) -> bool:
-        return len(histograms.bins[key]) == len(expected[key]) and np.allclose(histograms.bins[key], expected[key])
-
-    units, bands = ([bins[key] for bins in (histograms.bins, expected)] for key in ("units", "bands"))
-    other_units = all(units) and units[0] != units[1]
+def require_same_bins(histograms: SceneHistograms, expected: HistogramBins, owner: str) -> None:
+    """Raise InputError unless the histograms have the `expected` bins, which belong to `owner`."""
+    own = histograms.bins
+    edges = ((own["coarse_edges"], expected["coarse_edges"]), (own["fine_edges"], expected["fine_edges"]))
+    other_edges = not all(len(ours) == len(theirs) and np.allclose(ours, theirs) for ours, theirs in edges)
+    other_units = own["units"] and expected["units"] and own["units"] != expected["units"]
+    bands = own["bands"], expected["bands"]
     other_bands = all(bands) and (len(bands[0]) != len(bands[1]) or match_bands(*bands) is None)
-    if not (are_close("coarse_edges") and are_close("fine_edges")) or other_units or other_bands:
+    if other_edges or other_units or other_bands:
         raise InputError(
             f"{histograms.name}: has {_described(histograms.bins)}, but {owner} has {_described(expected)}; "
             "run `matcli anghist` again with --like"
         )
 
 
-def _described(bins: dict[str, Any]) -> str:
+def _described(bins: HistogramBins) -> str:
     coarse, fine = (f"{len(e) - 1} bins on {e[0]:g}..{e[-1]:g}" for e in (bins["coarse_edges"], bins["fine_edges"]))
     bands = f" of {listing(bins['bands'])}" if any(bins["bands"]) else ""
     return f"{coarse} and {fine} in {bins['units'] or 'unknown units'}{bands}"

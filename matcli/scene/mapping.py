@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from matcli.geo.legends import UNLABELLED
 from matcli.nets import crf
+from matcli.nets.segmenters import Segmenter
 from matcli.nets.tuning import fold_batch_norm
 from matcli.progress import track
 from matcli.scene.crops import look_up_histograms
@@ -46,6 +47,7 @@ class Mapper:
         self.model, self.placement, self.voting, self.use_crf = model, placement, voting, use_crf
         self.ids = np.array([UNLABELLED, *model.legend], np.uint16)
         self.net = build_segmenter(model).eval()
+        self.margin = _aligned(_MARGIN + self.net.context_reach) if isinstance(self.net, Segmenter) else 0
         if model.spec.backbone:
             self.net = placement.module(fold_batch_norm(self.net, *self._probe()))
             if placement.bf16:
@@ -53,8 +55,6 @@ class Mapper:
                     if isinstance(module, torch.nn.Conv2d):
                         module.bfloat16()
         self.net.to(placement.device)
-        context = model.spec.crop // 2 if model.spec.arch in ("pspnet", "encnet") else 0
-        self.margin = _aligned(_MARGIN + context) if model.spec.backbone else 0
         fitting = math.isqrt(_TILE_VALUES // (len(model.mean) + len(model.legend)))
         self.side = _aligned(tile or (min(fitting, _LARGEST_TILE) if model.spec.backbone else _PIXEL_TILE))
 

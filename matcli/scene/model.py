@@ -11,6 +11,7 @@ from matcli.errors import InputError, first_line
 from matcli.geo.footprints import Footprint
 from matcli.geo.legends import Legend, legend_from_json, legend_to_json, title
 from matcli.geo.rasters import knows_band_scales
+from matcli.io.metadata import HistogramBins, ModelMeta, Provenance
 from matcli.io.models import SCENE_KIND, ModelFile, write_model
 from matcli.scene.scenes import Imagery
 
@@ -43,7 +44,7 @@ class SceneModel:
     spec: SegmenterSpec
     imagery: Imagery
     legend: Legend
-    histograms: dict[str, Any] | None
+    histograms: HistogramBins | None
     mean: np.ndarray
     std: np.ndarray
     quantiles: np.ndarray
@@ -58,8 +59,8 @@ class SceneModel:
         return sum(len(self.histograms[key]) - 1 for key in ("coarse_edges", "fine_edges")) if self.histograms else 0
 
 
-def save_scene_model(path: Path, model: SceneModel, made_by: dict[str, Any]) -> None:
-    meta = {"kind": SCENE_KIND, **made_by, "arch": model.spec.arch}
+def save_scene_model(path: Path, model: SceneModel, made_by: Provenance) -> None:
+    meta: ModelMeta = {"kind": SCENE_KIND, **made_by, "arch": model.spec.arch}
     meta |= {"classes": [title(*item) for item in model.legend.items()], "legend": legend_to_json(model.legend)}
     meta |= {"bands": model.imagery.taken, "units": model.imagery.units, "imagery": asdict(model.imagery)}
     meta |= {"histograms": model.histograms, "network": asdict(model.spec), "training": model.training}

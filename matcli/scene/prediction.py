@@ -22,9 +22,9 @@ from matcli.geo.rasters import open_raster, require_same_grid
 from matcli.geo.segments import read_ids
 from matcli.io import streams
 from matcli.io.locations import Location, real_path
+from matcli.io.metadata import RasterMeta, provenance
 from matcli.io.models import fingerprint
 from matcli.io.names import distinct_names
-from matcli.io.streams import provenance
 from matcli.scene.histograms import open_histograms, require_same_bins
 from matcli.scene.model import SceneModel
 from matcli.scene.scenes import Scene, scenes_of
@@ -157,7 +157,7 @@ class _MapMaker:
             write_confidence = None
             if confidence is not None:
                 layout = Layout(
-                    first.grid, np.dtype(np.float32), ["confidence"], np.nan, {"kind": "confidence"} | made_by
+                    first.grid, np.dtype(np.float32), ["confidence"], np.nan, {"kind": "confidence", **made_by}
                 )
                 path = stack.enter_context(raster_output(confidence, inputs))
                 write_confidence = stack.enter_context(raster_writer(path, layout, self.co))
@@ -171,7 +171,7 @@ class _MapMaker:
                         write_confidence(tile, certainty[None])
                     yield tile, ids[None]
 
-            meta = {"kind": MAP, **made_by, "simulated": any(raster.is_simulated for raster in rasters)}
+            meta: RasterMeta = {"kind": MAP, **made_by, "simulated": any(raster.is_simulated for raster in rasters)}
             meta["footprints"] = [asdict(footprint) for footprint in footprints_under(rasters, model.footprints)]
             meta["trained_pixels"] = sampled_pixels_under(rasters, model.sampled_pixels)
             write_classes(scratch, first, model.legend, meta, tiles(), self.co)

@@ -16,14 +16,14 @@ class SceneRecipe:
     coarse_weight: float = 0.2
     balance: float = 0.0
 
-    def lasting(self, epochs: int | None, examples: float) -> "SceneRecipe":
+    def with_epochs(self, epochs: int | None, examples: float) -> "SceneRecipe":
         """For `epochs` over so many examples; by default the thesis's 50."""
         return replace(self, steps=math.ceil((epochs or 50) * max(examples / self.batch_size, 1)))
 
 
-def scene_recipe(arch: str, published: bool, dilated: bool, labelled_pixels: int) -> SceneRecipe:
+def scene_recipe(has_backbone: bool, published: bool, dilated: bool, labelled_pixels: int) -> SceneRecipe:
     """By default the length grows with the root of the labelled area, up to what two cores do in minutes."""
-    if arch == "pixelnet":
+    if not has_backbone:
         return SceneRecipe(steps=1000, lr=1e-2, optimiser="adamw", batch_size=512)
     if published:
         return SceneRecipe(steps=1, lr=0.01, optimiser="sgd", batch_size=16)

@@ -13,7 +13,7 @@ from matcli.io.locations import Location, display_name
 from matcli.tables.csv_tables import Row
 
 _SHARED_COLUMNS = ("sample", "mask", "superpixels", "anghist")
-MOST_RESOLUTION_RATIO = 1.5
+MAX_RESOLUTION_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Imagery:
                 f"{self.units or 'unknown units'}; calibrate both alike, or use `matcli match`"
             )
         own = resolution_of(view)
-        if own and self.resolution and abs(np.log(own / self.resolution)) > np.log(MOST_RESOLUTION_RATIO):
+        if own and self.resolution and abs(np.log(own / self.resolution)) > np.log(MAX_RESOLUTION_RATIO):
             raise InputError(
                 f"{view.name}: has cells of {own:.3g} m, but {owner} has {self.resolution:.3g} m; "
                 f"make its grid with --res {self.resolution:.2g}"

@@ -1,107 +1,95 @@
-"""The part of `train` that makes a scene model."""
+"""Training a scene model: reading the labelled scenes, choosing the network and its recipe, and running it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
 
-from matcli.errors import InputError, UsageError, listing
+from matcli.errors import InputError, listing
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.legends import read_legend
-from matcli.io.locations import Location
+from matcli.io.bands import band_list
 from matcli.progress import log
 from matcli.scene.model import SceneModel, SegmenterSpec
+from matcli.scene.options import CROP_MULTIPLE, MIN_CROP, SceneOptions
 from matcli.scene.recipes import SceneRecipe, scene_recipe
 from matcli.scene.scenes import scenes_of
 from matcli.scene.training_set import SceneSet
 from matcli.tables.manifests import Manifest
 from matcli.tables.selection import training_rows
-from matcli.training.hardware import Compute
+from matcli.training.run import TrainingRun
 
-_BACKBONE = "resnet18.tv_in1k"
-_CROP, _PAPER_CROP = 192, 480
-_CROP_MULTIPLE = 32
+_MAX_DEFAULT_CROP = 192
+_PAPER_CROP = 480
 
 
-def train_scenes(
-    manifest: Manifest,
-    arch: str,
-    compute: Compute,
-    seed: int,
-    *,
-    backbone: Sequence[str] = (),
-    weights: Sequence[Path] = (),
-    size: int | None = None,
-    recipe: str | None = None,
-    bands: Sequence[str] = (),
-    legend: Location | None = None,
-    dilation: bool | None = None,
-    histograms: bool = True,
-    stacks: int = 2,
-    residual: bool = True,
-    epochs: int | None = None,
-    **tuning: Any,
-) -> SceneModel:
-    """`tuning` overrides the recipe."""
-    if len(backbone) > 1 or len(weights) > 1 or (size or 0) % _CROP_MULTIPLE or (size or _CROP) < 64:
-        raise UsageError(f"--arch {arch} takes one --backbone, and a --size of 64, 96, 128 and so on")
-    if epochs == 0 or (epochs and "steps" in tuning):
-        raise UsageError("give --epochs or --steps, of at least 1")
+def train_scene_model(manifest: Manifest, options: SceneOptions, run: TrainingRun) -> SceneModel:
+    """Return a model trained on the labelled pixels of the manifest's training scenes."""
     if "mask" not in manifest.columns:
         raise InputError(f"{manifest.name}: has no mask column; list each view with its labels, or use a photo --arch")
-    scenes, published = scenes_of(training_rows(manifest, labelled=False)), recipe == "paper"
+    scenes = scenes_of(training_rows(manifest, labelled=False))
     with gdal_settings():
-        examples = SceneSet(scenes, bands, read_legend(legend), arch == "anglnet" and histograms, seed)
-        if arch == "mvcnet" and all(scene.view_count == 1 for scene in examples.scenes):
-            raise InputError(f"{manifest.name}: mvcnet needs scenes of several views; use --arch fcn")
+        bands = band_list(options.bands or ())
+        examples = SceneSet(scenes, bands, read_legend(options.legend), options.histograms, run.seed)
+        if options.architecture.training_views > 1 and all(scene.view_count == 1 for scene in examples.scenes):
+            raise InputError(f"{manifest.name}: {options.arch} needs scenes of several views; use --arch fcn")
         if examples.bins and (extra := set(examples.bins["bands"]) - set(examples.imagery.taken)):
             log.warning(f"the histograms count {listing(sorted(extra))} too, so prediction will need those bands")
-        extent = math.isqrt(sum(scene.labels.size for scene in examples.scenes))
-        crop = size or (_PAPER_CROP if published else min(max(extent // 96 * _CROP_MULTIPLE, 64), _CROP))
-        name = None if arch == "pixelnet" else backbone[0] if backbone else _BACKBONE
-        # In a given time, the baselines learn more from the extra steps that an undilated backbone allows.
-        is_usually_dilated = (published or arch == "anglnet") and (name or "").startswith("resnet")
-        dilated = is_usually_dilated if dilation is None else dilation
-        spec = SegmenterSpec(arch, name, dilated, crop, stacks if arch == "anglnet" else 0, residual)
-        pixels = sum(int(scene.areas.sum()) * scene.view_count for scene in examples.scenes)
-        chosen = replace(scene_recipe(arch, published, dilated, pixels), **tuning)
-        if epochs or (published and name and "steps" not in tuning):
-            ground = sum(scene.labels.size * scene.view_count for scene in examples.scenes)
-            chosen = chosen.lasting(epochs, ground / crop**2 if name else pixels)
-        training = {"scenes": len(examples.scenes), "labelled_pixels": pixels, "recipe": asdict(chosen)}
-        statistics = asdict(examples.statistics)
-        model = SceneModel(
+        spec = _segmenter_spec(options, examples)
+        labelled_pixels = sum(int(scene.areas.sum()) * scene.view_count for scene in examples.scenes)
+        recipe = _recipe(options, spec, examples, labelled_pixels)
+        untrained = SceneModel(
             spec,
             examples.imagery,
             examples.legend,
             examples.bins,
-            **statistics,
+            **asdict(examples.statistics),
             footprints=examples.footprints,
             weights={},
-            training=training,
+            training={"scenes": len(examples.scenes), "labelled_pixels": labelled_pixels, "recipe": asdict(recipe)},
         )
-        return _trained(model, examples, chosen, weights, compute, seed)
+        return _trained(untrained, examples, recipe, run)
 
 
-def _trained(
-    model: SceneModel, examples: SceneSet, recipe: SceneRecipe, weights: Sequence[Path], compute: Compute, seed: int
-) -> SceneModel:
+def _segmenter_spec(options: SceneOptions, examples: SceneSet) -> SegmenterSpec:
+    """Return the network's description. By default a crop is a third as wide as a square of all the ground."""
+    extent = math.isqrt(sum(scene.labels.size for scene in examples.scenes))
+    fitting_crop = min(max(extent // (3 * CROP_MULTIPLE) * CROP_MULTIPLE, MIN_CROP), _MAX_DEFAULT_CROP)
+    crop = options.size or (_PAPER_CROP if options.follows_paper else fitting_crop)
+    backbone = next(iter(options.backbones), None)
+    dilated = options.dilation
+    if dilated is None:
+        # In a given time, a network without refinement stacks learns more from the extra undilated steps.
+        dilated = (options.follows_paper or options.stacks > 0) and (backbone or "").startswith("resnet")
+    return SegmenterSpec(options.arch, backbone, dilated, crop, options.stacks, options.residual)
+
+
+def _recipe(options: SceneOptions, spec: SegmenterSpec, examples: SceneSet, labelled_pixels: int) -> SceneRecipe:
+    """Return the recipe that the options choose, with its length in steps even if they give it in epochs."""
+    recipe = scene_recipe(bool(spec.backbone), options.follows_paper, spec.dilated, labelled_pixels)
+    recipe = options.applied_to(recipe)
+    if options.epochs or (options.follows_paper and not options.steps):
+        ground = sum(scene.labels.size * scene.view_count for scene in examples.scenes)
+        return recipe.with_epochs(options.epochs, ground / spec.crop**2 if spec.backbone else labelled_pixels)
+    return recipe
+
+
+def _trained(model: SceneModel, examples: SceneSet, recipe: SceneRecipe, run: TrainingRun) -> SceneModel:
+    """Return the model with trained weights. torch loads only here, so that bad input is refused quickly."""
     import torch
 
     from matcli.scene.segmenters import build_segmenter
     from matcli.scene.training_loop import train_pixel_net, train_segmenter
     from matcli.training.placement import place
 
-    placement, pretrained = place(compute), None
+    placement = place(run.compute)
+    pretrained = None
     if model.spec.backbone:
         from matcli.training.pretrained import fetch_weights
 
-        pretrained = weights[0] if weights else fetch_weights(model.spec.backbone)
-    torch.manual_seed(seed)
+        pretrained = run.weights[0] if run.weights else fetch_weights(model.spec.backbone)
+    torch.manual_seed(run.seed)
     net = build_segmenter(model, pretrained)
-    run = train_segmenter if pretrained else train_pixel_net
-    losses = run(net, model, examples.scenes, recipe, placement, seed)
+    train = train_segmenter if pretrained else train_pixel_net
+    losses = train(net, model, examples.scenes, recipe, placement, run)
     log.info(f"{len(model.legend)} classes, {recipe.steps} steps; final loss {losses[-1]:.3f}")
-    state = {name: tensor.cpu().contiguous().numpy() for name, tensor in net.state_dict().items()}
-    return replace(model, weights=state, training=model.training | {"losses": [round(loss, 4) for loss in losses]})
+    weights = {name: tensor.cpu().contiguous().numpy() for name, tensor in net.state_dict().items()}
+    return replace(model, weights=weights, training=model.training | {"losses": [round(loss, 4) for loss in losses]})

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from matcli.architectures import ARCHITECTURES
 from matcli.errors import InputError
 from matcli.nets.segmenters import Scores
 from matcli.scene.crops import Crop, CropSampler, LabelledScene
@@ -19,8 +20,8 @@ from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
 from matcli.training.loop import NEW_LAYER_RATE, Schedule, fit
 from matcli.training.placement import Placement
+from matcli.training.run import TrainingRun
 
-MVCNET_VIEWS = 2
 _LOGGED_EPOCHS = 10
 
 
@@ -37,13 +38,13 @@ def train_segmenter(
     scenes: Sequence[LabelledScene],
     recipe: SceneRecipe,
     placement: Placement,
-    seed: int,
+    run: TrainingRun,
 ) -> list[float]:
     """Train `net` in place, and return the loss in each tenth of the steps."""
     spec = model.spec
-    views = MVCNET_VIEWS if spec.arch == "mvcnet" else 1
+    views = ARCHITECTURES[spec.arch].training_views
     crops = max(recipe.batch_size // views, 1)
-    sampler = CropSampler(scenes, spec.crop, recipe.zooms, views, spec.histogram_strides, seed)
+    sampler = CropSampler(scenes, spec.crop, recipe.zooms, views, spec.histogram_strides, run.seed)
     weights = _class_weights(scenes, recipe.balance).to(placement.device)
 
     def load(plan: Iterable[range]) -> Iterator[_Batch]:
@@ -74,7 +75,7 @@ def train_segmenter(
     schedule = _schedule(recipe)
     plan = (range(step * crops, (step + 1) * crops) for step in range(schedule.steps))
     groups = [(pretrained, recipe.lr), (new_layers, recipe.lr * NEW_LAYER_RATE)]
-    return fit(net, groups, plan, load, loss_of, schedule, placement, "training")
+    return fit(net, groups, plan, load, loss_of, schedule, placement, run.checkpoint, "training")
 
 
 def _schedule(recipe: SceneRecipe) -> Schedule:
@@ -100,7 +101,7 @@ def train_pixel_net(
     scenes: Sequence[LabelledScene],
     recipe: SceneRecipe,
     placement: Placement,
-    seed: int,
+    run: TrainingRun,
 ) -> list[float]:
     """Train `net` in place on the scenes' anchors."""
     spectra, classes = (np.concatenate(part) for part in zip(*ordered_map(_anchor_spectra, scenes), strict=True))
@@ -110,14 +111,24 @@ def train_pixel_net(
     inputs, labels = inputs[seen[:, 0]].flatten(1), torch.from_numpy(classes).to(placement.device)[seen[:, 0]].long()
     chances = torch.bincount(labels).double()[labels].cpu() ** -0.5
     schedule = _schedule(recipe)
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(run.seed)
     picks = torch.multinomial(chances, schedule.steps * recipe.batch_size, True, generator=generator)
 
     def loss_of(batch: Tensor) -> Tensor:
         return functional.cross_entropy(net(inputs[batch]).float(), labels[batch])
 
     net.to(placement.device).train()
-    return fit(net, [(net, recipe.lr)], picks.split(recipe.batch_size), iter, loss_of, schedule, placement, "training")
+    return fit(
+        net,
+        [(net, recipe.lr)],
+        picks.split(recipe.batch_size),
+        iter,
+        loss_of,
+        schedule,
+        placement,
+        run.checkpoint,
+        "training",
+    )
 
 
 def _anchor_spectra(scene: LabelledScene) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from matcli.geo.rasters import Grid, open_views
 from matcli.geo.segments import read_ids
 from matcli.imaging.matching import BandStatistics, band_sample
 from matcli.io.locations import Location
+from matcli.io.metadata import HistogramBins
 from matcli.progress import log, track
 from matcli.scene.crops import LabelledScene
 from matcli.scene.histograms import open_histograms, require_same_bins
@@ -50,7 +51,7 @@ class SceneSet:
     def __init__(
         self, scenes: Sequence[Scene], bands: Sequence[str], legend: Legend, with_histograms: bool, seed: int
     ) -> None:
-        self.bins: dict[str, Any] | None = None
+        self.bins: HistogramBins | None = None
         self._random, self._count, self._pool = np.random.default_rng(seed), len(scenes), RasterPool()
         self._samples: list[np.ndarray] = []
         self._palette: dict[int, str] = {}

@@ -16,7 +16,7 @@ from rasterio.rpc import RPC
 from matcli.geo.grids import WGS84, reproject, to_map
 from matcli.geo.rasters import SIMULATED_TAG, Grid
 from matcli.progress import track
-from matcli.satellite.calibration import BUILT_IN, calibration, read_constants
+from matcli.satellite.calibration import calibration, read_constants
 from matcli.satellite.vendors.maxar_metadata import read_metadata
 from matcli.simulate.reflectance import direction, top_of_atmosphere
 from matcli.simulate.town import CELL, GROUND_HEIGHT, MATERIALS, Town, make_town, noise
@@ -155,7 +155,7 @@ def _deliver(folder: Path, town: Town, grid: Grid, look: _Pass, random: np.rando
     imd = folder / f"{look.time:%Y%m%d}-M1BS.IMD"
     imd.write_text(_imd(look), encoding="utf-8")
     vendor = read_metadata(imd, imd.name)
-    fit = calibration(vendor, vendor.band_names, "reflectance", read_constants(BUILT_IN, BUILT_IN.name))
+    fit = calibration(vendor, vendor.band_names, "reflectance", read_constants())
     numbers = (_render(town, look, random) - fit.offset[:, None, None]) / fit.scale[:, None, None]
     _write(imd.with_suffix(".TIF"), numbers.round().clip(1, 2047).astype(np.uint16), rpcs=_camera(grid, look))
 

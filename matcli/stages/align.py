@@ -16,9 +16,10 @@ from matcli.imaging.registration.pyramid import register
 from matcli.imaging.warping import Sampler, stretch
 from matcli.io import streams
 from matcli.io.locations import Location
-from matcli.io.streams import provenance, write_json
+from matcli.io.metadata import FitReport, provenance
+from matcli.io.streams import write_json
 from matcli.progress import log
-from matcli.satellite.vendors.maxar_metadata import carried_over
+from matcli.satellite.descriptions import carried_over
 from matcli.stages import stage_function
 from matcli.tiles import TILE, Window, map_tiles, tile_side
 
@@ -70,7 +71,7 @@ def align(
             flow = flow_in_tile(base, fitted, tile, 3 if on_map else 5) if motion == "flow" else None
             return sampler.sample(*_positions(matrix, tile, flow))[0]
 
-        result = {"matrix": matrix.tolist(), "correlation": fit.correlation, "overlap": fit.overlap}
+        result: FitReport = {"matrix": matrix.tolist(), "correlation": fit.correlation, "overlap": fit.overlap}
         made_by = provenance("align", motion=motion, resampling=resampling)
         bands, meta = carried_over(raster)
         meta |= {"kind": "raster", **made_by, "fit": result}
@@ -79,15 +80,15 @@ def align(
         )
         side = _FLOW_TILE if motion == "flow" and max(reduction) < 2 else tile_side(max(reduction))
         write_raster(scratch, layout, map_tiles(render, base.shape, "aligning", (side, side)), co)
-        result = {"kind": "fit", **made_by, **result}
+        described = {"kind": "fit", **made_by, **result}
         if report_scratch:
-            write_json(report_scratch, result)
+            write_json(report_scratch, described)
     centre = np.array(base.shape[::-1]) / 2
     across, down = moved(fit.matrix, *centre) - centre
     log.info(f"shift {across:+.2f}, {down:+.2f} px; correlation {fit.correlation:.2f}; overlap {fit.overlap:.0%}")
     if fit.correlation < _WEAK and motion != "flow":
         log.warning("only part of the scene follows this fit, as with tall relief or much change; try --motion flow")
-    return result
+    return described
 
 
 def _placement(raster: Raster, reference: Raster) -> np.ndarray:

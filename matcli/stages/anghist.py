@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,8 @@ from matcli.io import streams
 from matcli.io.bands import band_list
 from matcli.io.kinds import kind_of
 from matcli.io.locations import Location, as_list, display_name
-from matcli.io.streams import provenance, seekable
+from matcli.io.metadata import FileMeta, HistogramBins, HistogramMeta, provenance
+from matcli.io.streams import seekable
 from matcli.progress import log
 from matcli.scene.scenes import pick_bands
 from matcli.stages import stage_function
@@ -54,8 +54,8 @@ def anghist(
     if like and (bins or range or fine_bins or fine_range):
         raise UsageError("--like sets all the bins; leave out --bins, --range, --fine-bins and --fine-range")
     with ExitStack() as stack:
-        stored = _stored_bins(stack, like) if like else None
-        rasters = open_views(stack, as_list(views), applies_scale=not stored or knows_band_scales(stored))
+        stored, stored_meta = _stored_bins(stack, like) if like else (None, None)
+        rasters = open_views(stack, as_list(views), applies_scale=stored_meta is None or knows_band_scales(stored_meta))
         first, segments = rasters[0], stack.enter_context(open_raster(superpixels, as_classes=True))
         require_same_grid(segments, first)
         scratch = stack.enter_context(streams.output(output, binary=True))
@@ -91,7 +91,7 @@ def anghist(
                 f"{first.name}: with its band scale applied, every value falls in the first bin; give --range in "
                 "the scaled units"
             )
-        meta = {"kind": HISTOGRAMS, **provenance("anghist", views=len(rasters)), "units": first.units}
+        meta: HistogramMeta = {"kind": HISTOGRAMS, **provenance("anghist", views=len(rasters)), "units": first.units}
         meta |= {"bands": [first.bands[band] for band in counted], "superpixels": ids_fingerprint(checksums)}
         write_histograms(scratch, HistogramFile(hist, count, edges.coarse, edges.fine, meta))
     in_fine = totals[:, len(edges.coarse) - 1 :].sum(dtype=np.int64) / count.sum()
@@ -121,27 +121,27 @@ def _new_bins(view: Raster, bins: int | None, whole: Range | None, fine_bins: in
     return Bins(np.linspace(*whole, (bins or DEFAULT_BINS) + 1), np.linspace(*fine, (fine_bins or DEFAULT_BINS) + 1))
 
 
-def _stored_bins(stack: ExitStack, like: Location) -> dict[str, Any]:
-    """Return the edges, units, bands and version of the bins in a model or in a file of histograms."""
+def _stored_bins(stack: ExitStack, like: Location) -> tuple[HistogramBins, FileMeta]:
+    """Return the bins in a model or in a file of histograms, and the description of that file."""
     path, name = stack.enter_context(seekable(like)), display_name(like)
     if kind_of(path) != "model":
         file = read_histograms(path, name)
-        return {"coarse_edges": file.coarse_edges, "fine_edges": file.fine_edges} | file.meta
+        return file.bins, file.meta
     from matcli.io.models import read_model
 
     meta = read_model(path, name).meta
-    if not meta.get("histograms"):
+    if not (bins := meta.get("histograms")):
         raise InputError(f"{name}: is a model that uses no histograms; give one that does, or an .npz of them")
-    return meta["histograms"] | {"version": meta.get("version")}
+    return bins, meta
 
 
-def _copied_bins(stored: dict[str, Any], name: str, view: Raster) -> tuple[Bins, list[int] | None]:
+def _copied_bins(stored: HistogramBins, name: str, view: Raster) -> tuple[Bins, list[int] | None]:
     """Return the stored bins, and the bands of `view` that they count if it has them."""
     if stored.get("units") and view.units and stored["units"] != view.units:
         raise InputError(
             f"{name}: has bins in {stored['units']}, but {view.name} is in {view.units}; calibrate both alike"
         )
-    coarse, fine = (np.array(stored[key], float).ravel() for key in ("coarse_edges", "fine_edges"))
+    coarse, fine = (np.array(edges, float).ravel() for edges in (stored["coarse_edges"], stored["fine_edges"]))
     if not all(len(edges) > 1 and np.isfinite(edges).all() and (np.diff(edges) > 0).all() for edges in (coarse, fine)):
         raise InputError(f"{name}: its bin edges do not rise; make it again")
     return Bins(coarse, fine), view.bands_like(stored.get("bands", []))

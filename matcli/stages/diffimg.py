@@ -10,14 +10,16 @@ import numpy as np
 
 from matcli.datasets.sources import open_sources, photo_manifest
 from matcli.errors import InputError, UsageError
+from matcli.hashing import digest
 from matcli.imaging.difference_files import describe_difference, write_difference
 from matcli.io import streams
 from matcli.io.content_hashes import content_hash
 from matcli.io.locations import Location, display_name, is_plain_file
-from matcli.io.names import digest, plain_name
+from matcli.io.metadata import DifferenceMeta, FitReport, Provenance, provenance
+from matcli.io.names import plain_name
 from matcli.io.photos import UnreadablePhoto
 from matcli.io.scratch import scratch_folder
-from matcli.io.streams import provenance, write_json
+from matcli.io.streams import write_json
 from matcli.photo.loading import bits_of
 from matcli.photo.pairs import UnusablePair, cause_of, cause_of_skipping, registered_pair
 from matcli.progress import log, track
@@ -59,7 +61,7 @@ def diffimg(
         if manifest is None:
             names = [display_name(location) for location, _, _ in sources]
             pair = _Pair(str(sources[0][1]), str(sources[1][1]), bits)
-            fit = _write(pair, names, scratch, _format(output, format), made_by | pair.description())
+            fit = _write(pair, names, scratch, _format(output, format), pair.description(made_by))
             log.info(f"correlation {fit['correlation'] or math.nan:.2f}; overlap {fit['overlap']:.0%}")
             result = {"kind": "fit", **made_by, **fit}
         else:
@@ -94,22 +96,22 @@ class _Pair(NamedTuple):
     def of(cls, row: Row) -> "_Pair":
         return cls(row["path"], row["offset"], bits_of(row))
 
-    def description(self) -> dict[str, Any]:
-        """Return what a differential image records of its photos, by which a stale one is known."""
-        return {"photos": [content_hash(self.base), content_hash(self.offset)], "bits": self.bits}
+    def description(self, made_by: Provenance) -> DifferenceMeta:
+        """Return what a differential image records of its making and its photos, by which a stale one is known."""
+        return {**made_by, "photos": [content_hash(self.base), content_hash(self.offset)], "bits": self.bits}
 
 
-def _write(pair: _Pair, names: list[str], path: Path, format: str, meta: dict) -> dict[str, Any]:
+def _write(pair: _Pair, names: list[str], path: Path, format: str, meta: DifferenceMeta) -> FitReport:
     difference, fit, is_deep = registered_pair(pair.base, pair.offset, meta["settings"]["motion"], names, pair.bits)
     correlation = None if math.isnan(fit.correlation) else fit.correlation
-    report = {"matrix": fit.matrix.tolist(), "correlation": correlation, "overlap": fit.overlap}
+    report: FitReport = {"matrix": fit.matrix.tolist(), "correlation": correlation, "overlap": fit.overlap}
     png_type = (np.uint16 if is_deep else np.uint8) if format == "png" else None
     write_difference(path, difference, {**meta, "fit": report}, png_type)
     return report
 
 
 class _Batch:
-    def __init__(self, folder: Path, format: str, made_by: dict[str, Any], skip_unreadable: bool) -> None:
+    def __init__(self, folder: Path, format: str, made_by: Provenance, skip_unreadable: bool) -> None:
         self.folder, self.format, self.made_by, self.skip_unreadable = folder, format, made_by, skip_unreadable
         self.fits: list[dict[str, Any]] = []
         self.failures: list[dict[str, str]] = []
@@ -131,7 +133,7 @@ class _Batch:
                     self.failures.append(named | {"cause": cause_of(outcome)})
                 else:
                     made[pair], reused = outcome[0], reused + outcome[2]
-                    self.fits.append(named | outcome[1])
+                    self.fits.append({**named, **outcome[1]})
         unpaired = sum(not row["offset"] for row in rows)
         log.info(f"{len(made):,} differences, {reused:,} of them up to date")
         if self.failures or unpaired:
@@ -144,11 +146,11 @@ class _Batch:
             for row, diff in zip(rows, differences, strict=True)
         )
 
-    def _make(self, scratch: Path, pair: _Pair) -> tuple[str, dict[str, Any], bool] | InputError:
+    def _make(self, scratch: Path, pair: _Pair) -> tuple[str, FitReport, bool] | InputError:
         """Return the file, its fit and whether it was up to date; or the error that leaves the pair without one."""
         name = f"{plain_name(Path(pair.base).stem)[:40]}-{digest([pair[:2], self.made_by['settings']])}.{self.format}"
         target = self.folder / name
-        meta = self.made_by | pair.description()
+        meta = pair.description(self.made_by)
         if meta.items() <= (stored := describe_difference(target) if target.exists() else {}).items():
             return absolute(target), stored["fit"], True
         try:

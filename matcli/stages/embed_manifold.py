@@ -9,8 +9,8 @@ from matcli.datasets.sources import open_sources
 from matcli.errors import InputError, UsageError
 from matcli.io import streams
 from matcli.io.locations import Location, as_list, display_name
+from matcli.io.metadata import provenance
 from matcli.io.models import open_model_file
-from matcli.io.streams import provenance
 from matcli.manifold.model import Manifold, Placed, load_manifold, save_manifold
 from matcli.photo.feature_files import one_feature_file, open_features
 from matcli.progress import log
@@ -23,7 +23,7 @@ from matcli.tables.selection import in_split, no_rows
 from matcli.tables.splits import sample_of
 from matcli.training.hardware import Compute
 
-_FEWEST_ROWS = 8
+_MIN_ROWS = 8
 _NEAREST = ("nearest", "nearest_2", "nearest_3")
 
 
@@ -88,8 +88,8 @@ def embed_manifold(
 def _fitted(
     file: FeatureFile, rows: Sequence[Row], compute: Compute, method: str, perplexity: float, seed: int
 ) -> Manifold:
-    if len(rows) < _FEWEST_ROWS:
-        raise InputError(f"{file.manifest.name}: has {len(rows)} rows; a manifold needs at least {_FEWEST_ROWS}")
+    if len(rows) < _MIN_ROWS:
+        raise InputError(f"{file.manifest.name}: has {len(rows)} rows; a manifold needs at least {_MIN_ROWS}")
     from matcli.manifold.fitting import fit_manifold
     from matcli.training.placement import place
 

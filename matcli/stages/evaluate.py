@@ -10,8 +10,9 @@ from matcli.evaluation.predictions import held_out_rows, score_tables
 from matcli.io import streams
 from matcli.io.kinds import Kind
 from matcli.io.locations import Location, as_list, display_name, is_plain_file
+from matcli.io.metadata import provenance
 from matcli.io.models import open_model_file
-from matcli.io.streams import provenance, write_json
+from matcli.io.streams import write_json
 from matcli.stages import stage_function
 from matcli.tables.manifests import (
     Manifest,
@@ -59,9 +60,19 @@ def evaluate(
                 if truths
                 else [(table.name, _map_pairs(table, split)) for table in tables]
             )
-            metrics |= score_maps(runs, read_legend(legend), page)
+            scores = score_maps(runs, read_legend(legend), with_previews=page is not None)
+            metrics |= scores.metrics
+            if page:
+                from matcli.report.maps import map_page
+
+                page.write_text(map_page(scores.metrics, scores.colours, scores.previews), encoding="utf-8")
         else:
-            metrics |= score_tables(tables, split, page, _class_order(stack, order) if order else None)
+            figures, mistakes = score_tables(tables, split, _class_order(stack, order) if order else None)
+            metrics |= figures
+            if page:
+                from matcli.report.evaluation import evaluation_page
+
+                page.write_text(evaluation_page(figures, mistakes, bool(order)), encoding="utf-8")
         write_json(scratch, metrics)
     return metrics
 

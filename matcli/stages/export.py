@@ -4,7 +4,7 @@ from matcli.classifiers.linear import Linear
 from matcli.errors import InputError
 from matcli.io import streams
 from matcli.io.locations import Location, display_name
-from matcli.io.streams import provenance
+from matcli.io.metadata import provenance
 from matcli.photo.model import open_model
 from matcli.photo.portable import portable_graph
 from matcli.stages import stage_function

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from matcli.datasets.sources import open_sources, photo_manifest
+from matcli.datasets.sources import open_sources, photo_manifest, with_piped_names
 from matcli.io import streams
 from matcli.io.arrays import stack_on_disk
 from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name
-from matcli.io.streams import provenance
+from matcli.io.metadata import FeatureMeta, provenance
 from matcli.photo.encoding import check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
 from matcli.photo.model import open_model
 from matcli.stages import stage_function
@@ -40,10 +40,11 @@ def features(
     inputs = as_list(inputs)
     with ExitStack() as stack:
         encoder = photo_encoder(open_model(stack, model), display_name(model))
-        manifest = with_bits(photo_manifest(open_sources(stack, inputs), shard), bits)
+        sources = open_sources(stack, inputs)
+        manifest = with_bits(photo_manifest(sources, shard), bits)
         settings = {"split": split, "device": device, "precision": precision}
         state = [split, precision, encoder.fingerprint, shard, skip_unreadable, rows_digest(manifest)]
-        stack.enter_context(resumable(output, state, files_read([], manifest)))
+        checkpoint = stack.enter_context(resumable(output, state, files_read([], manifest)))
         scratch = stack.enter_context(streams.output(output, files_read([], manifest), binary=True))
         refuse_leaks(manifest)
         manifest = with_partners(chosen_rows(manifest, split), encoder.spec)
@@ -55,14 +56,16 @@ def features(
 
         def vectors() -> Iterator[np.ndarray]:
             compute, hashed = Compute(device, precision), with_hashes(manifest, encoder.spec)
-            for row, vector in encode_rows(encoder, hashed, count, compute, skip_unreadable, whole_count=whole_count):
+            for row, vector in encode_rows(
+                encoder, hashed, count, compute, checkpoint, skip_unreadable, whole_count=whole_count
+            ):
                 rows.append(row)
                 yield vector
 
-        meta = {"kind": "features", **provenance("features", **settings)}
+        meta: FeatureMeta = {"kind": "features", **provenance("features", **settings)}
         meta |= {"arch": encoder.spec.arch, "fingerprint": encoder.fingerprint}
         meta |= {"colour_features": encoder.colour_features} if encoder.spec.stream else {}
         columns = capture_columns(manifest.columns) if encoder.spec.pools_views else manifest.columns
-        encoded = replace(manifest, columns=columns, rows=lambda: iter(rows))
+        encoded = replace(manifest, columns=columns, rows=lambda: with_piped_names(rows, sources))
         stacked = stack_on_disk(vectors()).reshape(-1, len(encoder.emphasis))
         write_features(scratch, FeatureFile(stacked, encoder.emphasis, encoded, meta, encoder.trained_photos))

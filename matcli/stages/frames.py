@@ -1,4 +1,3 @@
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,6 +7,7 @@ from PIL import Image
 
 from matcli.datasets.sources import open_sources
 from matcli.errors import InputError
+from matcli.hashing import short_hash
 from matcli.io import streams
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.names import plain_name
@@ -53,7 +53,7 @@ def frames(
 def _name(location: Location, path: Path) -> str:
     """Cameras reuse their file names, so a hash of the content tells videos apart."""
     with path.open("rb") as stream:
-        content = hashlib.sha256(stream.read(1 << 20) + str(path.stat().st_size).encode()).hexdigest()[:8]
+        content = short_hash([stream.read(1 << 20), str(path.stat().st_size).encode()])[:8]
     return f"{plain_name(Path(location).stem)}-{content}"
 
 

@@ -9,8 +9,8 @@ from matcli.geo.geotiffs import Layout, raster_output, write_raster
 from matcli.geo.grids import (
     WGS84,
     Bounds,
-    Footprint,
-    grid_footprint,
+    GroundOutline,
+    grid_outline,
     local_crs,
     make_grid,
     native_resolution,
@@ -19,9 +19,10 @@ from matcli.geo.grids import (
 )
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.io.locations import Location, as_list, display_name
-from matcli.io.streams import provenance, seekable
+from matcli.io.metadata import RasterMeta, provenance
+from matcli.io.streams import seekable
 from matcli.progress import log
-from matcli.satellite.rpc import camera_footprint, camera_of
+from matcli.satellite.rpc import camera_of, camera_outline
 from matcli.stages import stage_function
 
 
@@ -46,7 +47,7 @@ def grid(
         surface = stack.enter_context(open_raster(dsm)) if dsm else None
         scratch = stack.enter_context(raster_output(output))
         result = shared_grid(views, aoi, surface, res, crs, height, union)
-        meta = {"kind": "grid", **provenance("grid", res=res, crs=crs, height=height, union=union)}
+        meta: RasterMeta = {"kind": "grid", **provenance("grid", res=res, crs=crs, height=height, union=union)}
         write_raster(scratch, Layout(result, np.dtype(np.uint8), [""], 0, meta), [], {"SPARSE_OK": "TRUE"})
     log.info(str(result))
 
@@ -72,19 +73,19 @@ def shared_grid(
     else:
         bounds = _joined([footprint.bounds(chosen, longitude) for footprint in footprints], union, names)
         if surface and surface.grid.crs:
-            covered = grid_footprint(surface.grid).bounds(chosen, longitude)
+            covered = grid_outline(surface.grid).bounds(chosen, longitude)
             bounds = _joined([bounds, covered], False, f"{surface.name} and {names}")
     return make_grid(chosen, res or native_resolution(footprints, chosen), bounds, snap=True, name=names)
 
 
-def _footprint(view: Raster, height: float | None) -> Footprint:
+def _footprint(view: Raster, height: float | None) -> GroundOutline:
     if view.grid.crs:
-        return grid_footprint(view.grid)
+        return grid_outline(view.grid)
     camera = camera_of(view)
-    return camera_footprint(camera, view.grid.shape, camera.height_range if height is None else (height, height))
+    return camera_outline(camera, view.grid.shape, camera.height_range if height is None else (height, height))
 
 
-def _area_of_interest(aoi: Location) -> Footprint:
+def _area_of_interest(aoi: Location) -> GroundOutline:
     import shapely
 
     from matcli.geo.vectors import read_outlines
@@ -96,10 +97,10 @@ def _area_of_interest(aoi: Location) -> Footprint:
     points = reproject(shapely.get_coordinates(file.polygons).T, file.crs, WGS84)
     if not np.isfinite(points).all():
         raise InputError(f"{display_name(aoi)}: its points lie outside its own CRS; export it again in WGS 84")
-    return Footprint(points, resolution=0)
+    return GroundOutline(points, resolution=0)
 
 
-def _refuse_far_area(area: Footprint, footprints: Sequence[Footprint], name: str) -> None:
+def _refuse_far_area(area: GroundOutline, footprints: Sequence[GroundOutline], name: str) -> None:
     longitude = area.centre[0]
     left, bottom, right, top = area.bounds(WGS84, longitude)
     for footprint in footprints:

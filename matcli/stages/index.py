@@ -7,10 +7,10 @@ from matcli.io.locations import Location, display_name
 from matcli.option_values import given
 from matcli.progress import log
 from matcli.stages import stage_function
-from matcli.tables.csv_tables import read_table
+from matcli.tables.csv_tables import read_small_table
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.labels import class_key
-from matcli.tables.manifests import Manifest, decoded_lines, files_read, open_text, read_manifest, write_manifest
+from matcli.tables.manifests import Manifest, files_read, read_manifest, write_manifest
 
 
 @stage_function
@@ -38,10 +38,9 @@ def index(
 def _renamed(manifest: Manifest, source: Location) -> Manifest:
     """By a table of `from,to`. An empty `to` leaves a class out, and a class that it does not list stays."""
     name, targets = display_name(source), dict[str, str]()
-    with streams.seekable(source) as path, open_text(path) as stream:
-        for row in read_table(decoded_lines(stream, name), name, ("from", "to"), ("from", "to"))[1]:
-            if targets.setdefault(class_key(row["from"]), row["to"]) != row["to"]:
-                raise InputError(f"{name}: maps '{row['from']}' twice; keep one row")
+    for row in read_small_table(source, ("from", "to"), ("from", "to")):
+        if targets.setdefault(class_key(row["from"]), row["to"]) != row["to"]:
+            raise InputError(f"{name}: maps '{row['from']}' twice; keep one row")
     present = {class_key(row.get("label", "")) for row in manifest}
     if not present & targets.keys():
         raise InputError(f"{name}: names no class of {manifest.name} ({listing(sorted(present))}); correct it")

@@ -77,7 +77,7 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
     from matcli.imaging.difference_files import describe_difference
 
     if difference := describe_difference(path):
-        return difference
+        return dict(difference)
     if not may_be_raster(path):
         from matcli.io.photos import describe_photo
 
@@ -87,7 +87,7 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
 
 def _describe_raster(location: Location, path: Path) -> dict[str, Any]:
     from matcli.geo.rasters import open_raster
-    from matcli.satellite.vendors.maxar_metadata import carried_over
+    from matcli.satellite.descriptions import carried_over
 
     with open_raster(location, path) as raster:
         (bands, meta), grid = carried_over(raster), raster.grid

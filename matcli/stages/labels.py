@@ -17,7 +17,8 @@ from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Raster, open_raster
 from matcli.io import streams
 from matcli.io.locations import Location
-from matcli.io.streams import provenance, seekable
+from matcli.io.metadata import RasterMeta, provenance
+from matcli.io.streams import seekable
 from matcli.progress import log, track
 from matcli.stages import stage_function
 from matcli.threads import ordered_map
@@ -63,7 +64,7 @@ def labels(
         scratch = stack.enter_context(class_output(output, classes))
         bands = ("class", "use") if areas[:, TEST:].any() else ("class",)
         parts = map_tiles(lambda tile: mask.read(tile)[: len(bands)], template.grid.shape, "writing")
-        meta = {"kind": LABELS, **provenance("labels", test=test, seed=seed), "is_split": mask.is_split}
+        meta: RasterMeta = {"kind": LABELS, **provenance("labels", test=test, seed=seed), "is_split": mask.is_split}
         write_classes(scratch, template, classes, meta, parts, co, bands)
     held_out = f", {areas[:, TEST].sum():,} of them held out" if test else ""
     log.info(f"{np.count_nonzero(areas.sum(1))} classes on {areas.sum():,} pixels{held_out}")

@@ -13,10 +13,10 @@ from matcli.imaging.matching import BandStatistics, band_sample, match_histogram
 from matcli.io.bands import describe_bands
 from matcli.io.kinds import kind_of
 from matcli.io.locations import Location, as_list, display_name
+from matcli.io.metadata import provenance
 from matcli.io.models import read_model
-from matcli.io.streams import provenance
 from matcli.progress import track
-from matcli.satellite.vendors.maxar_metadata import carried_over
+from matcli.satellite.descriptions import carried_over
 from matcli.scene.model import load_scene_model
 from matcli.scene.scenes import units_of
 from matcli.stages import stage_function

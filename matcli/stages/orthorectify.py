@@ -6,17 +6,17 @@ import numpy as np
 
 from matcli.errors import InputError, UsageError
 from matcli.geo.geotiffs import Layout, check_size, fill_value, raster_output, write_raster
-from matcli.geo.grids import Bounds, Footprint, local_crs, make_grid, native_resolution, parse_crs
+from matcli.geo.grids import Bounds, GroundOutline, local_crs, make_grid, native_resolution, parse_crs
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.imaging.warping import Sampler
 from matcli.io.locations import Location
-from matcli.io.streams import provenance
+from matcli.io.metadata import provenance
 from matcli.progress import log
+from matcli.satellite.descriptions import carried_over
 from matcli.satellite.geoid import Geoid, constant_geoid, geoid_for, grid_geoid
 from matcli.satellite.ortho import Projector
-from matcli.satellite.rpc import Camera, camera_footprint, camera_of
+from matcli.satellite.rpc import Camera, camera_of, camera_outline
 from matcli.satellite.surface import Surface
-from matcli.satellite.vendors.maxar_metadata import carried_over
 from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
 
@@ -121,15 +121,17 @@ def _grid_of(template: Raster) -> Grid:
     return template.grid
 
 
-def _footprint(camera: Camera, raster: Raster, ground: Surface | float, undulation: float, exact: bool) -> Footprint:
+def _footprint(
+    camera: Camera, raster: Raster, ground: Surface | float, undulation: float, exact: bool
+) -> GroundOutline:
     """If `exact`, between the heights that the surface model has under the image."""
     if not isinstance(ground, Surface):
-        return camera_footprint(camera, raster.grid.shape, (ground + undulation, ground + undulation))
-    footprint = camera_footprint(camera, raster.grid.shape, camera.height_range)
+        return camera_outline(camera, raster.grid.shape, (ground + undulation, ground + undulation))
+    footprint = camera_outline(camera, raster.grid.shape, camera.height_range)
     for _ in range(2 * exact):  # The first heights may lie outside the RPC's nominal range, and move the footprint.
         limits = ground.height_range(ground.window_around(ground.pixels_of(footprint.points)))
         if limits:
-            footprint = camera_footprint(camera, raster.grid.shape, (limits[0] + undulation, limits[1] + undulation))
+            footprint = camera_outline(camera, raster.grid.shape, (limits[0] + undulation, limits[1] + undulation))
     return footprint
 
 

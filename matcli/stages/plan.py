@@ -8,11 +8,12 @@ from matcli.errors import InputError, listing
 from matcli.geo.gdal_datasets import files_of_raster
 from matcli.geo.grids import cell_metres
 from matcli.geo.rasters import Grid, open_raster
+from matcli.hashing import digest
 from matcli.io import streams
 from matcli.io.kinds import vector_files
 from matcli.io.locations import Location, file_behind, file_states, is_virtual, real_path
 from matcli.io.models import open_model_file
-from matcli.io.names import digest, distinct_names, plain_name
+from matcli.io.names import distinct_names, plain_name
 from matcli.io.protection import note_read
 from matcli.progress import log
 from matcli.satellite.vendors.deliveries import DeliveredScene, Delivery, delivered_scenes

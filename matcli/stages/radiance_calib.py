@@ -10,9 +10,10 @@ from matcli.geo.geotiffs import Layout, raster_output, write_raster
 from matcli.geo.rasters import Raster, open_raster, single_pass
 from matcli.io.bands import common_name, describe_bands, match_bands
 from matcli.io.locations import Location, display_name
-from matcli.io.streams import provenance, seekable
+from matcli.io.metadata import provenance
+from matcli.io.streams import seekable
 from matcli.progress import log
-from matcli.satellite.calibration import BUILT_IN, UNITS, calibration, read_constants, refuse_altered_product
+from matcli.satellite.calibration import UNITS, calibration, read_constants, refuse_altered_product
 from matcli.satellite.vendors.maxar_metadata import Metadata, metadata_of, read_metadata
 from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
@@ -44,13 +45,13 @@ def radiance_calib(
             raise InputError(f"{raster.name}: has no IMD or XML file beside it or inside it; give one with --metadata")
         scratch = stack.enter_context(raster_output(output))
         refuse_altered_product(vendor)
-        bands, release, constants = _band_names(raster, vendor), None, read_constants(BUILT_IN, BUILT_IN.name)
+        bands, release, constants = _band_names(raster, vendor), None, read_constants()
         if table and re.fullmatch(r"\d{4}v\d", str(table)):
             release = str(table)
             if release not in (releases := sorted({entry.table for entry in constants})):
                 raise InputError(f"--table {release}: there is no such release; choose from {listing(releases)}")
         elif table:
-            constants = read_constants(stack.enter_context(seekable(table)), display_name(table))
+            constants = read_constants(table)
         fit = calibration(vendor, bands, to, constants, release)
         if release and fit.table != release:
             log.info(f"{release} brought no new constants for these bands; using {fit.table}")

@@ -18,11 +18,11 @@ from matcli.io.kinds import kind_of
 from matcli.io.locations import Location, as_list, display_name, is_plain_file
 from matcli.io.streams import seekable
 from matcli.report import pictures
-from matcli.satellite.vendors.maxar_metadata import carried_over
+from matcli.satellite.descriptions import carried_over
 from matcli.stages import stage_function
 from matcli.tiles import TILE, Window, map_tiles
 
-_MOST_CLASSES = 40
+_MAX_CLASSES = 40
 
 
 @stage_function
@@ -163,8 +163,8 @@ def _draw_histograms(
             for number in np.unique(majority[majority != UNLABELLED]).tolist()
             if len(members := np.flatnonzero(observed & (majority == number)))
         ]
-        if not 0 < len(groups) <= _MOST_CLASSES:
-            raise InputError(f"{classes.name}: labels {len(groups)} classes of superpixels; give 1 to {_MOST_CLASSES}")
+        if not 0 < len(groups) <= _MAX_CLASSES:
+            raise InputError(f"{classes.name}: labels {len(groups)} classes of superpixels; give 1 to {_MAX_CLASSES}")
     plot_histograms(path, file, groups)
 
 

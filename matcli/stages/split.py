@@ -3,7 +3,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from matcli.datasets.sources import open_sources, photo_manifest
+from matcli.datasets.sources import open_sources, photo_manifest, with_piped_names
 from matcli.errors import InputError, UsageError, listing
 from matcli.io import streams
 from matcli.io.locations import Location, as_list
@@ -72,7 +72,7 @@ def split(
         if stored:
             write_features(scratch, replace(stored, manifest=result))
         else:
-            write_manifest(scratch, output, columns, rows)
+            write_manifest(scratch, output, columns, with_piped_names(rows, sources))
 
 
 def _drawn(name: str, classes: dict[str, list[str]], fraction: float, folds: int | None, fold: int | None) -> set[str]:

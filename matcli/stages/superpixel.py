@@ -7,12 +7,12 @@ import numpy as np
 from matcli.errors import InputError, UsageError
 from matcli.geo.geotiffs import Layout, raster_output, write_raster
 from matcli.geo.rasters import Raster, open_views, reading_size, single_pass
-from matcli.geo.segments import MOST_SEGMENTS
+from matcli.geo.segments import MAX_SEGMENTS
 from matcli.imaging.composite import mean_of_valid
 from matcli.imaging.slic.row_store import RowStore
 from matcli.imaging.slic.superpixels import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample
 from matcli.io.locations import Location, as_list
-from matcli.io.streams import provenance
+from matcli.io.metadata import RasterMeta, provenance
 from matcli.progress import log
 from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
@@ -36,8 +36,8 @@ def superpixel(
         views = open_views(stack, as_list(images))
         first, shape = views[0], views[0].grid.shape
         scratch = stack.enter_context(raster_output(output))
-        if math.prod(shape) / (size or DEFAULT_SIZE) > MOST_SEGMENTS or (segments or 0) > MOST_SEGMENTS:
-            raise InputError(f"{first.name}: would have more than {MOST_SEGMENTS:,} segments; crop it, or raise --size")
+        if math.prod(shape) / (size or DEFAULT_SIZE) > MAX_SEGMENTS or (segments or 0) > MAX_SEGMENTS:
+            raise InputError(f"{first.name}: would have more than {MAX_SEGMENTS:,} segments; crop it, or raise --size")
         is_plain = len(views) == 1 and first.is_complete and first.dtype == np.uint8 and not first.is_scaled
         tile_size = reading_size(views)
         store = RowStore(stack, shape, tile_size, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
@@ -61,7 +61,10 @@ def superpixel(
                 counts.append(ids.max())
                 yield window, ids[None]
 
-        meta = {"kind": "superpixels", **provenance("superpixel", size=area, compactness=compactness, views=len(views))}
+        meta: RasterMeta = {
+            "kind": "superpixels",
+            **provenance("superpixel", size=area, compactness=compactness, views=len(views)),
+        }
         write_raster(scratch, Layout(first.grid, np.dtype(np.uint32), ["segment"], 0, meta, like=first), stripes(), co)
     log.info(f"{max(counts):,} segments")
 

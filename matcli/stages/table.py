@@ -10,9 +10,8 @@ from matcli.io.locations import Location, as_list, display_name
 from matcli.io.streams import read_json
 from matcli.progress import log
 from matcli.stages import stage_function
-from matcli.tables.csv_tables import Row, read_table
+from matcli.tables.csv_tables import Row, read_small_table
 from matcli.tables.labels import class_key
-from matcli.tables.manifests import decoded_lines, open_text
 
 _SIMULATED_NOTE = "**The data is simulated.** These figures show that the methods run, not how accurate they are."
 _DESCRIBING = ("row", "title", "section", "source", "classes")
@@ -39,7 +38,7 @@ def table(
                 raise InputError(f"{location}: another file has the same name; give each its own")
             cells[row][column] = _cell(figures, display_name(location))
             results.append(figures)
-        quoted = _read_published(stack, published) if published else {}
+        quoted = _read_published(published) if published else {}
         is_simulated = any(figures.get("simulated") for figures in results)
         if is_simulated or not _is_same_data_set(results, quoted):
             if any(cell for row in quoted.values() for column, cell in row.items() if column not in _DESCRIBING):
@@ -72,10 +71,8 @@ def _cell(figures: Any, name: str) -> str:
         raise InputError(f"{name}: holds no accuracy; give the output of `matcli evaluate`") from error
 
 
-def _read_published(stack: ExitStack, location: Location) -> dict[str, Row]:
-    name = display_name(location)
-    stream = stack.enter_context(open_text(stack.enter_context(streams.seekable(location))))
-    return {row["row"]: row for row in read_table(decoded_lines(stream, name), name, ["row"], _DESCRIBING)[1]}
+def _read_published(location: Location) -> dict[str, Row]:
+    return {row["row"]: row for row in read_small_table(location, ["row"], _DESCRIBING)}
 
 
 def _lines(section: str, rows: Sequence[str], cells: dict[str, Row], quoted: dict[str, Row]) -> Iterator[str]:

@@ -11,7 +11,6 @@ from matcli.tables.manifests import COLOUR_ONLY, REGISTERED, is_yes
 from matcli.tables.shards import shard_column
 
 PER_VIEW_COLUMNS = ("view", "offset", "diff", REGISTERED)
-DEFAULT_VIEWS = 4
 
 
 def captures_of(rows: Sequence[Row]) -> list[list[int]]:

@@ -9,11 +9,17 @@ from typing import Any, TextIO
 
 from matcli.errors import InputError
 from matcli.io.kinds import has_photo_suffix
+from matcli.io.locations import (
+    Location,
+    display_name,
+)
+from matcli.io.protection import note_read
+from matcli.io.streams import seekable
 
 Row = dict[str, str]
 
 _SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50
 # A spreadsheet would run such a cell as a formula. An apostrophe in front keeps it text; reading takes one off.
 _FORMULA = re.compile(r"'*[=+\-@\t\r].", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -27,7 +33,7 @@ def read_table(
     The `known` columns are recognised in any letter case and lose the spaces around their cells; others pass through.
     """
     lines = iter(lines)
-    for number, line in enumerate(islice(lines, _MOST_TITLE_LINES), 1):
+    for number, line in enumerate(islice(lines, _MAX_TITLE_LINES), 1):
         for separator in _SEPARATORS:
             form = {"delimiter": separator, "skipinitialspace": f"{separator} " in line}
             header = [_column_name(cell, known) for cell in next(_cells([line], form, name, number - 1))[1]]
@@ -38,6 +44,16 @@ def read_table(
                 return columns, _rows(_cells(lines, form, name, number), header, known, name, separator)
     wanted = " and ".join(f"'{column}'" for column in required)
     raise InputError(f"{name}: has no header line with the column {wanted}; add one above the rows")
+
+
+def read_small_table(source: Location, required: Collection[str], known: Collection[str], name: str = "") -> list[Row]:
+    """Return all the rows of a table in a file or a pipe, such as a legend.
+
+    The columns are as in `read_table`. `name` is what messages call the table, if not `source`.
+    """
+    name = name or display_name(source)
+    with seekable(source) as path, open_text(path) as stream:
+        return list(read_table(decoded_lines(stream, name), name, required, known)[1])
 
 
 def _column_name(cell: str, known: Collection[str]) -> str:
@@ -132,3 +148,24 @@ def write_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> 
     write = table_writer(stream, columns)
     for row in rows:
         write(row)
+
+
+_LONGEST_LINE = 1_000_000
+
+
+def open_text(path: Location | int) -> TextIO:
+    """Open a file, or a file descriptor, as UTF-8 text."""
+    note_read([] if isinstance(path, int) else [path])
+    return open(path, encoding="utf-8-sig", newline="", closefd=not isinstance(path, int))
+
+
+def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
+    try:
+        while line := stream.readline(_LONGEST_LINE + 1):
+            if "\0" in line:
+                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'")
+            if len(line) > _LONGEST_LINE:
+                raise InputError(f"{name}: has a line past the limit of {_LONGEST_LINE:,} characters; give a CSV table")
+            yield line.removeprefix("\ufeff")  # `cat` leaves the byte-order mark of each file that it appends.
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error

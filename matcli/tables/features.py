@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from matcli.errors import InputError
 from matcli.io.arrays import read_arrays, write_arrays
 from matcli.io.content_hashes import PHOTO_HASHES
 from matcli.io.locations import Location, display_name
+from matcli.io.metadata import FeatureMeta
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import Manifest, absolute, base_folder, split_name
 from matcli.tables.shards import shard_column
@@ -31,7 +32,7 @@ class FeatureFile:
     vectors: np.ndarray
     emphasis: np.ndarray | None
     manifest: Manifest
-    meta: dict[str, Any]
+    meta: FeatureMeta
     encoder_photos: np.ndarray
 
 
@@ -85,7 +86,7 @@ def read_features(path: Path, source: Location) -> FeatureFile:
             yield row
 
     columns = [column for column in texts if column != PHOTO_HASHES]
-    return FeatureFile(vectors, emphasis, Manifest(name, columns, rows), meta, encoder_photos)
+    return FeatureFile(vectors, emphasis, Manifest(name, columns, rows), cast(FeatureMeta, meta), encoder_photos)
 
 
 def _as_text(array: np.ndarray, column: str, name: str) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from matcli.errors import InputError
 
-MOST_CLASSES = 2000
+MAX_CLASSES = 2000
 
 
 def class_key(label: str) -> str:
@@ -18,8 +18,8 @@ def class_names(labels: Iterable[str], source: str) -> list[str]:
     names: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
         names.setdefault(class_key(label), label)
-    if len(names) > MOST_CLASSES:
-        raise InputError(f"{source}: has {len(names)} classes, past the limit of {MOST_CLASSES}; check its labels")
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"{source}: has {len(names)} classes, past the limit of {MAX_CLASSES}; check its labels")
     return [names[key] for key in sorted(names)]
 
 

@@ -1,15 +1,15 @@
 """Manifests: tables of photos. In memory every path is absolute; in a file it is relative to the file's folder."""
 
-import hashlib
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from matcli.errors import InputError, listing
+from matcli.hashing import short_hash
 from matcli.io.kinds import has_photo_suffix
 from matcli.io.locations import (
     Location,
@@ -19,11 +19,7 @@ from matcli.io.locations import (
     is_virtual,
     real_path,
 )
-from matcli.io.protection import note_read
-from matcli.tables.csv_tables import Row, read_table, write_table
-
-if TYPE_CHECKING:
-    pass
+from matcli.tables.csv_tables import Row, decoded_lines, open_text, read_table, write_table
 
 PATH_COLUMNS = ("path", "offset", "diff", "mask", "superpixels", "anghist")
 # These hold yes or no.
@@ -32,8 +28,7 @@ KNOWN_COLUMNS = frozenset(
     {*PATH_COLUMNS, *FLAG_COLUMNS, "label", "sample", "capture", "view", "bits", "split", "pred", "prob"}
 )
 SPLITS = ("train", "val", "test")
-MOST_ROWS = 10_000_000
-_LONGEST_LINE = 1_000_000
+MAX_ROWS = 10_000_000
 _SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validate": "val", "validation": "val"}
 
 
@@ -103,14 +98,8 @@ def _check_length(path: Path, name: str) -> None:
     lines = 0
     with path.open("rb") as stream:
         while block := stream.read(1 << 22):
-            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > MOST_ROWS:
-                raise InputError(f"{name}: is past the limit of {MOST_ROWS:,} rows; cut it into several")
-
-
-def open_text(path: Location | int) -> TextIO:
-    """Open a file, or a file descriptor, as UTF-8 text."""
-    note_read([] if isinstance(path, int) else [path])
-    return open(path, encoding="utf-8-sig", newline="", closefd=not isinstance(path, int))
+            if (lines := lines + (block.count(b"\n") or block.count(b"\r"))) > MAX_ROWS:
+                raise InputError(f"{name}: is past the limit of {MAX_ROWS:,} rows; cut it into several")
 
 
 def parse_manifest(
@@ -133,18 +122,6 @@ def parse_manifest(
         columns, rows = read_table(lines, name, required, KNOWN_COLUMNS)
     lookalike = None if "split" in columns else next((one for one in columns if is_misspelling(one, ["split"])), None)
     return columns, (_normalised(row, name, base, lookalike) for row in rows)
-
-
-def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
-    try:
-        while line := stream.readline(_LONGEST_LINE + 1):
-            if "\0" in line:
-                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'")
-            if len(line) > _LONGEST_LINE:
-                raise InputError(f"{name}: has a line past the limit of {_LONGEST_LINE:,} characters; give a CSV table")
-            yield line.removeprefix("\ufeff")  # `cat` leaves the byte-order mark of each file that it appends.
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error
 
 
 def _normalised(row: Row, name: str, base: Path, lookalike: str | None) -> Row:
@@ -193,7 +170,5 @@ def files_read(locations: Iterable[Location | None], manifest: Manifest) -> Iter
 
 
 def rows_digest(rows: Iterable[Row]) -> str:
-    content = hashlib.sha256()
-    for row in rows:
-        content.update(ascii(row).encode())
-    return content.hexdigest()
+    """Return a hash of the rows' content and order."""
+    return short_hash(ascii(row).encode() for row in rows)

@@ -1,16 +1,12 @@
 """Choosing a manifest's rows: by `--split`, by `--where`, and for training."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from matcli.errors import InputError
 from matcli.tables.csv_tables import Row
 from matcli.tables.labels import class_key
 from matcli.tables.manifests import SPLITS, Manifest, split_name
 from matcli.tables.shards import shard_of
-
-if TYPE_CHECKING:
-    pass
 
 
 def in_split(manifest: Manifest, split: str | None) -> Callable[[Row], bool]:

@@ -1,8 +1,8 @@
 """`--shard`: the part of a stage's rows that one job works on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from matcli.io.names import digest
+from matcli.hashing import digest
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import Manifest, rows_digest
 from matcli.tables.shards import parse_shard, shard_column, shard_of
@@ -10,22 +10,37 @@ from matcli.tables.splits import sample_of
 
 
 def own_shard(manifest: Manifest, shard: str | None, settings: object) -> Manifest:
-    """Samples are dealt to the shards in turn. A manifest that is this shard already keeps its rows."""
+    """Return the part of a manifest that belongs to `shard`, which is `I/N`. `settings` are as in `numbered_shard`."""
     if shard is None:
         return manifest
-    wanted, earlier, old = parse_shard(shard), shard_of(manifest.columns), shard_column(manifest.columns)
-    column = wanted._replace(run=digest([earlier.run if earlier else rows_digest(manifest), settings])).column
+    columns, numbered = numbered_shard(manifest, shard, settings)
+    return Manifest(manifest.name, columns, lambda: (row for _, row in numbered()))
 
-    def rows() -> Iterator[Row]:
+
+def numbered_shard(
+    manifest: Manifest, shard: str | None, settings: object
+) -> tuple[list[str], Callable[[], Iterator[tuple[int, Row]]]]:
+    """Return a shard's columns, and a function that yields its rows, each after its position in `manifest`.
+
+    Samples are dealt to the shards in turn. A manifest that is this shard already keeps its rows. The stage's
+    `settings` go into the name of the shard's column, so that shards of different runs cannot be joined.
+    """
+    if shard is None:
+        return manifest.columns, lambda: enumerate(manifest)
+    earlier = shard_of(manifest.columns)
+    old_column = shard_column(manifest.columns)
+    wanted = parse_shard(shard)._replace(run=digest([earlier.run if earlier else rows_digest(manifest), settings]))
+
+    def rows() -> Iterator[tuple[int, Row]]:
         turns: dict[str, int] = {}
         for number, row in enumerate(manifest):
-            if old:
-                row[column] = row.pop(old)
-                yield row
+            if old_column:
+                row[wanted.column] = row.pop(old_column)
+                yield number, row
             elif turns.setdefault(sample_of(row, number), len(turns) % wanted.total) == wanted.number:
-                yield row | {column: str(number)}
+                yield number, row | {wanted.column: str(number)}
 
-    return Manifest(manifest.name, [*(name for name in manifest.columns if name != old), column], rows)
+    return [*(name for name in manifest.columns if name != old_column), wanted.column], rows
 
 
 def run_size(manifest: Manifest) -> int:

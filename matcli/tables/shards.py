@@ -9,7 +9,7 @@ from matcli.errors import InputError, UsageError, listing
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import Manifest
 
-MOST_SHARDS = 1000
+MAX_SHARDS = 1000
 _COLUMN = re.compile(r"shard_(\d{1,4})_of_(\d{1,4})_([0-9a-f]{16})", re.IGNORECASE)
 
 
@@ -25,8 +25,8 @@ class Shard(NamedTuple):
 
 def parse_shard(text: str) -> Shard:
     found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
-    if not found or not int(found[1]) < int(found[2]) <= MOST_SHARDS:
-        raise UsageError(f"--shard takes I/N, with I from 0 to N - 1 and N up to {MOST_SHARDS}, such as 0/4")
+    if not found or not int(found[1]) < int(found[2]) <= MAX_SHARDS:
+        raise UsageError(f"--shard takes I/N, with I from 0 to N - 1 and N up to {MAX_SHARDS}, such as 0/4")
     return Shard(int(found[1]), int(found[2]))
 
 

@@ -30,7 +30,7 @@ def may_have_cuda() -> bool:
     return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
 
 
-def team_place() -> tuple[int, int]:
+def process_rank_and_count() -> tuple[int, int]:
     """This process's rank among those that `torchrun` started, and their number."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return 0, 1

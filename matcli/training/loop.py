@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from matcli.errors import InputError
-from matcli.io.checkpoints import held_signals, next_checkpoint
+from matcli.io.checkpoints import Checkpoint, held_signals
 from matcli.progress import log, track
 from matcli.training.placement import Placement
-from matcli.training.process_group import Examples, Team
+from matcli.training.process_group import Examples, ProcessGroup
 from matcli.training.state import TrainingState
 
 Batch = TypeVar("Batch")
@@ -24,7 +24,7 @@ _ADAMW_DECAY = 0.02
 _WARM_UP = 0.1
 _POLY_POWER = 0.9
 _EPOCHS_PER_DECAY = 10
-_LEAST_AGE = 0.1  # Of the last save, at the end of an epoch: very short epochs are not each worth one.
+_MIN_AGE = 0.1  # Of the last save, at the end of an epoch: very short epochs are not each worth one.
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,17 @@ def fit(
     loss_of: Callable[[Batch], Tensor],
     schedule: Schedule,
     placement: Placement,
+    checkpoint: Checkpoint,
     label: str,
 ) -> list[float]:
     """Train each of the `groups` in `net` at its own learning rate. Returns each epoch's loss.
 
-    `plan` lists the examples of every step, and `load` turns such lists into batches. Each process of a team loads
+    `plan` lists the examples of every step, and `load` turns such lists into batches. Each process of a group loads
     only its share, and a run that carries on loads nothing that it has been through.
     """
     parameters = [{"params": list(module.parameters()), "lr": rate} for module, rate in groups]
-    team, checkpoint = Team(placement.device), next_checkpoint()
-    objective = team.joined(net, loss_of)
+    processes = ProcessGroup(placement.device)
+    objective = processes.joined(net, loss_of)
     optimiser: torch.optim.Optimizer
     if schedule.optimiser == "adamw":
         optimiser = torch.optim.AdamW(parameters, weight_decay=_ADAMW_DECAY, fused=True)
@@ -82,23 +83,23 @@ def fit(
         state.restore(*saved)
         log.info(f"{label}: carrying on from step {state.step} of {schedule.steps}")
     remaining, ahead = tee(islice(plan, state.step, None))
-    batches = zip(remaining, load(map(team.share, ahead)), strict=True)
+    batches = zip(remaining, load(map(processes.share, ahead)), strict=True)
     with held_signals() as signals:
         for examples, batch in track(batches, label, schedule.steps - state.step):
             for group, (_, rate) in zip(optimiser.param_groups, groups, strict=True):
                 group["lr"] = rate * schedule.rate_factor(state.step)
             with placement.autocast():
-                loss = objective(batch) * team.weight(len(examples))
+                loss = objective(batch) * processes.weight(len(examples))
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             epoch, state.step = state.step // schedule.steps_per_epoch, state.step + 1
-            state.losses[epoch] += team.mean(loss.detach(), signals) / schedule.steps_per_epoch
+            state.losses[epoch] += processes.mean(loss.detach(), signals) / schedule.steps_per_epoch
             ends_epoch = state.step % schedule.steps_per_epoch == 0
             if ends_epoch and not state.losses[epoch].isfinite():
                 raise InputError(f"training diverged in epoch {epoch + 1}; lower --lr")
-            must_stop = team.must_stop
-            if team.rank == 0 and (must_stop or checkpoint.age >= (_LEAST_AGE if ends_epoch else 1)):
+            must_stop = processes.must_stop
+            if processes.rank == 0 and (must_stop or checkpoint.age >= (_MIN_AGE if ends_epoch else 1)):
                 checkpoint.save(*state.contents())
             if must_stop:
                 break

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from matcli.errors import InputError, first_line
 from matcli.progress import log
 from matcli.threads import thread_count
-from matcli.training.hardware import Compute, cpu_has_bf16, reuse_freed_memory, team_place
+from matcli.training.hardware import Compute, cpu_has_bf16, process_rank_and_count, reuse_freed_memory
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ def _uses_gpu(device: str) -> bool:
         return False
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns at length of a GPU that it was not built for.
-            if team_place()[1] > 1:
+            if process_rank_and_count()[1] > 1:
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
             torch.ones(1, device="cuda").add(1).item()
     except RuntimeError as error:
         is_unsupported = "no kernel image" in str(error)
         cause = "it is too old or too new for the installed torch" if is_unsupported else first_line(error)
-        if device == "cuda" or team_place()[1] > 1:
+        if device == "cuda" or process_rank_and_count()[1] > 1:
             raise InputError(f"the GPU cannot be used: {cause}; use --device cpu") from error
         log.warning(f"the GPU cannot be used: {cause}; computing on the CPU")
         return False

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from matcli.errors import InputError
-from matcli.training.hardware import team_place
+from matcli.training.hardware import process_rank_and_count
 
 Examples = TypeVar("Examples", bound=Any)
 
@@ -37,9 +37,9 @@ def synchronise_batch_norms(net: nn.Module) -> None:
             synchronise_batch_norms(child)
 
 
-class Team:
+class ProcessGroup:
     def __init__(self, device: torch.device) -> None:
-        self.device, (self.rank, self.size), self.must_stop = device, team_place(), False
+        self.device, (self.rank, self.size), self.must_stop = device, process_rank_and_count(), False
         if self.size > 1 and not distributed.is_initialized():
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)

@@ -11,7 +11,7 @@ from matcli.tiles import Window
 _STEPS = 30
 SETTLED = 0.003  # Pixels moved in a step.
 _PIXELS_PER_OBSERVATION = 12  # Smoothing makes neighbours alike.
-_LEAST_OVERLAP = 0.05
+_MIN_OVERLAP = 0.05
 _PARAMETERS = {"translation": 2, "affine": 6, "homography": 8}
 # How each parameter moves each corner across, and then down.
 _CORNERS = np.array(
@@ -69,7 +69,7 @@ def refine(
     for _ in range(_STEPS if robust else 3 * _STEPS):
         found = np.concatenate([patch.look_up(matrix) for patch in patches], axis=1)
         seen, energy, found_energy, product = _agreement(template[0], found[0])
-        if seen < max(32, _LEAST_OVERLAP * points.shape[1]):
+        if seen < max(32, _MIN_OVERLAP * points.shape[1]):
             raise RegistrationError("they hardly overlap")
         if not energy * found_energy > 1e-4 * seen**2:
             raise RegistrationError("there is no texture to match")

@@ -24,8 +24,8 @@ _COARSEST_SIDE = 48
 _PATCH_SIDE = 192
 _PATCHES_A_SIDE = 5
 _PATCH_MARGIN = 24
-_LEAST_CORRELATION = 0.08  # Among trees, only the ground follows a drone frame's homography.
-_LEAST_SIGNIFICANCE = 10  # Standard errors of a correlation between unrelated images.
+_MIN_CORRELATION = 0.08  # Among trees, only the ground follows a drone frame's homography.
+_MIN_SIGNIFICANCE = 10  # Standard errors of a correlation between unrelated images.
 _ROUGHLY_SETTLED = 0.1  # Pixels; enough to start the next level from.
 
 
@@ -136,7 +136,7 @@ def _matched_keypoints(pair: list[np.ndarray], motion: str) -> np.ndarray | None
 
 
 def _check(fit: Fit, significance: float, shape: tuple[int, ...]) -> None:
-    if fit.correlation < _LEAST_CORRELATION or significance < _LEAST_SIGNIFICANCE:
+    if fit.correlation < _MIN_CORRELATION or significance < _MIN_SIGNIFICANCE:
         raise RegistrationError(f"their detail correlates at only {fit.correlation:.2f}")
     corners = moved(fit.matrix, np.array([0, shape[1], 0, shape[1]]), np.array([0, 0, shape[0], shape[0]]))
     if not 1 / 25 < np.linalg.det(np.nan_to_num(corners[:, [3, 2]] - corners[:, [0, 1]])) / (2 * math.prod(shape)) < 25:

@@ -6,7 +6,7 @@ from matcli.imaging.slic.connectivity import NO_SEED, seed_code
 from matcli.kernels import kernel
 
 SPREAD = 100  # The values' range counts as this, like the lightness that SLIC's compactness was made for.
-_MOST_SPREADS = 8  # Farther values are clipped, so that a hot pixel cannot drag its seed away.
+_MAX_SPREADS = 8  # Farther values are clipped, so that a hot pixel cannot drag its seed away.
 _LANES = 16  # Loops run to a multiple of this, so that no pixel is left for slow scalar code.
 _FUSED = 5  # Row, column and three bands are scored in one loop; further bands are added beforehand.
 _RIVALS, _OWN = 9, 4
@@ -17,7 +17,7 @@ def _gather(rows: np.ndarray, box: tuple, stride: int, scaling: tuple, points: n
     """A cell's sampled pixels as the columns of `points`. Returns their number; a missing pixel's row is NaN."""
     top, left, first_row, first_column, down, across = box
     centre, gain, _ = scaling
-    limit, count = np.float32(SPREAD * _MOST_SPREADS), down * across
+    limit, count = np.float32(SPREAD * _MAX_SPREADS), down * across
     for band in range(rows.shape[1]):
         point = np.uint64(0)
         for i in range(down):

@@ -9,7 +9,7 @@ import numpy as np
 
 from matcli.tiles import Shape, Window, tiles
 
-_MOST_BYTES_IN_MEMORY = 256 << 20
+_MAX_BYTES_IN_MEMORY = 256 << 20
 
 
 class RowStore:
@@ -17,7 +17,7 @@ class RowStore:
 
     def __init__(self, stack: ExitStack, shape: Shape, tile_size: Shape, bands: int, dtype: np.dtype) -> None:
         self.shape, self.tile_size, self.dtype = (shape[0], bands, shape[1]), tile_size, dtype
-        is_small = math.prod(self.shape) * dtype.itemsize <= _MOST_BYTES_IN_MEMORY
+        is_small = math.prod(self.shape) * dtype.itemsize <= _MAX_BYTES_IN_MEMORY
         self.array = np.empty(self.shape, dtype) if is_small else None
         self.file = stack.enter_context(tempfile.TemporaryFile(prefix="matcli-"))  # noqa: SIM115
 

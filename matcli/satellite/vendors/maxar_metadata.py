@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from matcli.errors import InputError
@@ -25,7 +24,7 @@ ANGLES = {
     "view_azimuth": ("meanSatAz", "satAz"),
     "off_nadir": ("meanOffNadirViewAngle", "offNadirViewAngle"),
 }
-MOST_BYTES = 64 << 20  # A long strip's XML, with its ephemeris, has a few megabytes.
+MAX_BYTES = 64 << 20  # A long strip's XML, with its ephemeris, has a few megabytes.
 
 TILE_IN_NAME = re.compile(r"[_-]R\d+C\d+", re.IGNORECASE)
 
@@ -86,8 +85,8 @@ class Metadata:
 
 
 def read_metadata(path: Path, name: str) -> Metadata:
-    if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"{name}: is larger than {MOST_BYTES >> 20} MB, so not an IMD or XML file; check --metadata")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{name}: is larger than {MAX_BYTES >> 20} MB, so not an IMD or XML file; check --metadata")
     note_read([path])
     text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     fields: dict[str, str] = {}
@@ -141,15 +140,3 @@ def metadata_of(image: Raster) -> Metadata | None:
                 if sidecar and (metadata := read_metadata(sidecar, str(sidecar))).fields:
                     return metadata
     return None
-
-
-def carried_over(image: Raster) -> tuple[list[str], dict[str, Any]]:
-    """The band names and the description that a resampled copy needs, since it leaves the vendor's files behind."""
-    bands, meta = image.bands, dict(image.meta)
-    if vendor := metadata_of(image):
-        meta |= {"angles": vendor.angles(), "vendor": vendor.fields}
-        if not image.has_own_names and len(vendor.band_names) == len(bands):
-            bands = vendor.band_names
-    if image.holds_digital_numbers or "units" in meta:
-        meta["units"] = image.units or ("DN" if image.holds_digital_numbers else None)
-    return bands, meta

@@ -1,0 +1,67 @@
+"""From the options of `train` to the description of the encoder that they ask for."""
+
+from matcli.coding.codes import code_of
+from matcli.coding.spec import CodingSpec
+from matcli.photo.model import EncoderSpec
+from matcli.photo.options import DEFAULT_VIEWS, FineTunedOptions, NetworkOptions, PatchCodeOptions
+from matcli.training.options import takes
+
+_USUAL_SIZE = 224
+_TUNED_SIZE = 288
+_PAPER_CENTRE = 224 / 256
+_CODED_SIZE = 512
+_AUTO_PATCH_SIZES = (6, 12, 24)
+_MIN_PHOTO_SIDE = 7  # It stands in for the patch size of a code that has no patches.
+
+
+def network_spec(options: NetworkOptions) -> EncoderSpec:
+    """Return the description of a frozen or a fine-tuned network."""
+    joins_views = bool(options.views or options.multiview)
+    fusion = {}
+    if isinstance(options, FineTunedOptions):
+        fusion = {name: getattr(options, name) for name in ("fusion", "combine", "fuse_at")}
+    return EncoderSpec(
+        options.arch,
+        options.backbones,
+        _input_sizes(options, is_costly=joins_views or bool(options.stream)),
+        centre=_PAPER_CENTRE if options.follows_paper else None,
+        published=options.follows_paper,
+        stream=options.stream,
+        multiview=(options.multiview or "pooling") if joins_views else None,
+        views=(options.views or DEFAULT_VIEWS) if joins_views else 1,
+        **fusion,
+    )
+
+
+def _input_sizes(options: NetworkOptions, is_costly: bool) -> list[int]:
+    """Return the input size of each backbone. A network `is_costly` if it takes several pictures for one answer."""
+    count = len(options.backbones)
+    if options.size:
+        return [options.size] * count
+    if options.architecture.sizes:
+        return [_USUAL_SIZE] * count if options.backbone else list(options.architecture.sizes)
+    # Transformers cost more than in proportion to the area, and some take only their own size.
+    is_cheap = options.backbones[0].startswith(("resnet", "mobilenet")) and not is_costly
+    return [_TUNED_SIZE if is_cheap and not options.follows_paper else _USUAL_SIZE]
+
+
+def patch_code_specs(options: PatchCodeOptions) -> list[EncoderSpec]:
+    """Return the description of a patch code, or with `--patch-size auto` one for each size to choose from."""
+    if not takes(options.arch, "patch_size"):
+        sides = [_MIN_PHOTO_SIDE]
+    else:
+        sides = list(_AUTO_PATCH_SIZES) if options.patch_size == "auto" else [int(options.patch_size)]
+
+    def coding(side: int) -> CodingSpec:
+        return CodingSpec(
+            patch_size=side,
+            stride=options.stride or max(side // 2, code_of(options.arch).min_stride),
+            atoms=options.atoms,
+            patches=options.patches,
+            pooling=options.pooling,
+            signed=options.signed,
+            colour=options.colour,
+            pattern=options.pattern,
+        )
+
+    return [EncoderSpec(options.arch, [], [options.size or _CODED_SIZE], coding=coding(side)) for side in sides]
