@@ -11,7 +11,7 @@ from PIL import Image
 
 COMMAND = [sys.executable, "-m", "matcli"]
 TINY_BACKBONE = "test_resnet.r160_in1k"
-CLASSES = {"bars": (200, 60, 50), "dots": (60, 180, 70), "waves": (50, 80, 210)}
+CLASSES = ("bars", "dots", "waves")
 
 
 def run(*arguments, stdin=b"", code=0, **options):
@@ -34,9 +34,11 @@ def rows_of(source):
 
 
 def simulated_photo(name, random, size=(72, 96)):
+    """A photo whose class shows only in its texture: the colour is random, and the contrast is the same in all."""
     y, x = np.indices(size) + random.integers(0, 20, 2)[:, None, None]
-    pattern = {"bars": np.sin(x), "dots": np.sin(x) * np.sin(y), "waves": np.sin(y / 3 + np.sin(x / 4))}[name]
-    pixels = np.array(CLASSES[name]) + 35 * pattern[..., None] + random.normal(0, 8, (*size, 3))
+    pattern = {"bars": np.sin(x), "dots": np.sin(x / 2) * np.sin(y / 2), "waves": np.sin(y + np.sin(x / 4))}[name]
+    colour = random.uniform(118, 138, 3)
+    pixels = colour + 50 * (pattern / pattern.std())[..., None] + random.normal(0, 4, (*size, 3))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

@@ -14,7 +14,7 @@ from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.predict import predict
 from matcli.stages.train import train
-from tests.support import COMMAND, rows_of
+from tests.support import CLASSES, COMMAND, rows_of, run, simulated_photo, textured_photo
 
 
 @pytest.fixture(scope="module")
@@ -126,3 +126,47 @@ def test_export_takes_the_difference(pairs, tean, tmp_path):
     for row in answers(pairs, tean)[0][:6]:
         inputs = {"photo": read_photo(pairs.parent / row["path"]), "diff": tifffile.imread(pairs.parent / row["diff"])}
         assert session.run(None, inputs)[0].max() == pytest.approx(float(row["prob"]), abs=2e-3)
+
+
+def test_shards_of_diffimg_join_to_the_single_run(pairs, tean, tmp_path):
+    parts = [tmp_path / f"{number}.csv" for number in range(3)]
+    for number, part in enumerate(parts):
+        diffimg(pairs.with_name("views.csv"), None, part, out_dir=tmp_path / "diffs", shard=f"{number}/3")
+    samples = [{row["sample"] for row in rows_of(part)} for part in parts]
+    assert [len(own) for own in samples] == [8, 8, 8] and len(set.union(*samples)) == 24
+    made, expected = (
+        {file.name: file.read_bytes() for file in (root / "diffs").iterdir()} for root in (tmp_path, pairs.parent)
+    )
+    assert made == expected
+    predict(parts[::-1], tean, tmp_path / "joined.csv")
+    predict(pairs, tean, tmp_path / "single.csv")
+    joined, single = (
+        [(row["path"], row["prob"]) for row in rows_of(tmp_path / name)] for name in ("joined.csv", "single.csv")
+    )
+    assert joined == single
+    with pytest.raises(InputError, match="shard 0 of its 3 is missing"):
+        predict(parts[1:], tean, tmp_path / "joined.csv")
+
+
+def test_stored_differences_of_gtos_are_the_second_stream(tiny, tmp_path):
+    """The colour views are noise, so only the data set's own differences can give the classes."""
+    random, lists = np.random.default_rng(0), {"train": [], "test": []}
+    for surface in range(12):
+        capture, label = f"n_sample{surface:03}_01", CLASSES[surface % 2]
+        lists["train" if surface < 8 else "test"].append(f"{label}/{capture} {surface % 2}")
+        for folder in ("color_imgs", "diff_imgs"):
+            (tmp_path / folder / capture).mkdir(parents=True)
+        for view in range(3):
+            textured_photo(3 * surface + view).save(tmp_path / f"color_imgs/{capture}/v_i{view}.jpg")
+            simulated_photo(label, random, (64, 64)).save(tmp_path / f"diff_imgs/{capture}/v_i{view}.jpg")
+    (tmp_path / "labels").mkdir()
+    for side, lines in lists.items():
+        (tmp_path / f"labels/{side}1.txt").write_text("\n".join(lines))
+    run("index", tmp_path, "--fold", 1, "--stored-diffs", "-o", tmp_path / "stored.csv")
+    rows = rows_of(tmp_path / "stored.csv")
+    assert len(rows) == 36 and all(row["diff"] == row["path"].replace("color_imgs", "diff_imgs") for row in rows)
+    train(tmp_path / "stored.csv", tmp_path / "m", stream="diff", **tiny)
+    assert answers(tmp_path / "stored.csv", tmp_path / "m")[1] == 1
+    run("index", tmp_path, "--fold", 1, "-o", tmp_path / "computed.csv")
+    with pytest.raises(InputError, match="the model takes a difference made elsewhere"):
+        answers(tmp_path / "computed.csv", tmp_path / "m")

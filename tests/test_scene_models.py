@@ -1,5 +1,7 @@
 """Training scene models and mapping with them, on simulated scenes."""
 
+import math
+
 import numpy as np
 import pytest
 import rasterio
@@ -14,6 +16,7 @@ from matcli.scene.crops import CropSampler, LabelledScene
 from matcli.scene.training_loop import pixel_loss
 from matcli.stages.anghist import anghist
 from matcli.stages.evaluate import evaluate
+from matcli.stages.info import info
 from matcli.stages.match import match
 from matcli.stages.predict import predict
 from matcli.stages.train import train
@@ -255,3 +258,12 @@ def test_crf_removes_speckle_and_keeps_edges():
     )
     assert ((noisy > 0.5) != truth).float().mean() > 0.1
     assert (crf.refine(torch.stack([1 - noisy, noisy]), 2 * truth[None]).argmax(0) == truth).all()
+
+
+def test_the_paper_recipe_trains_scenes_as_the_thesis_does(scenes, tiny, tmp_path):
+    train(scenes / "scenes.csv", tmp_path / "m", arch="anglnet", recipe="paper", epochs=8, **tiny)
+    training = info(tmp_path / "m", tmp_path / "i.json")["training"]
+    crops = 2 * VIEWS * SIDE**2 / tiny["size"] ** 2  # In the two training scenes.
+    expected = {"optimiser": "sgd", "lr": 0.01, "batch_size": 16, "balance": 0, "steps": math.ceil(8 * crops / 16)}
+    assert {key: training["recipe"][key] for key in expected} == expected
+    assert held_out_accuracy(scenes, tmp_path / "m", tmp_path) > 0.9

@@ -7,17 +7,21 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.numpy import load_file, save_file
+from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 
 from matcli.errors import InputError, UsageError
 from matcli.photo import frozen_stages
+from matcli.photo.loading import Augmentation
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.info import info
 from matcli.stages.predict import predict
 from matcli.stages.split import split
 from matcli.stages.train import train
-from tests.support import COMMAND, TINY_BACKBONE, refusal, rows_of, run
+from tests.support import CLASSES, COMMAND, TINY_BACKBONE, refusal, rows_of, run
 
 
 def accuracy(manifest, model, tmp_path, **options):
@@ -51,10 +55,56 @@ def test_whole_job_through_pipes(photos, tiny, tmp_path):
     assert (metrics["n"], metrics["accuracy"]) == (9, 1)
 
 
+def test_colour_and_contrast_do_not_tell_the_simulated_classes_apart(photos):
+    """Otherwise a model that ignores texture would pass the tests below."""
+    files = sorted(photos.glob("*/*.jpg"))
+    pixels = np.array([np.asarray(Image.open(file)).reshape(-1, 3) for file in files], float)
+    statistics = np.column_stack([pixels.mean(1), pixels.std(1)])
+    assert cross_val_score(KNeighborsClassifier(3), statistics, [file.parent.name for file in files]).mean() < 0.5
+
+
 @pytest.mark.parametrize("arch", ["cnn", "bilinear", "deepten", "dep", "fv-cnn"])
 def test_every_architecture_learns(arch, manifest, tiny, tmp_path):
     train(manifest, tmp_path / "m", arch=arch, **tiny)
     assert accuracy(manifest, tmp_path / "m", tmp_path) == 1
+
+
+def test_where_trains_on_the_matching_rows_only(manifest, model, tmp_path):
+    """The rows of the other camera are labelled wrongly, so training on any of them would show."""
+    wrong = dict(zip(CLASSES, CLASSES[1:] + CLASSES[:1], strict=True))
+
+    def with_camera(row):
+        is_spoiled = row["split"] == "train" and int(row["path"][-6:-4]) % 3 > 0
+        return row | ({"camera": "old", "label": wrong[row["label"]]} if is_spoiled else {"camera": "New"})
+
+    table = rewritten(manifest, tmp_path, with_camera)
+    wanted = sum(row["camera"] == "New" and row["split"] == "train" for row in rows_of(table))
+    features(table, model, tmp_path / "f.npz")
+    for source in (table, tmp_path / "f.npz"):
+        run("train", source, "-m", model, "--where", "camera=new,other", "-o", tmp_path / "m")
+        assert info(tmp_path / "m", tmp_path / "i.json")["training"]["photos"] == wanted
+        assert accuracy(table, tmp_path / "m", tmp_path) == 1
+    train(table, tmp_path / "m", model=model, where={"camera": ["old"]})
+    assert accuracy(table, tmp_path / "m", tmp_path) == 0
+    with pytest.raises(InputError, match="no column 'lens'"):
+        train(table, tmp_path / "m", model=model, where={"lens": ["a"]})
+
+
+@pytest.mark.parametrize(("multi_scale", "zooms"), [(True, [1, 1.5, 2]), (None, [1])])
+def test_multi_scale_training_sees_magnified_photos(multi_scale, zooms, manifest, tiny, tmp_path, monkeypatch):
+    periods, load = [], Augmentation.load
+
+    def spy(self, *arguments):
+        picture = load(self, *arguments)
+        columns = picture[..., 0].mean(0)
+        if columns.std() > 0.8 * picture[..., 0].std():  # Only the upright bars.
+            periods.append(len(columns) / np.abs(np.fft.rfft(columns - columns.mean())).argmax())
+        return picture
+
+    monkeypatch.setattr(Augmentation, "load", spy)
+    train(manifest, tmp_path / "m", arch="cnn", multi_scale=multi_scale, epochs=3, **tiny)
+    assert info(tmp_path / "m", tmp_path / "i.json")["training"]["recipe"]["augmentation"]["zooms"] == zooms
+    assert (max(periods) / min(periods) > 1.8) == bool(multi_scale)
 
 
 def test_paper_recipe_trains_every_layer(manifest, tiny, tmp_path):
@@ -90,7 +140,7 @@ def test_training_repeats_exactly_with_or_without_the_cache(manifest, tiny, tmp_
 def test_other_backbones(arch, name, manifest, random_weights, tmp_path):
     train(manifest, tmp_path / "m", arch=arch, backbone=name, weights=random_weights(name), size=64, precision="fp32")
     assert "graph.float32" in load_file(tmp_path / "m")
-    assert accuracy(manifest, tmp_path / "m", tmp_path) == 1
+    assert accuracy(manifest, tmp_path / "m", tmp_path) > 0.9
 
 
 def test_engines_agree(manifest, tiny, tmp_path):

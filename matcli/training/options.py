@@ -78,7 +78,8 @@ class TrainOptions:
     def __post_init__(self) -> None:
         for name, declared in self.declared().items():
             value = getattr(self, name)
-            if declared.allowed and value != declared.default:
+            is_unset = value == declared.default and name not in self.architecture.defaults
+            if declared.allowed and not is_unset:
                 check_value(name, value, declared.allowed)
 
     @classmethod
