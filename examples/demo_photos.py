@@ -1,7 +1,7 @@
-"""Cut the demo's photos from the brick, grass and gravel pictures that scikit-image ships.
+"""Make the demo's photos by cutting up the pictures of brick, grass and gravel that come with scikit-image.
 
-Each quarter of a picture becomes a sample, so training and test photos share no pixel. They do show the same three
-surfaces, so the demo's accuracy says little about new ones.
+Each quarter of a picture becomes one sample of four photos, so training and test photos share no pixel. They still
+show the same three surfaces, so the demo's accuracy says little about the accuracy on new surfaces.
 
 Usage: python examples/demo_photos.py FOLDER
 """
@@ -13,10 +13,15 @@ from pathlib import Path
 import imageio.v3 as iio
 from skimage import data
 
+# Sides in pixels. Each picture is 512 x 512.
+QUARTER_SIDE = 256
+PHOTO_SIDE = 128
+
 for name in ("brick", "grass", "gravel"):
     picture = getattr(data, name)()
-    for row, column in product((0, 256), repeat=2):
+    for row, column in product((0, QUARTER_SIDE), repeat=2):
         folder = Path(sys.argv[1], name, f"quarter_{row}_{column}")
         folder.mkdir(parents=True, exist_ok=True)
-        for top, left in product((row, row + 128), (column, column + 128)):
-            iio.imwrite(folder / f"{top}_{left}.png", picture[top : top + 128, left : left + 128])
+        for top, left in product((row, row + PHOTO_SIDE), (column, column + PHOTO_SIDE)):
+            photo = picture[top : top + PHOTO_SIDE, left : left + PHOTO_SIDE]
+            iio.imwrite(folder / f"{top}_{left}.png", photo)

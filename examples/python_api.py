@@ -1,4 +1,7 @@
-"""Stages and array functions from Python, on simulated surfaces. Usage: python_api.py NEW_FOLDER"""
+"""Call matcli's array functions and stages from Python, on simulated surfaces.
+
+Usage: python examples/python_api.py NEW_FOLDER
+"""
 
 import sys
 from pathlib import Path
@@ -15,11 +18,18 @@ from matcli.stages.train import train
 
 work = Path(sys.argv[1])
 example("gtos", work)
-base, offset = map(read_photo, sorted(work.glob("data/color_imgs/*/*.jpg"))[:2])
-fit = fit_pair(base, offset)
-print(f"correlation {fit.correlation:.2f}; mean difference {np.nanmean(abs(difference(base, offset, fit.matrix))):.3f}")
 
+# Array functions: register the first pair of photos, and compute its differential image.
+photos = sorted(work.glob("data/color_imgs/*/*.jpg"))
+base = read_photo(photos[0])
+offset = read_photo(photos[1])
+fit = fit_pair(base, offset)
+differential_image = difference(base, offset, fit.matrix)  # It is NaN where the photos do not overlap.
+print(f"correlation {fit.correlation:.2f}; mean difference {np.nanmean(abs(differential_image)):.3f}")
+
+# Stages: train a model that needs no pretrained weights, and let the views of each test capture vote.
 index(work / "data", work / "views.csv", fold=1)
 train(work / "views.csv", work / "model.safetensors", arch="mlbp")
 predict(work / "views.csv", work / "model.safetensors", work / "captures.csv", split="test", multiview="voting")
-print(f"accuracy {evaluate(work / 'captures.csv', work / 'metrics.json')['accuracy']:.0%}")
+metrics = evaluate(work / "captures.csv", work / "metrics.json")
+print(f"accuracy {metrics['accuracy']:.0%}")
