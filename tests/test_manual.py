@@ -1,5 +1,6 @@
 """The manual is true: its links lead somewhere, its commands are valid, and its walkthroughs run."""
 
+import json
 import os
 import re
 import shlex
@@ -21,14 +22,12 @@ WALKTHROUGHS = [name for name, page in PAGES.items() if "\n## Walkthrough\n" in 
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
-def shell_lines(text):
+def shell_lines(text, languages=("sh", "console")):
     """The commands in a page's shell blocks. In a console block, the lines without a prompt are output."""
     for language, block in FENCED.findall(text):
         lines = block.replace("\\\n", " ").splitlines()
-        if language == "sh":
-            yield from lines
-        elif language == "console":
-            yield from (line[2:] for line in lines if line.startswith(("$ ", "> ")))
+        if language in languages:
+            yield from lines if language == "sh" else (line[2:] for line in lines if line.startswith("$ "))
 
 
 def matcli_calls(line):
@@ -61,7 +60,7 @@ def test_links_lead_to_a_file_and_a_heading(name):
 
 def test_every_command_in_the_manual_is_valid():
     calls = [call for page in PAGES.values() for line in shell_lines(page.read_text()) for call in matcli_calls(line)]
-    assert {stage for stage, *_ in calls} == set(STAGES)
+    assert set(STAGES) - {stage for stage, *_ in calls} <= {"plan", "table"}  # Only Make calls those two.
     for stage, *arguments in calls:
         options = main.get_command(None, stage).make_context(stage, arguments).params
         if stage == "train":
@@ -76,3 +75,26 @@ def test_the_documented_python_names_exist():
     for name in names:
         module, _, attribute = name.rpartition(".")
         assert hasattr(import_module(module), attribute) or import_module(name)
+
+
+def test_every_workflow_has_a_walkthrough():
+    assert WALKTHROUGHS == ["angular.md", "coding.md", "maps.md", "photos.md", "satellite.md"]
+
+
+@pytest.mark.parametrize("name", WALKTHROUGHS)
+def test_a_walkthrough_runs(name, photos, tiny, tmp_path):
+    """Simulated photos stand in for the real ones, and a tiny backbone for those that would be downloaded."""
+    section = PAGES[name].read_text().split("\n## Walkthrough\n")[1].split("\n## ")[0]
+    commands = list(shell_lines(section, ["console"]))
+    network = " ".join(f"--{option}={value}" for option, value in tiny.items())
+    extra = {"photos.md": network, "angular.md": f"{network} --epochs 0", "coding.md": "--atoms 32"}.get(name, "")
+    wrapper = f'matcli() {{ [ "$1" != train ] || set -- "$@" {extra}; "{sys.executable}" -m matcli "$@"; }}'
+    (tmp_path / "fmd").symlink_to(photos)
+    settings = {"TRAIN_FLAGS": f"{network} --steps 20", "EXCLUDE": "20150[4-9]*", "MAKEFLAGS": "-j2"}
+    script = "\n".join(["set -euo pipefail", wrapper, *commands])
+    result = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=os.environ | settings, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()[-2000:]
+    outputs = re.findall(r"(?:-o|--report|--plot) ([^\s$;]+)(?:\s|$)", " ".join(commands))
+    assert outputs and all((tmp_path / output).stat().st_size for output in outputs)
+    for metrics in tmp_path.rglob("metrics.json"):
+        assert json.loads(metrics.read_text())["n"] > 0
