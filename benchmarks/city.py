@@ -9,16 +9,16 @@ from timing import DATA
 
 from matcli.geo.geotiffs import Layout, write_raster
 from matcli.geo.rasters import Grid
-from matcli.satellite.vendors.maxar_metadata import read_metadata
+from matcli.satellite.vendors.lookup import read_product
 from matcli.stages.grid import grid
-from matcli.tiles import tiles
+from matcli.tiles import Window, tiles
 
 METADATA = DATA / "maxar-metadata/18OCT02025047-M1BS-502541534010_01_P003.IMD"
 TILED = {"driver": "GTiff", "tiled": True, "blockxsize": 512, "blockysize": 512, "interleave": "band"}
 
 
 def mosaic(height: int, width: int) -> np.ndarray:
-    """Height x width x RGB."""
+    """Return overhead photos laid side by side, as uint8 height x width x RGB."""
     photos = [np.asarray(Image.open(path).convert("RGB"))[:500, :500] for path in sorted(DATA.glob("dubai/*/images/*"))]
     result = np.empty((height, width, 3), np.uint8)
     for number, tile in enumerate(tiles((height, width), (500, 500))):
@@ -27,7 +27,7 @@ def mosaic(height: int, width: int) -> np.ndarray:
 
 
 def delivery(path: Path, height: int, width: int, bands: int) -> Path:
-    """A 16-bit image from the middle of a WorldView-3 scene."""
+    """Write a 16-bit image with the RPC of the middle of a WorldView-3 scene, and return its path."""
     with rasterio.open(DATA / "wv3-nitf/wv3_20.NTF") as source:
         rpcs = source.rpcs
     rpcs.line_off, rpcs.samp_off = height / 2, width / 2
@@ -39,7 +39,7 @@ def delivery(path: Path, height: int, width: int, bands: int) -> Path:
 
 
 def surface(path: Path, image: Path) -> Path:
-    """Rolling ground at the image's resolution, a quarter of it under buildings of up to 40 m."""
+    """Write a surface model at the image's resolution: rolling ground, a quarter under buildings of up to 40 m."""
     grid(image, path.with_name("grid.tif"), height=31)
     with rasterio.open(path.with_name("grid.tif")) as file:
         place = Grid(
@@ -47,7 +47,7 @@ def surface(path: Path, image: Path) -> Path:
         )
     roofs = np.random.default_rng(0).uniform(3, 40, (1000, 1000))
 
-    def heights(tile: object) -> np.ndarray:
+    def heights(tile: Window) -> np.ndarray:
         rows, columns = np.ogrid[tile.slices()]
         is_built = (rows % 120 < 60) & (columns % 120 < 60)
         return np.float32(
@@ -63,10 +63,8 @@ def surface(path: Path, image: Path) -> Path:
 
 
 def gdal_calc_sums() -> list[str]:
-    """Equations 4.3 and 4.4 for the eight bands, as gdal_calc.py expressions."""
-    from matcli.satellite.calibration import calibration, read_constants
-
-    metadata = read_metadata(METADATA, "")
-    fit = calibration(metadata, metadata.band_names, "reflectance", read_constants())
-    terms = zip("ABCDEFGH", fit.scale, fit.offset, strict=True)
+    """Return equations 4.3 and 4.4 for the eight bands, as gdal_calc.py expressions."""
+    product = read_product(METADATA, METADATA.name)
+    calibration = product.calibration(product.band_names, "reflectance")
+    terms = zip("ABCDEFGH", calibration.scale, calibration.offset, strict=True)
     return [f"where({name}==0,float32(nan),{name}*float32({scale})+float32({offset}))" for name, scale, offset in terms]

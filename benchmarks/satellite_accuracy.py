@@ -29,25 +29,30 @@ from matcli.stages.show import show
 
 WORK = Path(sys.argv[1])
 OUT = WORK / "out.tif"
-PLEIADES, QUICKBIRD = DATA / "pleiades-triplet", DATA / "quickbird"
+PLEIADES = DATA / "pleiades-triplet"
+QUICKBIRD = DATA / "quickbird"
 
 
 def read(path: Path) -> np.ndarray:
+    """Return a raster's pixels, without the band axis if it has one band."""
     with rasterio.open(path) as file:
         return file.read().squeeze()
 
 
 def pleiades_orthos() -> list[Path]:
-    paths, dsm = [WORK / f"pleiades{number}.tif" for number in (1, 2, 3)], PLEIADES / "dsm.tif"
+    """Orthorectify the three Pléiades views onto their surface model's grid, and return the paths."""
+    paths = [WORK / f"pleiades{number}.tif" for number in (1, 2, 3)]
+    dsm = PLEIADES / "dsm.tif"
     for number, path in enumerate(paths, 1):
         orthorectify(PLEIADES / f"img_0{number}.tif", path, dsm=dsm, geoid="none", like=dsm, as_float=True)
     return paths
 
 
 def source_positions(image: Path, margin: int = 0, **options: object) -> np.ndarray:
-    """The row and column that each cell of an ortho is taken from, found by rectifying an image of them."""
+    """Return the row and column that each cell of an ortho is taken from, found by rectifying an image of them."""
     with rasterio.open(image) as source:
-        rpcs, (height, width) = source.rpcs, np.add(source.shape, 2 * margin)
+        rpcs = source.rpcs
+        height, width = np.add(source.shape, 2 * margin)
     rpcs.line_off, rpcs.samp_off = rpcs.line_off + margin, rpcs.samp_off + margin
     with rasterio.open(WORK / "ramp.tif", "w", "GTiff", width, height, 2, dtype="float32", rpcs=rpcs) as file:
         file.write(np.indices((height, width), np.float32) - margin)
@@ -56,11 +61,13 @@ def source_positions(image: Path, margin: int = 0, **options: object) -> np.ndar
 
 
 def geometry() -> None:
+    """Print how well orthos agree with each other, with GDAL's exact RPC and with surveyed control points."""
     views = np.array([read(path) for path in pleiades_orthos()])
     print(
         "Pléiades views 2 and 3 correlate with 1 at", np.corrcoef(views[:, np.isfinite(views).all(0)])[0, 1:].round(3)
     )
-    image, dsm = PLEIADES / "img_03.tif", PLEIADES / "dsm.tif"
+    image = PLEIADES / "img_03.tif"
+    dsm = PLEIADES / "dsm.tif"
     found = source_positions(image, margin=8, dsm=dsm, like=dsm, geoid="none")
     rows, columns = np.nonzero(np.isfinite(found[0]) & (found > 0).all(0) & (found < 1023).all(0))
     with rasterio.open(dsm) as file, rasterio.open(image) as source, RPCTransformer(source.rpcs) as camera:
@@ -83,22 +90,29 @@ def geometry() -> None:
             x, y = warp.transform(
                 "EPSG:4326", file.crs, *np.array([point["geometry"]["coordinates"][:2] for point in points]).T
             )
-            cells, res = np.array(~file.transform @ (np.array(x), np.array(y)))[::-1] - 0.5, file.res[0]
+            cells = np.array(~file.transform @ (np.array(x), np.array(y)))[::-1] - 0.5
+            res = file.res[0]
         errors = np.array([ndimage.map_coordinates(plane, cells, order=1) for plane in found]).T
         errors -= [point["properties"]["ji"][::-1] for point in points]
         errors = errors[np.isfinite(errors).all(1)]
-        rms, rest = (np.sqrt(np.square(values).sum(1).mean()) for values in (errors, errors - bias))
+        rms, unbiased = (np.sqrt(np.square(values).sum(1).mean()) for values in (errors, errors - bias))
         print(f"QuickBird, geoid {Path(geoid).name}: {len(errors)} points, RMS {rms:.2f} px of {res} m; ", end="")
-        print(f"mean row and column error {errors.mean(0).round(2)}, RMS without the RPC's bias {rest:.2f} px")
+        print(f"mean row and column error {errors.mean(0).round(2)}, RMS without the RPC's bias {unbiased:.2f} px")
 
 
 def alignment() -> None:
-    """A shift is made by rectifying onto a displaced grid, so that nothing is resampled twice."""
-    random, paths, dsm = np.random.default_rng(0), pleiades_orthos(), PLEIADES / "dsm.tif"
+    """Print how well `align` recovers known shifts between orthos, and how well it registers drone photos.
+
+    A shift is made by rectifying onto a displaced grid, so that nothing is resampled twice.
+    """
+    random = np.random.default_rng(0)
+    paths = pleiades_orthos()
+    dsm = PLEIADES / "dsm.tif"
     with rasterio.open(paths[0]) as file:
-        profile, bounds = file.profile, np.array(file.bounds)
+        profile = file.profile
+        bounds = np.array(file.bounds)
     for number, path in enumerate(paths, 1):
-        own = np.array(align(path, paths[0], OUT)["matrix"])[:2, 2] if number > 1 else 0
+        offset = np.array(align(path, paths[0], OUT)["matrix"])[:2, 2] if number > 1 else 0
         errors = []
         for shift in random.uniform(-30, 30, (10, 2)):
             displaced = tuple(bounds + np.tile(shift * (-0.5, 0.5), 2))
@@ -107,10 +121,9 @@ def alignment() -> None:
             )
             with rasterio.open(WORK / "shifted.tif", "w", **profile) as file:
                 file.write(read(OUT), 1)
-            errors.append(
-                np.hypot(*np.array(align(WORK / "shifted.tif", paths[0], OUT)["matrix"])[:2, 2] - own - shift)
-            )
-        print(f"view {number} on view 1, whose own offset is {np.round(own, 2)}: largest error {max(errors):.3f} px")
+            found = np.array(align(WORK / "shifted.tif", paths[0], OUT)["matrix"])[:2, 2]
+            errors.append(np.hypot(*found - offset - shift))
+        print(f"view {number} on view 1, whose own offset is {np.round(offset, 2)}: largest error {max(errors):.3f} px")
     for base, other in pairwise(sorted(DATA.glob("drone/*.JPG"))):
         figures = []
         for motion in ("homography", "flow"):
@@ -124,9 +137,13 @@ def alignment() -> None:
 
 
 def superpixel() -> None:
-    """Achievable accuracy: each segment takes its commonest class. Ours never gets more segments than scikit-image."""
+    """Print and plot the achievable accuracy, at which each segment takes its commonest class.
+
+    matcli never gets more segments than scikit-image.
+    """
     colours = np.array([ImageColor.getrgb(entry.colour) for entry in read_legend(DATA / "dubai/legend.csv").values()])
-    sizes, results = (2000, 500, 125, 60), []
+    sizes = (2000, 500, 125, 60)
+    results = []
     for path in sorted(DATA.glob("dubai/*/images/*00[2-9].jpg")):  # The defaults were chosen on each region's first.
         image = np.asarray(Image.open(path).convert("RGB"))[:500, :500]
         mask = np.asarray(Image.open(next(path.parents[1].glob(f"masks/{path.stem}.*"))).convert("RGB"))[:500, :500]
@@ -151,6 +168,7 @@ def superpixel() -> None:
 
 
 def delivery() -> None:
+    """Print the median reflectance of DigitalGlobe's sample deliveries."""
     for image in sorted(Path(os.environ["DGSAMPLES"]).glob("**/*2AS-*.TIF")):
         radiance_calib(image, OUT, table="2016v0")
         values = read(OUT).reshape(-1, *read(OUT).shape[-2:])

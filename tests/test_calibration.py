@@ -7,7 +7,7 @@ import pytest
 import rasterio
 
 from matcli.errors import InputError, UsageError
-from matcli.satellite.vendors.maxar_metadata import read_metadata
+from matcli.satellite.vendors.lookup import read_product
 from matcli.stages.info import info
 from matcli.stages.orthorectify import orthorectify
 from matcli.stages.radiance_calib import radiance_calib
@@ -161,7 +161,7 @@ def test_real_metadata(real_data, tmp_path):
     results = {}
     for path in (real_data / "maxar-metadata").iterdir():
         if path.suffix.lower() in (".imd", ".xml"):
-            bands = max(len(read_metadata(path, path.name).band_codes), 1)
+            bands = max(len(read_product(path, path.name).band_names), 1)
             image = write(tmp_path / "a.tif", np.tile(NUMBERS, (bands, 1, 1)))
             if cause := next((cause for start, cause in refused.items() if path.name.startswith(start)), None):
                 with pytest.raises(InputError, match=cause):

@@ -13,7 +13,7 @@ import pytest
 from matcli.errors import InputError
 from matcli.geo.legends import read_legend
 from matcli.geo.vectors import read_outlines
-from matcli.satellite.vendors.maxar_metadata import read_metadata
+from matcli.satellite.vendors.lookup import read_product
 from matcli.stages.table import table
 from matcli.tables.features import read_features
 from matcli.tables.manifests import read_manifest
@@ -46,8 +46,8 @@ XML = "<isd><IMD><BAND_B><ABSCALFACTOR>0.01</ABSCALFACTOR></BAND_B><IMAGE><SATID
 
 
 def described(path):
-    metadata = read_metadata(path, "")
-    return metadata.band_names, metadata.angles()
+    product = read_product(path, "")
+    return product.band_names, product.angles(), product.cloud_cover
 
 
 PARSERS = {

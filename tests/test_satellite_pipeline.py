@@ -11,7 +11,7 @@ import rasterio
 import rasterio.shutil
 
 from matcli.errors import InputError
-from matcli.satellite.calibration import BUILT_IN
+from matcli.satellite.vendors.maxar.constants import BUILT_IN
 from matcli.simulate.deliveries import write_deliveries
 from matcli.stages.example import PIPELINES, example
 from matcli.stages.index import index

@@ -1,3 +1,5 @@
+"""`matcli align`."""
+
 from typing import Any
 
 import click
@@ -8,14 +10,22 @@ from matcli.cli.running import stage
 
 @stage
 @click.argument("image", type=options.PATH)
-@click.option("--ref", type=options.PATH, metavar="FILE", required=True, help="The image to match; its grid is used.")
+@click.option(
+    "--ref", type=options.PATH, metavar="FILE", required=True, help="Register on this image, and use its grid."
+)
 @options.output
 @click.option(
     "--motion",
-    help="flow moves each pixel.  [default: translation for maps, homography for photos]",
+    help="Fit this kind of motion. With flow, each pixel also moves by itself.  "
+    "[default: translation for maps, homography for photos]",
 )
 @options.resampling("cubic")
-@click.option("--report", type=options.PATH, metavar="FIT.json", help="Also write the matrix, correlation and overlap.")
+@click.option(
+    "--report",
+    type=options.PATH,
+    metavar="FIT.json",
+    help="Also write the matrix, correlation and overlap to this file.",
+)
 @options.co
 def command(**given: Any) -> None:
     """Register IMAGE on a reference by Lucas-Kanade. A fit that cannot be trusted is an error.

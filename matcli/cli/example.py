@@ -1,3 +1,5 @@
+"""`matcli example`."""
+
 from typing import Any
 
 import click
@@ -7,9 +9,7 @@ from matcli.cli.running import stage
 
 
 @stage
-@click.argument(
-    "workflow",
-)
+@click.argument("workflow")
 @click.argument("folder", type=options.PATH)
 @options.seed
 def command(**given: Any) -> None:

@@ -1,3 +1,5 @@
+"""`matcli grid`."""
+
 from typing import Any
 
 import click
@@ -9,12 +11,16 @@ from matcli.cli.running import stage
 @stage
 @click.argument("images", nargs=-1, required=True, type=options.PATH)
 @options.output
-@click.option("--aoi", type=options.PATH, metavar="FILE", help="Cover these polygons.")
+@click.option("--aoi", type=options.PATH, metavar="FILE", help="Cover the polygons in this file.")
 @click.option("--dsm", type=options.PATH, metavar="FILE", help="Without --aoi, end where this surface model does.")
 @options.res
 @options.crs
-@click.option("--height", metavar="METRES", help="Of the ground, roughly; it tightens the footprints.")
-@click.option("--union", is_flag=True, help="Cover what any image shows, not only what all do.")
+@click.option(
+    "--height",
+    metavar="METRES",
+    help="Take the ground to be at about this height, which tightens the images' footprints.",
+)
+@click.option("--union", is_flag=True, help="Cover the ground that any image shows, not only what all of them show.")
 def command(**given: Any) -> None:
     """Make the one map grid that a scene's IMAGES share, as an empty GeoTIFF for `orthorectify --like`.
 

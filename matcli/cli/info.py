@@ -1,3 +1,5 @@
+"""`matcli info`."""
+
 from typing import Any
 
 import click

@@ -1,3 +1,5 @@
+"""`matcli match`."""
+
 from typing import Any
 
 import click
@@ -9,14 +11,24 @@ from matcli.cli.running import stage
 @stage
 @click.argument("images", nargs=-1, required=True, type=options.PATH)
 @click.option(
-    "--ref", multiple=True, required=True, type=options.PATH, metavar="FILE", help="A scene model, or images."
+    "--ref",
+    multiple=True,
+    required=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="Match this scene model's training imagery, or this image. Repeat the option for several images.",
 )
 @options.output
-@click.option("--out-dir", type=options.PATH, metavar="DIR", help="For several images; each keeps its name, as .tif.")
+@click.option(
+    "--out-dir",
+    type=options.PATH,
+    metavar="DIR",
+    help="Write several images to this folder. Each keeps its name, as .tif.",
+)
 @click.option(
     "--method",
     default="moments",
-    help="moments (the default) transfers each band's mean and deviation.",
+    help="Transfer each band's mean and standard deviation (moments) or its whole histogram.  [default: moments]",
 )
 @options.co
 def command(**given: Any) -> None:

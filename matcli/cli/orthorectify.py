@@ -1,3 +1,5 @@
+"""`matcli orthorectify`."""
+
 from typing import Any
 
 import click
@@ -9,16 +11,29 @@ from matcli.cli.running import stage
 @stage
 @click.argument("image", type=options.PATH)
 @options.output
-@click.option("--dsm", type=options.PATH, metavar="FILE", help="A surface model, in any CRS and resolution.")
-@click.option("--height", metavar="METRES", help="One height, above the ellipsoid or --geoid.")
-@click.option("--geoid", metavar="none|FILE|METRES", help="What the heights are measured from, unless the DSM says.")
+@click.option(
+    "--dsm", type=options.PATH, metavar="FILE", help="Take heights from this surface model, in any CRS and resolution."
+)
+@click.option(
+    "--height", metavar="METRES", help="Use one height for the whole scene, above the ellipsoid or above --geoid."
+)
+@click.option(
+    "--geoid",
+    metavar="none|FILE|METRES",
+    help="Say what the heights are measured from, if the DSM does not: the ellipsoid (none), a geoid grid, or a geoid "
+    "at this height.",
+)
 @click.option("--like", type=options.PATH, metavar="FILE", help="Use this raster's grid.")
 @options.crs
 @options.res
-@click.option("--bounds", type=float, nargs=4, metavar="LEFT BOTTOM RIGHT TOP", help="In the CRS's units.")
+@click.option(
+    "--bounds", type=float, nargs=4, metavar="LEFT BOTTOM RIGHT TOP", help="Cover this area, given in the CRS's units."
+)
 @options.resampling("bilinear")
 @click.option("--occlusion/--no-occlusion", default=True, help="Mask the ground that the satellite could not see.")
-@click.option("--fill-voids", default=0, metavar="CELLS", help="Fill DSM voids this far in.")
+@click.option(
+    "--fill-voids", default=0, metavar="CELLS", help="Fill the DSM's voids up to this many cells in from their edges."
+)
 @click.option("--float", "as_float", is_flag=True, help="Write float32, so that nothing is rounded.")
 @options.co
 def command(**given: Any) -> None:

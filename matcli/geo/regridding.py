@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from matcli.geo.geodesy import near
-from matcli.geo.grids import WGS84, Bounds, outline, reproject, to_map, to_pixels
+from matcli.geo.geodesy import reproject, wrap_longitudes
+from matcli.geo.grids import Bounds, outline, to_lonlat, to_map, to_pixels
 from matcli.geo.rasters import Grid
 from matcli.tiles import TILE, Window
 
 _NODE_SPACING = 16  # Pixels between the points that are reprojected exactly.
+_OUTSIDE = -9  # A row or column that lies outside any raster.
 
 
-def _moved(columns: np.ndarray, rows: np.ndarray, grid: Grid, source: Grid) -> np.ndarray:
-    """Return the columns and rows in `source` of pixel centres of `grid`. A grid with no CRS shares the other's."""
+def _pixels_in_source(columns: np.ndarray, rows: np.ndarray, grid: Grid, source: Grid) -> np.ndarray:
+    """Return the columns and rows (2 x ...) in `source` of pixels of `grid`. A grid with no CRS shares the other's."""
     points = to_map(grid, columns, rows)
     if grid.crs and source.crs:
         points = reproject(points, grid.crs, source.crs)
@@ -23,7 +24,7 @@ def _moved(columns: np.ndarray, rows: np.ndarray, grid: Grid, source: Grid) -> n
 def window_in(source: Grid, grid: Grid) -> Window:
     """Return the part of `source` that `grid` covers. It is empty if they show different ground."""
     columns, rows = outline(Window(0, 0, *grid.shape))
-    pixels = _moved(columns, rows, grid, source)
+    pixels = _pixels_in_source(columns, rows, grid, source)
     columns, rows = pixels[:, np.isfinite(pixels).all(0)]
     if not columns.size:
         return Window(0, 0, 0, 0)
@@ -34,17 +35,20 @@ def window_in(source: Grid, grid: Grid) -> Window:
 
 
 def nearest_pixels(window: Window, grid: Grid, source: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Return the row and the column in `source` under each pixel of a window of `grid`. They may lie outside it."""
+    """Return the row and the column in `source` under each pixel of a window of `grid`.
+
+    Each is an array of integers with the window's shape. They may lie outside `source`.
+    """
     rows, columns = (np.arange(side) / _NODE_SPACING for side in window.shape)
     node_rows = window.top + _NODE_SPACING * np.arange(int(rows[-1]) + 2)
     node_columns = window.left + _NODE_SPACING * np.arange(int(columns[-1]) + 2)
-    pixels = _moved(node_columns[None], node_rows[:, None], grid, source)
-    for axis, places in ((1, rows), (2, columns)):
-        before = places.astype(int)
-        share = (places - before).reshape(-1, *[1] * (2 - axis))
+    pixels = _pixels_in_source(node_columns[None], node_rows[:, None], grid, source)
+    for axis, places in ((1, rows[:, None]), (2, columns)):  # Bilinear interpolation, one axis at a time.
+        share = places % 1
+        before = places.astype(int).ravel()
         pixels = pixels.take(before, axis) * (1 - share) + pixels.take(before + 1, axis) * share
     # The small addition settles a centre that falls on an edge the same way whatever the rounding.
-    nearest = np.floor(np.nan_to_num(pixels, nan=-9).clip(-9, 2**30) + 0.500001).astype(np.int64)
+    nearest = np.floor(np.nan_to_num(pixels, nan=_OUTSIDE).clip(_OUTSIDE, 2**30) + 0.500001).astype(np.int64)
     return nearest[1], nearest[0]
 
 
@@ -59,33 +63,36 @@ def regridded(
         return read
     tiles_across = source.shape[1] // TILE + 1
 
-    def read_moved(window: Window) -> np.ndarray:
+    def read_regridded(window: Window) -> np.ndarray:
         rows, columns = (axis.ravel() for axis in nearest_pixels(window, grid, source))
         result = np.repeat(fill[:, None], window.area, axis=1)
         inside = np.flatnonzero((rows >= 0) & (rows < source.shape[0]) & (columns >= 0) & (columns < source.shape[1]))
-        # A tile of the source at a time, since a much finer one would not fit in memory.
+        if not inside.size:
+            return result.reshape(len(fill), *window.shape)
+        # Read one tile of the source at a time, since all that a much finer source has there may not fit in memory.
         tile_numbers = rows[inside] // TILE * tiles_across + columns[inside] // TILE
         order = np.argsort(tile_numbers, kind="stable")
-        for places in np.split(inside[order], np.flatnonzero(np.diff(tile_numbers[order])) + 1) if inside.size else ():
-            own_rows, own_columns = rows[places], columns[places]
-            top, left = int(own_rows.min()), int(own_columns.min())
-            part = read(Window(top, left, int(own_rows.max()) + 1 - top, int(own_columns.max()) + 1 - left))
-            result[:, places] = part[:, own_rows - top, own_columns - left]
+        tile_starts = np.flatnonzero(np.diff(tile_numbers[order])) + 1
+        for places in np.split(inside[order], tile_starts):
+            tile_rows, tile_columns = rows[places], columns[places]
+            top, left = int(tile_rows.min()), int(tile_columns.min())
+            part = read(Window(top, left, int(tile_rows.max()) + 1 - top, int(tile_columns.max()) + 1 - left))
+            result[:, places] = part[:, tile_rows - top, tile_columns - left]
         return result.reshape(len(fill), *window.shape)
 
-    return read_moved
+    return read_regridded
 
 
 def geographic_bounds(grid: Grid) -> Bounds:
     """Return the west, south, east and north of a map grid, in degrees."""
-    assert grid.crs
-    longitudes, latitudes = reproject(to_map(grid, *outline(Window(0, 0, *grid.shape))), grid.crs, WGS84)
-    longitudes = near(longitudes, longitudes[0])
+    longitudes, latitudes = to_lonlat(grid, *outline(Window(0, 0, *grid.shape)))
+    longitudes = wrap_longitudes(longitudes, longitudes[0])
     return float(longitudes.min()), float(latitudes.min()), float(longitudes.max()), float(latitudes.max())
 
 
 def may_overlap(bounds: Bounds, others: np.ndarray) -> np.ndarray:
     """Return which of `others` (n x 4 geographic bounds) are not plainly apart from `bounds`."""
     west, south, east, north = np.reshape(others, (-1, 4)).T
-    turns = near(west, bounds[0]) - west
-    return ~((west + turns > bounds[2]) | (east + turns < bounds[0]) | (south > bounds[3]) | (north < bounds[1]))
+    left, bottom, right, top = bounds
+    shift = wrap_longitudes(west, left) - west  # Whole turns, for bounds on either side of the antimeridian.
+    return ~((west + shift > right) | (east + shift < left) | (south > top) | (north < bottom))

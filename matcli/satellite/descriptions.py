@@ -2,17 +2,17 @@
 
 from matcli.geo.rasters import Raster
 from matcli.io.metadata import RasterMeta
-from matcli.satellite.vendors.maxar_metadata import metadata_of
+from matcli.satellite.vendors.lookup import product_meta, product_of
 
 
 def carried_over(image: Raster) -> tuple[list[str], RasterMeta]:
-    """The band names and the description that a resampled copy needs, since it leaves the vendor's files behind."""
+    """Return the band names and the description for a resampled copy, which leaves the vendor's files behind."""
     bands = image.bands
     meta = image.meta.copy()
-    if vendor := metadata_of(image):
-        meta |= {"angles": vendor.angles(), "vendor": vendor.fields}
-        if not image.has_own_names and len(vendor.band_names) == len(bands):
-            bands = vendor.band_names
+    if product := product_of(image):
+        meta |= product_meta(product)
+        if not image.has_own_names and len(product.band_names) == len(bands):
+            bands = product.band_names
     if image.holds_digital_numbers or "units" in meta:
         meta["units"] = image.units or ("DN" if image.holds_digital_numbers else None)
     return bands, meta

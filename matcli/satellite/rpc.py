@@ -1,4 +1,8 @@
-"""Rational polynomial cameras. (0, 0) is the first pixel's centre, and heights are above the ellipsoid."""
+"""Rational polynomial cameras (RPCs).
+
+Column 0, row 0 is the first pixel's centre. Longitudes and latitudes are in degrees, and heights are in metres above
+the ellipsoid.
+"""
 
 from dataclasses import dataclass
 
@@ -6,28 +10,43 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from matcli.errors import InputError
-from matcli.geo.geodesy import metres_between, near
+from matcli.geo.geodesy import metres_between, wrap_longitudes
 from matcli.geo.grids import GroundOutline, outline
 from matcli.geo.rasters import Raster
 from matcli.tiles import Shape, Window
 
-_NEWTON_STEPS = 12
+_MAX_NEWTON_STEPS = 12
+_MAX_NEWTON_ERROR = 1e-4  # Pixels.
+_STEP_DEGREES = 1e-6  # For finite differences; about 10 cm.
 _MIN_PARALLAX = 0.01  # Pixels, over the whole range of heights. Even a view from straight above has more at its edges.
 
 
 @dataclass(frozen=True)
 class Camera:
+    """The mapping from the ground to an image, as ratios of cubics in normalised coordinates.
+
+    Attributes:
+        name: What messages call the image.
+        ground_offset: The longitude, latitude and height that are normalised to 0.
+        ground_scale: The differences from those that are normalised to 1.
+        image_offset: The column and row that are normalised to 0.
+        image_scale: The differences from those that are normalised to 1.
+        coefficients: The numerators of column and row and then their denominators, as 4 x 20 in RPC00B order.
+    """
+
     name: str
-    ground_offset: np.ndarray  # longitude, latitude, height
+    ground_offset: np.ndarray
     ground_scale: np.ndarray
-    image_offset: np.ndarray  # column, row
+    image_offset: np.ndarray
     image_scale: np.ndarray
-    coefficients: np.ndarray  # Numerators of column and row, then their denominators; in RPC00B order.
+    coefficients: np.ndarray
 
     @property
     def height_range(self) -> tuple[float, float]:
-        middle, half = self.ground_offset[2], abs(self.ground_scale[2])
-        return middle - half, middle + half
+        """The lowest and highest heights for which the RPC was fitted."""
+        middle = self.ground_offset[2]
+        half_range = abs(self.ground_scale[2])
+        return middle - half_range, middle + half_range
 
     @property
     def depends_on_height(self) -> bool:
@@ -37,8 +56,8 @@ class Camera:
         return not np.abs(high - low).max() < _MIN_PARALLAX
 
     def project(self, longitude: ArrayLike, latitude: ArrayLike, height: ArrayLike) -> np.ndarray:
-        """Columns and rows, stacked on a new first axis."""
-        ground = np.broadcast_arrays(near(longitude, self.ground_offset[0]), latitude, height)
+        """Return the columns and rows (2 x ...) of points on the ground. The arguments are broadcast."""
+        ground = np.broadcast_arrays(wrap_longitudes(longitude, self.ground_offset[0]), latitude, height)
         x, y, z = (
             (np.ravel(values) - self.ground_offset[axis]) / self.ground_scale[axis]
             for axis, values in enumerate(ground)
@@ -52,30 +71,32 @@ class Camera:
         return pixels.reshape(2, *ground[0].shape)
 
     def locate(self, columns: ArrayLike, rows: ArrayLike, height: ArrayLike) -> np.ndarray:
-        """Longitudes and latitudes at `height`, stacked on a new first axis."""
+        """Return the longitudes and latitudes (2 x ...) that pixels show at `height`, by Newton's method."""
         *pixels, heights = np.broadcast_arrays(columns, rows, height)
         ground = np.stack([np.full(heights.shape, offset) for offset in self.ground_offset[:2]])
-        step = 1e-6
         with np.errstate(all="ignore"):
-            for _ in range(_NEWTON_STEPS):
-                here = self.project(ground[0], ground[1], heights)
-                miss = pixels - here
-                if np.abs(miss).max() < 1e-4:
+            for _ in range(_MAX_NEWTON_STEPS):
+                projected = self.project(ground[0], ground[1], heights)
+                error = pixels - projected
+                if np.abs(error).max() < _MAX_NEWTON_ERROR:
                     return ground
-                east = (self.project(ground[0] + step, ground[1], heights) - here) / step
-                north = (self.project(ground[0], ground[1] + step, heights) - here) / step
-                move = np.stack([miss[0] * north[1] - miss[1] * north[0], miss[1] * east[0] - miss[0] * east[1]])
+                east = (self.project(ground[0] + _STEP_DEGREES, ground[1], heights) - projected) / _STEP_DEGREES
+                north = (self.project(ground[0], ground[1] + _STEP_DEGREES, heights) - projected) / _STEP_DEGREES
+                # Cramer's rule, for the Jacobian whose columns are `east` and `north`.
+                move = np.stack([error[0] * north[1] - error[1] * north[0], error[1] * east[0] - error[0] * east[1]])
                 ground = ground + move / (east[0] * north[1] - east[1] * north[0])
         raise InputError(f"{self.name}: its RPCs do not map the image to the ground; check that they belong to it")
 
     def ground_resolution(self, column: float, row: float, height: float) -> float:
-        """The side in metres of a square with the area of that pixel on the ground."""
+        """Return the side in metres of a square with the area of that pixel on the ground."""
         points = self.locate([column, column + 1, column], [row, row, row + 1], height).T
         a, b, c = (metres_between(points[index], points[index - 1]) for index in range(3))
-        return float(np.sqrt(np.sqrt((a + b + c) * (b + c - a) * (a + c - b) * (a + b - c)) / 2))
+        triangle_area = np.sqrt((a + b + c) * (b + c - a) * (a + c - b) * (a + b - c)) / 4  # Heron's formula.
+        return float(np.sqrt(2 * triangle_area))
 
 
 def camera_of(image: Raster) -> Camera:
+    """Return an image's camera, or raise InputError if it has no RPCs that describe its pixels."""
     try:
         rpc = image.dataset.rpcs
         if rpc is None or "source_rpc" in image.meta:
@@ -96,7 +117,7 @@ def camera_of(image: Raster) -> Camera:
 
 
 def camera_outline(camera: Camera, shape: Shape, heights: tuple[float, float]) -> GroundOutline:
-    """All the ground that the image may show if it lies between these heights."""
+    """Return all the ground that the image may show if it lies between these heights."""
     columns, rows = outline(Window(0, 0, *shape))
     points = camera.locate(columns, rows, np.array(heights)[:, None]).reshape(2, -1)
     return GroundOutline(points, camera.ground_resolution(shape[1] / 2, shape[0] / 2, sum(heights) / 2))

@@ -6,7 +6,7 @@ from matcli.simulate.town import MATERIALS
 
 WAVELENGTHS = np.array([427, 482, 547, 604, 660, 723, 824, 914])  # WorldView-3's eight bands, in nanometres.
 
-# Albedo in the eight bands; its spread between objects; gloss, and the lobe's width in radians; backscatter.
+# Percent albedo in the eight bands; its spread between objects; gloss, and the lobe's width in radians; backscatter.
 _PROPERTIES = {
     "asphalt": ([7, 8, 9, 10, 10, 11, 12, 12], 0.25, 0.00, 0.5, 0.25),
     "concrete": ([15, 18, 21, 23, 24, 25, 26, 26], 0.25, 0.00, 0.5, 0.10),
@@ -22,13 +22,14 @@ _PROPERTIES = {
 _ALBEDO, _SPREAD, _GLOSS, _WIDTH, _BACKSCATTER = (
     np.array(column, np.float32) for column in zip(*(_PROPERTIES[name] for name in MATERIALS), strict=True)
 )
+# For each band: the reflectance that the air adds, and the share of the light that comes from the sky.
 _HAZE = (0.085 * (427 / WAVELENGTHS) ** 3).astype(np.float32)[:, None, None]
 _SKY_SHARE = (0.3 * (427 / WAVELENGTHS) ** 1.5).astype(np.float32)[:, None, None]
-_TRANSMISSION = 0.8
+_TRANSMISSION = 0.8  # Of the atmosphere.
 
 
 def direction(azimuth: float, elevation: float) -> np.ndarray:
-    """East, north and up, from degrees."""
+    """Return the unit vector (east, north, up) for an azimuth and an elevation in degrees."""
     azimuth, elevation = np.radians([azimuth, elevation])
     return np.array([np.sin(azimuth) * np.cos(elevation), np.cos(azimuth) * np.cos(elevation), np.sin(elevation)])
 
@@ -36,11 +37,22 @@ def direction(azimuth: float, elevation: float) -> np.ndarray:
 def top_of_atmosphere(
     materials: np.ndarray, tint: np.ndarray, normals: np.ndarray, is_lit: np.ndarray, sun: np.ndarray, eye: np.ndarray
 ) -> np.ndarray:
-    """Bands x height x width. `normals` are height x width x 3; shadows get the sky's light alone."""
+    """Return the top-of-atmosphere reflectance of each cell, as bands x height x width.
+
+    Args:
+        materials: Indices into MATERIALS, as height x width.
+        tint: The shifts in brightness and in colour, as 2 x height x width.
+        normals: The surface's unit normals, as height x width x 3.
+        is_lit: Which cells the sun reaches, as height x width. The others get the sky's light alone.
+        sun: The unit vector towards the sun.
+        eye: The unit vector towards the camera.
+    """
     slope = np.log(WAVELENGTHS / 620, dtype=np.float32)[:, None, None]
-    albedo = np.moveaxis(_ALBEDO[materials], 2, 0) / 100 * np.exp(_SPREAD[materials] * (tint[0] + tint[1] * slope))
+    variation = np.exp(_SPREAD[materials] * (tint[0] + tint[1] * slope))
+    albedo = np.moveaxis(_ALBEDO[materials], 2, 0) / 100 * variation
     halfway = (sun + eye) / np.linalg.norm(sun + eye)
-    lobe = _GLOSS[materials] * np.exp(-np.square(np.arccos((normals @ halfway).clip(-1, 1)) / _WIDTH[materials]))
+    off_specular = np.arccos((normals @ halfway).clip(-1, 1))
+    lobe = _GLOSS[materials] * np.exp(-np.square(off_specular / _WIDTH[materials]))
     hot_spot = 1 + _BACKSCATTER[materials] * (2 * np.exp(-np.arccos(sun @ eye) / 0.6) - 0.7)
     direct = is_lit * (normals @ sun).clip(0) / sun[2]
     return _HAZE + _TRANSMISSION * ((1 - _SKY_SHARE) * direct * (albedo * hot_spot + lobe) + _SKY_SHARE * albedo)

@@ -11,18 +11,29 @@ from matcli.datasets.layouts import SIMULATED_MARKER
 from matcli.progress import track
 from matcli.simulate.reflectance import direction
 
-_SIDE = 128
-_MARGIN = 48
+_SIDE = 128  # Of a photo, in pixels.
+_MARGIN = 48  # Pixels of surface on each side of the photo, which a tilted camera sees.
 _ANGLES = range(-40, 41, 10)  # GTOS's nine views along an arc, in degrees.
-_PARTNER_ANGLE = 5
+_PARTNER_ANGLE = 5  # Degrees across the arc, to the second view of a differential pair.
 _FOLDS = 5
 
 
 class Material(NamedTuple):
+    """How a class of surfaces looks.
+
+    Attributes:
+        colour: The mean albedo in red, green and blue.
+        grain: The size of its bumps and spots, in pixels.
+        stretch: How many times longer than wide they are.
+        relief: Their height, as a multiple of `grain`.
+        mottle: The standard deviation of the logarithm of the albedo.
+        gloss: The strength of the specular highlight.
+    """
+
     colour: tuple[float, float, float]
-    grain: float  # In pixels.
+    grain: float
     stretch: float
-    relief: float  # Height over grain.
+    relief: float
     mottle: float
     gloss: float
 
@@ -39,17 +50,23 @@ MATERIALS = {
 
 
 class Surface:
+    """One random sample of a material, as maps of height, normals and albedo."""
+
     def __init__(self, material: Material, random: np.random.Generator) -> None:
-        grain, turn = material.grain * np.exp(random.normal(0, 0.15)), random.uniform(0, np.pi)
-        rows, columns = np.meshgrid(*[np.fft.fftfreq(_SIDE + 2 * _MARGIN)] * 2, indexing="ij")
+        grain = material.grain * np.exp(random.normal(0, 0.15))
+        turn = random.uniform(0, np.pi)
+        frequencies = np.fft.fftfreq(_SIDE + 2 * _MARGIN)
+        rows, columns = np.meshgrid(frequencies, frequencies, indexing="ij")
         along, across = (columns * np.cos(angle) + rows * np.sin(angle) for angle in (turn, turn + np.pi / 2))
         spectrum = np.exp(-2 * (np.pi * grain) ** 2 * ((along * material.stretch) ** 2 + across**2))
 
-        def field(shape: np.ndarray) -> np.ndarray:
-            values = np.fft.ifft2(np.fft.fft2(random.normal(size=shape.shape)) * shape).real
+        def field(amplitudes: np.ndarray) -> np.ndarray:
+            """Return noise with this amplitude spectrum and a standard deviation of 1."""
+            values = np.fft.ifft2(np.fft.fft2(random.normal(size=amplitudes.shape)) * amplitudes).real
             return (values / values.std()).astype(np.float32)
 
-        self.height, self.gloss = material.relief * grain * field(spectrum), material.gloss
+        self.height = material.relief * grain * field(spectrum)
+        self.gloss = material.gloss
         south, east = np.gradient(self.height)
         normals = np.stack([-east, south, np.ones_like(east)], axis=2)
         self.normals = normals / np.linalg.norm(normals, axis=2, keepdims=True)
@@ -57,7 +74,7 @@ class Surface:
         self.albedo = mottle[..., None] * material.colour * np.exp(random.normal(0, 0.06, 3) + random.normal(0, 0.1))
 
     def photo(self, sun: np.ndarray, along: float, across: float, random: np.random.Generator) -> Image.Image:
-        """From a distant camera that is tilted by so many degrees along the arc, and across it."""
+        """Return an RGB photo from a distant camera that is tilted by so many degrees along the arc and across it."""
         tilt = np.radians([along, across])
         eye = np.array([*np.tan(tilt) * [1, -1], 1])
         halfway = sun + eye / np.linalg.norm(eye)
@@ -67,6 +84,7 @@ class Surface:
         ground = pixels / np.cos(tilt)[:, None, None] + _SIDE / 2 + _MARGIN
 
         def seen(values: np.ndarray, height: np.ndarray) -> np.ndarray:
+            """Return the `values` that each pixel shows if the surface there has that `height`."""
             x, y = (ground + height * np.tan(tilt)[:, None, None]).astype(np.float32)
             return cv2.remap(values.astype(np.float32), x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
 
@@ -77,7 +95,7 @@ class Surface:
         return Image.fromarray((255 * values.clip(0, 1) ** 0.8).astype(np.uint8))
 
 
-def _sun(random: np.random.Generator) -> np.ndarray:
+def _random_sun(random: np.random.Generator) -> np.ndarray:
     return direction(random.uniform(0, 360), random.uniform(45, 75))
 
 
@@ -86,18 +104,24 @@ def _mark_as_simulated(root: Path) -> None:
 
 
 def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -> None:
-    """In GTOS's layout. Fold K tests on the K-th surface of each class and the one after it."""
-    random, lists = np.random.default_rng(seed), dict[str, list[str]]()
-    samples = [(label, name, own) for label, name in enumerate(MATERIALS, 1) for own in range(surfaces)]
-    for number, (label, name, own) in enumerate(track(samples, "simulating surfaces", len(samples)), 1):
+    """Write `surfaces` samples of each material, each under `lights` suns, in GTOS's layout.
+
+    Fold K tests on the K-th surface of each class and the one after it.
+    """
+    random = np.random.default_rng(seed)
+    lists: dict[str, list[str]] = {}
+    samples = [(label, name, index) for label, name in enumerate(MATERIALS, 1) for index in range(surfaces)]
+    for number, (label, name, index) in enumerate(track(samples, "simulating surfaces", len(samples)), 1):
         surface = Surface(MATERIALS[name], random)
         for light in range(1, lights + 1):
-            capture, sun = f"sample{number:03}_{light:02}", _sun(random)
-            (folder := root / "color_imgs" / f"n_{capture}").mkdir(parents=True)
+            capture = f"sample{number:03}_{light:02}"
+            sun = _random_sun(random)
+            folder = root / "color_imgs" / f"n_{capture}"
+            folder.mkdir(parents=True)
             for view, tilt in enumerate((along, across) for along in _ANGLES for across in (0, _PARTNER_ANGLE)):
                 surface.photo(sun, *tilt, random).save(folder / f"{capture}_i{view:02}n.jpg", quality=95)
             for fold in range(surfaces):
-                side = "test" if (own - fold) % surfaces < min(surfaces - 1, 2) else "train"
+                side = "test" if (index - fold) % surfaces < min(surfaces - 1, 2) else "train"
                 lists.setdefault(f"{side}{fold + 1}.txt", []).append(f"{name}/{folder.name} {label}\n")
     lists["classInd.txt"] = [f"{label} {name}\n" for label, name in enumerate(MATERIALS, 1)]
     (root / "labels").mkdir()
@@ -107,11 +131,13 @@ def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -
 
 
 def write_photos(root: Path, seed: int, surfaces: int = 24) -> None:
-    """A folder for each class, with one photo of each surface."""
+    """Write a folder for each material, with one photo of each of `surfaces` samples."""
     random = np.random.default_rng(seed)
     for name, material in MATERIALS.items():
         (root / name).mkdir(parents=True)
         for number in range(surfaces):
-            photo = Surface(material, random).photo(_sun(random), *random.uniform(-30, 30, 2), random=random)  # type: ignore[misc]
-            photo.save(root / name / f"{number:02}.jpg", quality=95)
+            surface = Surface(material, random)
+            sun = _random_sun(random)
+            along, across = random.uniform(-30, 30, 2)
+            surface.photo(sun, along, across, random).save(root / name / f"{number:02}.jpg", quality=95)
     _mark_as_simulated(root)

@@ -1,3 +1,5 @@
+"""The `align` stage, which registers one image on another."""
+
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -24,7 +26,7 @@ from matcli.stages import stage_function
 from matcli.tiles import TILE, Window, map_tiles, tile_side
 
 _FLOW_TILE = 2 * TILE
-_WEAK = 0.3
+_WEAK_CORRELATION = 0.3  # Below this, the user is warned that one matrix does not fit the scene.
 
 
 @stage_function
@@ -38,9 +40,21 @@ def align(
     report: Location | None = None,
     co: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Register `image` on `ref`, write it on the reference's grid, and return the fit report.
+    """Register `image` on `ref`, and write it on the reference's grid.
 
-    `motion` is by default a translation between maps, and a homography between photos.
+    Args:
+        image: The raster or photo to move.
+        ref: The raster or photo to match. If both are on a map, they must share a CRS.
+        output: The GeoTIFF to write. None is standard output.
+        motion: "translation", "affine", "homography", or "flow", which also moves each pixel by itself. The default is
+            a translation between maps, and a homography between photos.
+        resampling: "nearest", "bilinear" or "cubic".
+        report: A JSON file to write the fit to.
+        co: GeoTIFF creation options, such as {"COMPRESS": "ZSTD"}.
+
+    Returns:
+        The fit: the 3 x 3 `matrix` from the reference's pixels to the image's, its `correlation` and `overlap`, and
+        the settings.
     """
     streams.keep_apart(report, output)
     with ExitStack() as stack:
@@ -50,25 +64,29 @@ def align(
         on_map = bool(raster.grid.crs and reference.grid.crs)
         motion = motion or ("translation" if on_map else "homography")
         placement = _placement(raster, reference) if on_map else np.eye(3)
-        base, other = _grey(reference), _grey(raster)
-        model = motion if motion != "flow" else "affine" if on_map else "homography"
+        base = _grey(reference)
+        other = _grey(raster)
+        motion_before_flow = "affine" if on_map else "homography"
+        matrix_motion = motion_before_flow if motion == "flow" else motion
+        needs_placing = on_map and not raster.grid.matches(reference.grid)
         try:
-            is_placed = on_map and not raster.grid.matches(reference.grid)
-            fit = register(base, _warped(other, placement, base) if is_placed else other, model)
+            fit = register(base, _warped(other, placement, base) if needs_placing else other, matrix_motion)
         except RegistrationError as error:
             raise InputError(
                 f"{raster.name}: cannot be registered on {reference.name}: {error}; "
                 "check that they show the same ground, or try another --motion"
             ) from error
         matrix = placement @ fit.matrix
-        fill, reduction = fill_value(raster.dtype, raster), _reduction(matrix, base)
+        fill = fill_value(raster.dtype, raster)
+        reduction = _reduction(matrix, base)
         sampler = Sampler(
             raster.read, other.shape, len(raster.bands), raster.nodata, raster.dtype, fill, resampling, reduction
         )
         fitted = _warped(other, matrix, base)
+        flow_levels = 3 if on_map else 5  # Photos have more parallax left than orthos.
 
         def render(tile: Window) -> np.ndarray:
-            flow = flow_in_tile(base, fitted, tile, 3 if on_map else 5) if motion == "flow" else None
+            flow = flow_in_tile(base, fitted, tile, flow_levels) if motion == "flow" else None
             return sampler.sample(*_positions(matrix, tile, flow))[0]
 
         result: FitReport = {"matrix": matrix.tolist(), "correlation": fit.correlation, "overlap": fit.overlap}
@@ -86,13 +104,13 @@ def align(
     centre = np.array(base.shape[::-1]) / 2
     across, down = moved(fit.matrix, *centre) - centre
     log.info(f"shift {across:+.2f}, {down:+.2f} px; correlation {fit.correlation:.2f}; overlap {fit.overlap:.0%}")
-    if fit.correlation < _WEAK and motion != "flow":
+    if fit.correlation < _WEAK_CORRELATION and motion != "flow":
         log.warning("only part of the scene follows this fit, as with tall relief or much change; try --motion flow")
     return described
 
 
 def _placement(raster: Raster, reference: Raster) -> np.ndarray:
-    """From the reference's pixel centres to the image's, as their georeferencing has it."""
+    """Return the 3 x 3 matrix from the reference's pixel centres to the image's, by their georeferencing."""
     if raster.grid.crs != reference.grid.crs:
         raise InputError(
             f"{raster.name}: is in another CRS ({raster.grid}) than {reference.name} ({reference.grid}); "
@@ -103,13 +121,16 @@ def _placement(raster: Raster, reference: Raster) -> np.ndarray:
 
 
 def _grey(raster: Raster) -> Grey:
-    """Three bands or fewer tell as much about position as all of them."""
+    """Return the mean of up to three middle bands, which tell as much about position as all of them."""
     bands = luminance_bands(raster.bands)
-    bands = bands[len(bands) // 2 - 1 :][:3] if len(bands) > 3 else bands
+    if len(bands) > 3:
+        first = len(bands) // 2 - 1
+        bands = bands[first : first + 3]
     return Grey(raster.grid.shape, lambda window: raster.read_float(window, bands).mean(0))
 
 
 def _reduction(matrix: np.ndarray, base: Grey) -> tuple[float, float]:
+    """Return how many of the image's columns and rows one pixel at the centre of `base` spans."""
     row, column = base.shape[0] / 2, base.shape[1] / 2
     return stretch(moved(matrix, column + np.array([0, 1, 0]), row + np.array([0, 0, 1])))
 
@@ -117,13 +138,16 @@ def _reduction(matrix: np.ndarray, base: Grey) -> tuple[float, float]:
 def _positions(
     matrix: np.ndarray, window: Window, flow: np.ndarray | None = None
 ) -> tuple[np.ndarray, tuple[int, int]]:
-    """Where a window's pixels fall, counted from an origin near them so that float32 is precise enough."""
-    x, y = (
-        np.nan_to_num(moved(matrix, np.array(window.left), np.array(window.top))).clip(-1e6, 1e6).astype(int).tolist()
-    )
-    local = (
-        np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]]) @ matrix @ [[1, 0, window.left], [0, 1, window.top], [0, 0, 1]]
-    )
+    """Return where a window's pixels fall in the image, after `flow` (2 x height x width) and then `matrix`.
+
+    The result is their columns and rows (2 x height x width), and the column and row from which those count. That
+    origin lies near them, so that float32 is precise enough.
+    """
+    corner = moved(matrix, np.array(window.left), np.array(window.top))
+    x, y = np.nan_to_num(corner).clip(-1e6, 1e6).astype(int).tolist()
+    from_window = np.array([[1, 0, window.left], [0, 1, window.top], [0, 0, 1]])
+    to_origin = np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]])
+    local = to_origin @ matrix @ from_window
     rows, columns = np.indices(window.shape, np.float32, sparse=True)
     if flow is not None:
         columns, rows = columns + flow[0], rows + flow[1]
@@ -131,7 +155,8 @@ def _positions(
 
 
 def _warped(image: Grey, matrix: np.ndarray, base: Grey) -> Grey:
-    """`image` as it looks on the base's grid."""
-    dtype, reduction = np.dtype(np.float32), _reduction(matrix, base)
+    """Return `image` as it looks on the grid of `base`."""
+    dtype = np.dtype(np.float32)
+    reduction = _reduction(matrix, base)
     sampler = Sampler(lambda part: image.read(part)[None], image.shape, 1, np.nan, dtype, np.nan, "bilinear", reduction)
     return Grey(base.shape, lambda window: sampler.sample(*_positions(matrix, window))[0][0])

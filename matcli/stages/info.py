@@ -1,3 +1,5 @@
+"""The `info` stage, which describes any file that matcli reads or writes."""
+
 import math
 from collections import Counter
 from contextlib import ExitStack
@@ -16,12 +18,21 @@ from matcli.stages import stage_function
 from matcli.tables.manifests import Manifest, files_read
 from matcli.tables.splits import sample_of
 
+# The entries of a raster's description that are too long to print.
 _BULKY_KEYS = ("vendor", "source_rpc", "trained_pixels", "footprints")
 
 
 @stage_function
 def info(file: Location, output: Location | None = None) -> dict[str, Any]:
-    """Say what a file or a folder is, write that as JSON, and return it."""
+    """Say what a file or a folder is and how it was made, as JSON.
+
+    Args:
+        file: A raster, photo, model, manifest, feature or histogram file, JSON file, or folder of data.
+        output: The JSON file to write. None is standard output.
+
+    Returns:
+        The description. Its `kind` says what the file is, and its other keys depend on that.
+    """
     with ExitStack() as stack:
         scratch = stack.enter_context(streams.output(output))
         description = _describe(open_sources(stack, [file])[0])
@@ -30,6 +41,7 @@ def info(file: Location, output: Location | None = None) -> dict[str, Any]:
 
 
 def _describe(source: Source) -> dict[str, Any]:
+    """Describe any input, and load only the modules that its kind needs."""
     location, path, kind = source
     name = display_name(location)
     if kind == "model":
@@ -53,12 +65,17 @@ def _describe(source: Source) -> dict[str, Any]:
         return _describe_raster(location, path)
     note_read(filter(None, files_read([], manifest)), keep=False)
     if kind == "folder":
-        return {"kind": "folder", "layout": detect_layout(path), **_census(manifest)}
+        return {"kind": "folder", "layout": detect_layout(path), **_row_counts(manifest)}
     states = file_states(files_read([], manifest))
-    return {"kind": "predictions" if "pred" in manifest.columns else "manifest", **_census(manifest), "files": states}
+    return {
+        "kind": "predictions" if "pred" in manifest.columns else "manifest",
+        **_row_counts(manifest),
+        "files": states,
+    }
 
 
 def _describe_arrays(location: Location, path: Path) -> dict[str, Any]:
+    """Describe an .npz file of angular histograms or of features."""
     from matcli.io.arrays import array_names
 
     if "hist" in array_names(path):
@@ -70,10 +87,11 @@ def _describe_arrays(location: Location, path: Path) -> dict[str, Any]:
     from matcli.tables.features import read_features
 
     file = read_features(path, location)
-    return {"kind": "features", **file.meta, "dimensions": file.vectors.shape[1], **_census(file.manifest)}
+    return {"kind": "features", **file.meta, "dimensions": file.vectors.shape[1], **_row_counts(file.manifest)}
 
 
 def _describe_image(location: Location, path: Path) -> dict[str, Any]:
+    """Describe a differential image, a photo or a raster."""
     from matcli.imaging.difference_files import describe_difference
 
     if difference := describe_difference(path):
@@ -86,11 +104,15 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
 
 
 def _describe_raster(location: Location, path: Path) -> dict[str, Any]:
+    """Describe a raster by its own description, its grid and bands, and its vendor's metadata."""
     from matcli.geo.rasters import open_raster
     from matcli.satellite.descriptions import carried_over
+    from matcli.satellite.vendors.lookup import stored_product
 
     with open_raster(location, path) as raster:
-        (bands, meta), grid = carried_over(raster), raster.grid
+        bands, meta = carried_over(raster)
+        product = stored_product(meta, raster.name)
+        grid = raster.grid
         nodata = raster.declared_nodata if math.isnan(raster.nodata) else raster.nodata
         return {
             "kind": "raster",
@@ -99,23 +121,33 @@ def _describe_raster(location: Location, path: Path) -> dict[str, Any]:
             "height": grid.shape[0],
             "dtype": raster.dtype.name,
             "bands": bands,
-            "nodata": None if math.isnan(nodata) else nodata if math.isfinite(nodata) else "inf",
+            "nodata": _json_number(nodata),
             **({"scales": raster.scales.tolist(), "offsets": raster.offsets.tolist()} if raster.is_scaled else {}),
             "crs": grid.crs.to_string() if grid.crs else None,
             "transform": list(grid.transform[:6]) if grid.crs else None,
             "has_rpcs": bool(raster.dataset.tags(ns="RPC")),
-            "satellite": meta.get("vendor", {}).get("IMAGE_1.SATID"),
+            "satellite": product.satellite if product else None,
             "files": file_states(raster.files),
         }
 
 
-def _census(manifest: Manifest) -> dict[str, Any]:
-    rows, samples = 0, set()
+def _json_number(value: float) -> float | str | None:
+    """Return a number in a form that JSON can hold: None for NaN, and "inf" for either infinity."""
+    if math.isnan(value):
+        return None
+    return value if math.isfinite(value) else "inf"
+
+
+def _row_counts(manifest: Manifest) -> dict[str, Any]:
+    """Count a manifest's rows and physical samples, and its rows of each class and of each split."""
+    rows = 0
+    samples = set()
     counts: dict[str, Counter[str]] = {"label": Counter(), "split": Counter()}
     for row in manifest:
         rows += 1
         samples.add(sample_of(row, rows))
         for column, count in counts.items():
-            count.update([row[column]] if row.get(column) else [])
+            if row.get(column):
+                count[row[column]] += 1
     classes, splits = (dict(sorted(count.items())) for count in counts.values())
     return {"n": rows, "columns": manifest.columns, "samples": len(samples), "classes": classes, "splits": splits}

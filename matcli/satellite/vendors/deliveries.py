@@ -1,7 +1,7 @@
 """The scenes layout: `<scene>/views/` as the vendor delivered it, beside a DSM and optional labels."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,21 +12,32 @@ from matcli.io.folders import contents, subfolders, walk
 from matcli.io.kinds import VECTOR_SUFFIXES
 from matcli.io.locations import file_identity
 from matcli.progress import log
-from matcli.satellite.vendors.maxar_metadata import TILE_IN_NAME, metadata_of
+from matcli.satellite.vendors.lookup import product_classes, product_of
+from matcli.satellite.vendors.product import IMAGE_SUFFIXES, ProductFiles, group_by_stem, images_among
 
-_IMAGE_SUFFIXES = (".tif", ".tiff", ".ntf", ".nitf", ".jp2", ".img", ".vrt")
 # What may lie beside a scene's DSM, area of interest or labels, and belongs to that file.
 _SIDECARS = (
     *(".xml", ".ovr", ".msk", ".hdr", ".prj", ".tfw", ".pgw", ".jgw", ".wld", ".rrd", ".aux", ".txt", ".csv", ".md"),
     *(".shx", ".dbf", ".cpg", ".qix", ".sbn", ".sbx", ".qml", ".qmd", ".qpj", ".qgz", ".qgs", ".sld", ".bak", ".lock"),
     *("-wal", "-shm", "-journal", "~"),
 )
-_PRODUCT_IN_NAME = re.compile(r"(?<![a-z])([pma]\d[a-z]s|pan|p|mul|ms|msi|swir)(?![a-z])")
+# The words by which file names tell apart the products of one acquisition, whoever the vendor is.
+_SPECTRUM_IN_NAME = re.compile(r"(?<![a-z])(pan|p|mul|ms|msi|swir)(?![a-z])")
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """One product. `files` are all that it is read from."""
+    """One delivered product, which is one view of a scene.
+
+    Attributes:
+        name: The name of the view.
+        path: The file from which GDAL opens the whole image.
+        files: Every file that it is read from, with its metadata and masks.
+        acquisition: A key that is equal for the products of one acquisition.
+        is_multispectral: False for a product with one band, or with short-wave infrared bands only.
+        cloud_cover: The share under cloud, from 0 to 1, if the metadata has it.
+        off_nadir: The view's angle from the vertical in degrees, if the metadata has it.
+    """
 
     name: str
     path: Path
@@ -39,6 +50,8 @@ class Delivery:
 
 @dataclass(frozen=True)
 class DeliveredScene:
+    """A scene's folder: its views, and the files of its surface model, area of interest and labels if it has them."""
+
     name: str
     views: list[Delivery]
     dsm: Path | None
@@ -47,79 +60,95 @@ class DeliveredScene:
 
 
 def delivered_scenes(root: Path) -> list[DeliveredScene]:
-    """The scenes in `root`, which may itself be one."""
+    """Return the scenes in the subfolders of `root`, or the one scene that `root` itself holds."""
     candidates = [root] if "views" in subfolders(root) else [root / name for name in contents(root)[1]]
     folders = [folder for folder in candidates if "views" in subfolders(folder)]
     if not folders:
         raise InputError(f"{root}: has no <scene>/views/ folder; put each scene's deliveries in one")
     if others := [folder.name for folder in candidates if folder not in folders]:
         log.warning(f"{root}: left out folders that have no views/: {listing(others)}")
-    return [_scene(folder) for folder in folders]
+    return [_read_scene(folder) for folder in folders]
 
 
-def _scene(folder: Path) -> DeliveredScene:
-    products = list(_products(subfolders(folder)["views"]))
-    if not products:
+def _read_scene(folder: Path) -> DeliveredScene:
+    """Return the scene in a folder. Of an acquisition that has a multispectral product, only that one is a view."""
+    deliveries = [_describe(product) for product in _product_files(subfolders(folder)["views"])]
+    if not deliveries:
         raise InputError(f"{folder}: its views/ holds no GeoTIFF, NITF or JPEG 2000 image; unpack the deliveries there")
-    coloured = {product.acquisition for product in products if product.is_multispectral}
-    views = [product for product in products if product.is_multispectral or product.acquisition not in coloured]
-    if left_out := len(products) - len(views):
+    multispectral = {view.acquisition for view in deliveries if view.is_multispectral}
+    views = [view for view in deliveries if view.is_multispectral or view.acquisition not in multispectral]
+    if left_out := len(deliveries) - len(views):
         log.info(f"{folder.name}: left out {left_out} PAN or SWIR products beside multispectral ones")
     names = contents(folder, lambda name: not name.lower().endswith(_SIDECARS))[0]
-    dsm, aoi, labels = (_named(folder, names, stem) for stem in ("dsm", "aoi", "labels"))
+    dsm, aoi, labels = (_file_with_stem(folder, names, stem) for stem in ("dsm", "aoi", "labels"))
     unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name != aoi]
     if unused and not labels:
         log.warning(f"{folder.name}: has no labels; to train on {listing(unused)}, name the file labels.*")
     return DeliveredScene(folder.name, views, dsm, aoi, labels)
 
 
-def _named(folder: Path, names: list[str], stem: str) -> Path | None:
+def _file_with_stem(folder: Path, names: list[str], stem: str) -> Path | None:
     """Return the scene's file with this stem, in whatever format."""
     found = [folder / name for name in names if Path(name).stem.lower() == stem or name.lower() == f"{stem}.shp.zip"]
     if len(found) > 1:  # A VRT may stand in front of its own source.
-        parts = {
-            file_identity(part) for one in found if one.suffix.lower() == ".vrt" for part in files_of_raster(one)[1:]
-        }
-        found = [one for one in found if file_identity(one) not in parts]
+        sources = _vrt_sources(found)
+        found = [file for file in found if file not in sources]
     if len(found) > 1:
         raise InputError(
-            f"{folder}: has {listing(one.name for one in found)}; keep the one to use, and rename the rest"
+            f"{folder}: has {listing(file.name for file in found)}; keep the one to use, and rename the rest"
         )
     return found[0] if found else None
 
 
-def _products(folder: Path) -> Iterator[Delivery]:
-    groups: dict[tuple[Path, str], list[Path]] = {}
-    for name, *_ in walk(folder, lambda name: not name.lower().endswith((".aux.xml", ".ovr"))):
-        path = Path(name)
-        groups.setdefault((path.parent, TILE_IN_NAME.sub("", path.stem).lower().removesuffix("_rpc")), []).append(path)
-    mosaics = [file for files in groups.values() for file in files if file.suffix.lower() == ".vrt"]
-    parts = {file_identity(part) for mosaic in mosaics for part in files_of_raster(mosaic)[1:]} - {None}
-    for (_, stem), files in groups.items():
-        images = [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES and file_identity(file) not in parts]
-        images.sort(key=_preference)
-        if not images:
-            continue
-        path = images[0]
-        if len({image.stem for image in images}) > 1:
-            path = next((file for file in files if file.suffix.lower() == ".til"), path)
-            if path in images:
-                raise InputError(f"{path}: is one of several tiles; put the delivery's .TIL file beside them")
-        with open_raster(path) as raster:
-            vendor, bands = metadata_of(raster), len(raster.bands)
-        catalogue = vendor and vendor.find("CatId")
-        cloud = vendor.number("cloudCover") if vendor and vendor.find("cloudCover") else -1
-        yield Delivery(
-            TILE_IN_NAME.sub("", path.stem),
-            path,
-            list(dict.fromkeys([*files, *map(Path, raster.files)])),
-            catalogue or _PRODUCT_IN_NAME.sub("", stem),
-            bands > 1 and not (vendor and any(name.startswith("swir") for name in vendor.band_names)),
-            cloud if cloud >= 0 else None,
-            vendor.angles().get("off_nadir") if vendor else None,
-        )
+def _vrt_sources(files: Sequence[Path]) -> set[Path]:
+    """Return those of `files` that a VRT among them is read from."""
+    mosaics = [file for file in files if file.suffix.lower() == ".vrt"]
+    identities = {file_identity(source) for mosaic in mosaics for source in files_of_raster(mosaic)[1:]} - {None}
+    return {file for file in files if file_identity(file) in identities} if identities else set()
 
 
-def _preference(image: Path) -> tuple[str, int]:
-    """One product may lie there in two formats."""
-    return image.stem, _IMAGE_SUFFIXES.index(image.suffix.lower())
+def _product_files(folder: Path) -> list[ProductFiles]:
+    """Group the files in and below `folder` into products, in the order in which their files are listed."""
+    files = [Path(name) for name, *_ in walk(folder, lambda name: not name.lower().endswith((".aux.xml", ".ovr")))]
+    mosaic_parts = {file for file in _vrt_sources(files) if file.suffix.lower() in IMAGE_SUFFIXES}
+    unclaimed = [file for file in files if file not in mosaic_parts]
+    products: list[ProductFiles] = []
+    for product_class in product_classes().values():
+        products += product_class.group_files(unclaimed)
+        claimed = {file for product in products for file in product.files}
+        unclaimed = [file for file in unclaimed if file not in claimed]
+    products += _single_images(unclaimed)
+    position = {file: index for index, file in enumerate(files)}
+    return sorted(products, key=lambda product: min(position[file] for file in product.files))
+
+
+def _single_images(files: Iterable[Path]) -> Iterator[ProductFiles]:
+    """Yield each image as a product, with the files that share its stem."""
+    for stem, group in group_by_stem(files, lambda file: file.stem):
+        images = images_among(group)
+        if len(images) > 1:
+            raise InputError(f"{images[0]}: cannot be told from {images[1].name} by its name; rename one")
+        if images:
+            yield ProductFiles(images[0].stem, images[0], group, stem)
+
+
+def _describe(found: ProductFiles) -> Delivery:
+    """Open a product, and return what its image and its metadata say about it."""
+    with open_raster(found.image) as raster:
+        product = product_of(raster)
+        band_count = len(raster.bands)
+        files = [*found.files, *map(Path, raster.files)]
+    acquisition = _SPECTRUM_IN_NAME.sub("", found.acquisition)
+    if product is None:
+        return Delivery(found.name, found.image, list(dict.fromkeys(files)), acquisition, band_count > 1, None, None)
+    files += [mask.path for mask in product.mask_files(found.image)]
+    is_swir = bool(product.band_names) and all(name.startswith("swir") for name in product.band_names)
+    return Delivery(
+        found.name,
+        found.image,
+        files=list(dict.fromkeys(files)),
+        acquisition=product.acquisition_id or acquisition,
+        is_multispectral=band_count > 1 and not is_swir,
+        cloud_cover=product.cloud_cover,
+        off_nadir=product.angles().get("off_nadir"),
+    )
