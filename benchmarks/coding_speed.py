@@ -25,14 +25,17 @@ PHOTOS = sorted((DATA / "fmd").rglob("*.jpg"))
 
 
 def whitened(path: Path, stride: int) -> torch.Tensor:
+    """Return a photo's patches x features, whitened as the trained model does it."""
     patches = Patches(read_photo(path) / np.float32(255), 12, False, [SHARP])
     return (torch.from_numpy(patches.cut(patches.grid(stride))) - weights["mean"]) @ weights["whitening"]
 
 
 def run(title: str, photos: list[torch.Tensor], encode) -> float:
-    """Speed, bound, and cross-validated accuracy on the same thinly sampled patches."""
+    """Print the speed, the bound and the cross-validated accuracy of `encode`, and return its patches a second."""
     encode(photos[0])
-    seconds, bounds, vectors = 0.0, [], []
+    seconds = 0.0
+    bounds = []
+    vectors = []
     for patches in photos:
         started = time.perf_counter()
         h, mean = (torch.cat(parts) for parts in zip(*encode(patches), strict=True))
@@ -57,7 +60,8 @@ with tempfile.TemporaryDirectory() as name:
     for title, photo in (("0.2", PHOTOS[0]), ("48", large)):
         print(f"one photo of {title} megapixels:", cost("matcli predict -q -m", file, photo))
     weights = {key: torch.tensor(array) for key, array in read_model(file, "").tensors("encoder.grey").items()}
-model, photos = SpikeSlab(*map(weights.get, SpikeSlab._fields)), [whitened(path, 20) for path in PHOTOS]
+model = SpikeSlab(*map(weights.get, SpikeSlab._fields))
+photos = [whitened(path, 20) for path in PHOTOS]
 reuse_freed_memory()
 plain = run("plain float32", photos, lambda patches: [plain_s3c.infer(model, part) for part in patches.split(256)])
 for products in (torch.bfloat16, torch.float32):

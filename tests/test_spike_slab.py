@@ -1,3 +1,5 @@
+"""Spike-and-slab inference against the exact likelihood, and learning on simulated patches."""
+
 import itertools
 
 import pytest

@@ -1,4 +1,4 @@
-"""What the dictionaries share: working through patches in blocks, and drawing first atoms from them."""
+"""What the dictionaries share: working through patches in blocks, and choosing the first atoms from them."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -11,20 +11,26 @@ from matcli.threads import ordered_map
 
 Result = TypeVar("Result")
 
-BLOCK = {"cpu": 256, "cuda": 16384}  # On a CPU, a block's codes stay in the cache.
+BLOCK = {"cpu": 256, "cuda": 16384}  # Patches in a block. On a CPU, a block's codes stay in the cache.
 
 
 def map_blocks(function: Callable[[Tensor], Result], patches: Tensor) -> Iterator[Result]:
+    """Yield `function` of each block of the rows of `patches`, in order. On a CPU, the threads share the blocks."""
     return ordered_map(function, patches.split(BLOCK[patches.device.type]), None if patches.is_cpu else 1)
 
 
 def sum_blocks(function: Callable[[Tensor], tuple[Tensor, ...]], patches: Tensor) -> list[Tensor]:
+    """Return the sum over all the blocks of each tensor that `function` returns."""
     return [torch.stack(parts).sum(0) for parts in zip(*map_blocks(function, patches), strict=True)]
 
 
 def strongest_rows(rows: Tensor, count: int) -> Tensor:
-    """Unit vectors from the longest of the first rows. A little noise keeps them apart where rows repeat."""
-    some = rows[: max(2 * count, 256)]
-    chosen = some[some.norm(dim=1).argsort(descending=True, stable=True)[torch.arange(count) % len(some)]]
+    """Return `count` x features unit vectors, made from the longest of the first `rows`.
+
+    A little noise keeps the vectors apart where rows repeat.
+    """
+    candidates = rows[: max(2 * count, 256)]
+    longest_first = candidates.norm(dim=1).argsort(descending=True, stable=True)
+    chosen = candidates[longest_first[torch.arange(count) % len(candidates)]]
     noise = torch.randn(chosen.shape, generator=torch.Generator().manual_seed(count)).to(chosen)
     return functional.normalize(functional.normalize(chosen) + 0.1 * functional.normalize(noise))

@@ -14,7 +14,7 @@ from matcli.coding.spec import CodingSpec
 
 _STACKED_SCALES = (SHARP, Scale(1, 1), Scale(1, 2))
 _PYRAMID = (SHARP, Scale(1.7, 2), Scale(3.9, 4))  # Blurred more than sampling needs, so that the levels differ.
-_COLOUR_PATCH = 6
+_COLOUR_PATCH = 6  # The largest side of a colour patch, in pixels.
 
 
 @dataclass(frozen=True)

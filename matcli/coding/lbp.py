@@ -4,53 +4,67 @@ import math
 
 import numpy as np
 
-MULTI_SCALE = ((8, 1), (16, 2), (24, 3))  # Neighbours, and their radius.
+MULTI_SCALE = ((8, 1), (16, 2), (24, 3))  # The number of neighbours, and their radius in pixels.
 
 
 def binary_patterns(grey: np.ndarray, neighbours: int, radius: int) -> np.ndarray:
-    """For each pixel with room around it, a bit for each neighbour on the circle that is at least as bright."""
+    """Return each pixel's pattern: a bit for each neighbour on a circle, set if that is at least as bright.
+
+    `grey` is height x width floats. The result is uint32, and lacks the `radius` pixels along each edge.
+    """
+    # scikit-image's local_binary_pattern is about four times slower: see benchmarks/scikit_image.py.
     height, width = (side - 2 * radius for side in grey.shape)
 
     def shifted(rows: int, columns: int) -> np.ndarray:
-        return grey[radius + rows :][:height, radius + columns :][:, :width]
+        top, left = radius + rows, radius + columns
+        return grey[top : top + height, left : left + width]
 
     codes = np.zeros((height, width), np.uint32)
     for bit in range(neighbours):
-        y, x = (round(radius * f(2 * math.pi * bit / neighbours), 5) for f in (lambda a: -math.sin(a), math.cos))
-        corners = [
+        angle = 2 * math.pi * bit / neighbours
+        x, y = round(radius * math.cos(angle), 5), round(-radius * math.sin(angle), 5)
+        bilinear_taps = [
             (row, column, (1 - abs(y - row)) * (1 - abs(x - column)))
             for row in {math.floor(y), math.ceil(y)}
             for column in {math.floor(x), math.ceil(x)}
         ]
-        # Differences, so that rounding cannot tip a flat area either way.
-        excess = sum(weight * (shifted(row, column) - shifted(0, 0)) for row, column, weight in corners)
+        # Differences are interpolated, not values, so that rounding cannot tip a flat area either way.
+        excess = sum(weight * (shifted(row, column) - shifted(0, 0)) for row, column, weight in bilinear_taps)
         codes |= np.asarray(excess >= 0).astype(np.uint32) << bit
     return codes
 
 
 def pattern_numbers(codes: np.ndarray, neighbours: int, pattern: str) -> tuple[np.ndarray, int]:
-    """Each code's bin, and the number of bins: `plain`, `uniform`, `rotation`-invariant or `both`."""
+    """Return the histogram bin of each of `binary_patterns`' codes, and the number of bins.
 
-    def turned(values: np.ndarray, by: int) -> np.ndarray:
-        return (values << by | values >> (neighbours - by)) & (2**neighbours - 1)
+    `pattern` says which codes share a bin: none (`plain`), all that have more than one run of ones (`uniform`), those
+    that are rotations of each other (`rotation`), or `both`. Saved models depend on the order of the bins.
+    """
+
+    def rotated(values: np.ndarray, bits: int) -> np.ndarray:
+        return (values << bits | values >> (neighbours - bits)) & (2**neighbours - 1)
 
     if pattern == "plain":
         return codes, 2**neighbours
     if pattern == "rotation":
-        every = np.arange(2**neighbours, dtype=np.uint32)
-        least, bins = np.unique(np.min([turned(every, by) for by in range(neighbours)], axis=0), return_inverse=True)
-        return bins[codes], len(least)
-    starts, ones = codes & ~turned(codes, 1), np.bitwise_count(codes).astype(np.int16)
-    is_uniform = np.bitwise_count(starts) <= 1  # At most one run of ones.
+        all_codes = np.arange(2**neighbours, dtype=np.uint32)
+        min_rotations = np.min([rotated(all_codes, bits) for bits in range(neighbours)], axis=0)
+        distinct, bins = np.unique(min_rotations, return_inverse=True)
+        return bins[codes], len(distinct)
+    run_starts = codes & ~rotated(codes, 1)
+    ones = np.bitwise_count(codes).astype(np.int16)
+    is_uniform = np.bitwise_count(run_starts) <= 1
     if pattern == "both":
         return np.where(is_uniform, ones, neighbours + 1), neighbours + 2
-    runs = neighbours * (neighbours - 1)
-    bins = np.where(starts, (ones - 1) * neighbours + np.bitwise_count(starts - 1), runs + (ones > 0))
-    return np.where(is_uniform, bins, runs + 2), runs + 3
+    # There is a bin for each length and start of a run. Then come all zeros, all ones, and the rest.
+    run_bins = neighbours * (neighbours - 1)
+    start_bit = np.bitwise_count(run_starts - 1)
+    bins = np.where(run_starts, (ones - 1) * neighbours + start_bit, run_bins + (ones > 0))
+    return np.where(is_uniform, bins, run_bins + 2), run_bins + 3
 
 
 def lbp_features(grey: np.ndarray, pattern: str, multi_scale: bool) -> np.ndarray:
-    """The roots of the patterns' shares."""
+    """Return the square root of each bin's share of a grey photo's pixels, as one float32 vector for all the radii."""
     parts = []
     for neighbours, radius in MULTI_SCALE if multi_scale else MULTI_SCALE[:1]:
         bins, count = pattern_numbers(binary_patterns(grey, neighbours, radius), neighbours, pattern)

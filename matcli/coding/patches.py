@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 _CONTRAST_FLOOR = 10 / 255**2  # Added to a patch's variance, so that noise in a flat patch stays faint.
-_WHITENING_FLOOR = 0.1
+_WHITENING_FLOOR = 0.1  # Added to each eigenvalue, so that whitening does not amplify noise.
 
 
 class Scale(NamedTuple):
@@ -18,33 +18,43 @@ class Scale(NamedTuple):
 
 
 def grey(photo: np.ndarray) -> np.ndarray:
+    """Return the height x width luma of a height x width x 3 RGB photo, in the photo's dtype."""
     return cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
 
 
 class Patches:
-    """The patches of one float32 RGB photo. Each joins all the `scales` around one centre."""
+    """The patches of one float32 RGB photo on 0..1.
+
+    A patch has `size` x `size` samples, grey or in `colour`, at each of the `scales` around one centre.
+    """
 
     def __init__(self, photo: np.ndarray, size: int, colour: bool, scales: Sequence[Scale]) -> None:
         image = photo if colour else grey(photo)
-        self.shape, self.size, self.scales = photo.shape[:2], size, scales
+        self.shape = photo.shape[:2]
+        self.size = size
+        self.scales = scales
         self.margin = size * max(scale.spacing for scale in scales) // 2
         blurred = [cv2.GaussianBlur(image, (0, 0), sigma) if sigma else image for sigma, _ in scales]
         planes = np.stack(blurred).reshape(len(scales), *self.shape, -1)
-        self.planes = np.pad(planes, [(0, 0), *[(self.margin, self.margin)] * 2, (0, 0)], "reflect")
+        margins = (self.margin, self.margin)
+        self.planes = np.pad(planes, [(0, 0), margins, margins, (0, 0)], "reflect")
+        # `offsets` index the flattened planes, for the samples of the patch that is centred on the first pixel.
         level, row, column, channel = np.indices((len(scales), size, size, self.planes.shape[3]))
         spacing = np.array([scale.spacing for scale in scales])[level]
         row, column = (index * spacing - (size - 1) * spacing // 2 + self.margin for index in (row, column))
         self.offsets = np.ravel_multi_index((level, row, column, channel), self.planes.shape).ravel()
 
     def grid(self, stride: int) -> np.ndarray:
-        """Centres, as row and column, of the patches that lie within the photo at its own scale."""
+        """Return patches x 2 centres, as row and column, `stride` pixels apart. Unscaled patches fit in the photo."""
         axes = [np.arange((side - self.size) % stride // 2, side - self.size + 1, stride) for side in self.shape]
         return np.stack(np.meshgrid(*axes, indexing="ij"), axis=2).reshape(-1, 2) + (self.size - 1) // 2
 
     def scattered(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Return `count` x 2 random centres, as row and column, within the same bounds as those of `grid`."""
         return random.integers(np.array(self.shape) - self.size + 1, size=(count, 2)) + (self.size - 1) // 2
 
     def cut(self, centres: np.ndarray) -> np.ndarray:
+        """Return the patches x features around the `centres`, with each scale's mean and contrast normalised."""
         starts = (centres[:, 0] * self.planes.shape[2] + centres[:, 1]) * self.planes.shape[3]
         values = self.planes.take(starts[:, None] + self.offsets).reshape(len(starts), len(self.scales), -1)
         values -= values.mean(2, keepdims=True)
@@ -53,7 +63,9 @@ class Patches:
 
 
 def fit_whitening(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the matrix of ZCA: `(patches - mean) @ matrix`."""
+    """Return the float32 mean and matrix that whiten patches x features by ZCA, as `(patches - mean) @ matrix`."""
     mean = patches.mean(0, dtype=np.float64)
-    values, axes = np.linalg.eigh(patches.T @ patches / len(patches) - np.outer(mean, mean))
-    return mean.astype(np.float32), (axes / np.sqrt(values.clip(0) + _WHITENING_FLOOR) @ axes.T).astype(np.float32)
+    covariance = patches.T @ patches / len(patches) - np.outer(mean, mean)
+    eigenvalues, eigenvectors = np.linalg.eigh(covariance)
+    matrix = eigenvectors / np.sqrt(eigenvalues.clip(0) + _WHITENING_FLOOR) @ eigenvectors.T
+    return mean.astype(np.float32), matrix.astype(np.float32)

@@ -1,6 +1,7 @@
-"""From photos to dictionaries, and from a photo to its pooled codes."""
+"""Learning dictionaries from photos, and pooling a photo's codes into its feature vector."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from pkgutil import resolve_name
 
 import numpy as np
@@ -8,13 +9,14 @@ import torch
 from torch import Tensor
 
 from matcli.coding.blocks import BLOCK
+from matcli.coding.branches import Branch
 from matcli.coding.codes import DictionaryCode
 from matcli.coding.dictionaries import Method
 from matcli.coding.patches import fit_whitening
 from matcli.coding.spec import CodingSpec
 from matcli.errors import InputError
 
-_FLOOR_PATCHES = 1024
+_FLOOR_PATCHES = 1024  # Patches on which the usual size of a code is measured.
 
 
 def learn_dictionaries(
@@ -23,42 +25,56 @@ def learn_dictionaries(
     photos: Iterable[np.ndarray],
     count: int,
     device: torch.device,
-    products: torch.dtype,
+    matmul_dtype: torch.dtype,
     seed: int,
 ) -> dict[str, np.ndarray]:
-    """From `count` float32 RGB photos. The weights are named `<branch>.<name>`."""
-    random = np.random.default_rng(seed)
+    """Learn each branch's dictionary from `count` float32 RGB photos. Return the weights, named `<branch>.<name>`."""
     branches = code.branches(spec)
     method: Method = resolve_name(code.method)
-    each = -(-max(spec.patches, 2 * spec.atoms) // count)
-    places, samples = random.permutation(each * count).reshape(count, each), dict[str, np.ndarray]()
-    for own, photo in zip(places, photos, strict=True):
-        for branch in branches:
-            rows = branch.sample(photo, each, random)
-            if branch.name not in samples:
-                samples[branch.name] = np.empty((places.size, rows.shape[1]), np.float32)
-            samples[branch.name][own] = rows
+    per_photo = math.ceil(max(spec.patches, 2 * spec.atoms) / count)
+    samples = _sample_patches(branches, photos, count, per_photo, seed)
     result: dict[str, np.ndarray] = {}
     for branch in branches:
         rows = samples.pop(branch.name)
         if rows[:10_000].std(0).max() < 1e-2:
             raise InputError("the photos are flat, so there is no texture to learn from; check them")
-        plain = np.zeros(rows.shape[1], np.float32), np.eye(rows.shape[1], dtype=np.float32)
-        mean, whitening = plain if branch.name == "texton" else fit_whitening(rows)
-        for part in np.array_split(rows, 64):
+        identity = np.zeros(rows.shape[1], np.float32), np.eye(rows.shape[1], dtype=np.float32)
+        mean, whitening = identity if branch.name == "texton" else fit_whitening(rows)
+        for part in np.array_split(rows, 64):  # In place and in parts, to save memory.
             part[:] = (part - mean) @ whitening
         patches = torch.from_numpy(rows).to(device)
-        weights = method.learn(patches, spec.atoms, products)
-        usual = _summed(*method.coder(weights, products)(patches[:_FLOOR_PATCHES]), spec).mean() / _FLOOR_PATCHES
-        weights["floor"] = (method.floor * usual).clamp(min=1e-9)
-        named = {"mean": mean, "whitening": whitening} | {name: one.cpu().numpy() for name, one in weights.items()}
-        result |= {f"{branch.name}.{name}": array for name, array in named.items()}
+        weights = method.learn(patches, spec.atoms, matmul_dtype)
+        coder = method.coder(weights, matmul_dtype)
+        usual_size = _summed(*coder(patches[:_FLOOR_PATCHES]), spec).mean() / _FLOOR_PATCHES
+        weights["floor"] = (method.floor * usual_size).clamp(min=1e-9)
+        arrays = {"mean": mean, "whitening": whitening}
+        arrays |= {name: tensor.cpu().numpy() for name, tensor in weights.items()}
+        result |= {f"{branch.name}.{name}": array for name, array in arrays.items()}
     return result
 
 
-def _summed(plain: Tensor, signed: Tensor, spec: CodingSpec) -> Tensor:
-    """Signed codes give their sizes, and then their positive and negative parts."""
-    sizes = signed.abs() if spec.signed else plain
+def _sample_patches(
+    branches: Sequence[Branch], photos: Iterable[np.ndarray], count: int, per_photo: int, seed: int
+) -> dict[str, np.ndarray]:
+    """Return patches x features for each branch's name, in random order, from one pass over `count` photos."""
+    random = np.random.default_rng(seed)
+    places = random.permutation(per_photo * count).reshape(count, per_photo)
+    samples: dict[str, np.ndarray] = {}
+    for photo_places, photo in zip(places, photos, strict=True):
+        for branch in branches:
+            rows = branch.sample(photo, per_photo, random)
+            if branch.name not in samples:
+                samples[branch.name] = np.empty((places.size, rows.shape[1]), np.float32)
+            samples[branch.name][photo_places] = rows
+    return samples
+
+
+def _summed(unsigned: Tensor, signed: Tensor, spec: CodingSpec) -> Tensor:
+    """Return each atom's sum over the patches x atoms codes of a `Coder`, which are overwritten.
+
+    With `spec.signed` there are three sums for each atom: of the sizes, of the positive parts and of the negative ones.
+    """
+    sizes = signed.abs() if spec.signed else unsigned
     sizes = sizes.sqrt_() if spec.pooling == "root" else sizes
     total = sizes.sum(0)
     if not spec.signed:
@@ -68,7 +84,7 @@ def _summed(plain: Tensor, signed: Tensor, spec: CodingSpec) -> Tensor:
 
 
 class PooledCodes:
-    """Takes a float32 RGB photo to its vector, a block of patches at a time. Several threads may call it at once."""
+    """Turns photos into feature vectors, a block of patches at a time. Several threads may call it at once."""
 
     def __init__(
         self,
@@ -76,28 +92,33 @@ class PooledCodes:
         spec: CodingSpec,
         weights: Mapping[str, np.ndarray],
         device: torch.device,
-        products: torch.dtype,
+        matmul_dtype: torch.dtype,
     ) -> None:
-        self.spec, self.device, self.parts = spec, device, []
+        self.spec = spec
+        self.device = device
+        self.parts = []
         method: Method = resolve_name(code.method)
         for branch in code.branches(spec):
             prefix = f"{branch.name}."
-            own = {
+            tensors = {
                 name.removeprefix(prefix): torch.tensor(array, device=device)
                 for name, array in weights.items()
                 if name.startswith(prefix)
             }
-            self.parts.append((branch, own, method.coder(own, products)))
+            self.parts.append((branch, tensors, method.coder(tensors, matmul_dtype)))
 
     @torch.inference_mode()
     def __call__(self, photo: np.ndarray) -> np.ndarray:
+        """Return the feature vector of a height x width x 3 float32 RGB photo."""
         vectors = []
-        for branch, own, code in self.parts:
+        for branch, tensors, coder in self.parts:
             for scales in branch.codings:
-                total, count = torch.zeros((), device=self.device), 0
+                total = torch.zeros((), device=self.device)
+                count = 0
                 for block in branch.blocks(photo, scales, self.spec.stride, BLOCK[self.device.type]):
-                    patches = (torch.from_numpy(block).to(self.device) - own["mean"]) @ own["whitening"]
-                    total, count = total + _summed(*code(patches), self.spec), count + len(block)
+                    patches = (torch.from_numpy(block).to(self.device) - tensors["mean"]) @ tensors["whitening"]
+                    total = total + _summed(*coder(patches), self.spec)
+                    count += len(block)
                 # A logarithm evens out how much the atoms' use varies, and this one is never negative.
-                vectors.append((total / (count * own["floor"])).log1p())
+                vectors.append((total / (count * tensors["floor"])).log1p())
         return torch.cat(vectors).cpu().numpy()

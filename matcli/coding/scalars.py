@@ -1,4 +1,7 @@
-"""Functions that mean the same on a torch tensor and, inside a kernel, on one number, where they run on vectors."""
+"""Elementwise functions for the spike-and-slab kernel, written so that numba can vectorise (SIMD) its loop.
+
+Each has a plain Python definition, and an overload that numba compiles in its place for one number.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,33 +19,40 @@ _INLINED: dict[str, Any] = {
 _LOG2_E = np.float32(1.4426950409)
 # Taylor's coefficients of 2 ** x, good to 3e-6 between -0.5 and 0.5.
 _C1, _C2, _C3, _C4, _C5 = (np.float32(math.log(2) ** power / math.factorial(power)) for power in range(1, 6))
+# Taylor's coefficients of 2 artanh(x).
 _A3, _A5, _A7 = (np.float32(2 / power) for power in (3, 5, 7))
 
 
 def sigmoid_and_softplus(x: Any) -> tuple[Any, Any]:
+    """Return the sigmoid and the softplus of a tensor or, inside a kernel, of one float32."""
     return x.sigmoid(), functional.softplus(x)
 
 
 def widened(stored: Any) -> Any:
-    """Kernels only: a float32, or the bits of a bfloat16, as a float32."""
+    """Return a float32, or the uint16 bits of a bfloat16, as a float32. This works only inside a kernel."""
 
 
 def narrowed(value: Any, like: Any) -> Any:
-    """Kernels only: the reverse of `widened`, to the type of `like`."""
+    """Return a float32 in the stored form of `like`, reversing `widened`. This works only inside a kernel."""
 
 
 @overload(sigmoid_and_softplus, **_INLINED)
 def _sigmoid_and_softplus(x: Any) -> Callable[..., Any]:
-    def compiled(x: Any) -> Any:  # The library's functions are calls, which would keep a loop from using vectors.
-        one, two = np.float32(1), np.float32(2)
+    # The library's exp and log are calls, which would keep the loop from being vectorised.
+    def compiled(x: Any) -> Any:
+        one = np.float32(1)
+        two = np.float32(2)
+        # exp(-|x|) is 2 ** whole, made from its exponent bits, times a polynomial in the fraction f.
         power = max(-abs(x) * _LOG2_E, np.float32(-60))
         whole = np.floor(power + np.float32(0.5))
-        f, scale = power - whole, np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
-        small = scale * (one + f * (_C1 + f * (_C2 + f * (_C3 + f * (_C4 + f * _C5)))))
-        shared = one / ((one + small) * (two + small))
-        t = small * (one + small) * shared  # log(1 + small) is 2 artanh(t).
+        f = power - whole
+        scale = np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+        decay = scale * (one + f * (_C1 + f * (_C2 + f * (_C3 + f * (_C4 + f * _C5)))))
+        reciprocal = one / ((one + decay) * (two + decay))  # One division serves both results.
+        t = decay * (one + decay) * reciprocal  # log(1 + decay) is 2 artanh(t).
         logarithm = t * (two + t * t * (_A3 + t * t * (_A5 + t * t * _A7)))
-        return (one if x > 0 else small) * (two + small) * shared, max(x, np.float32(0)) + logarithm
+        sigmoid = (one if x > 0 else decay) * (two + decay) * reciprocal
+        return sigmoid, max(x, np.float32(0)) + logarithm
 
     return compiled
 

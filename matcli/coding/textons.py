@@ -8,12 +8,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from matcli.coding.spec import FILTER_SIDE
 
 _ORIENTATIONS = 6
-_WEBER = 0.03
+_WEBER = 0.03  # Responses longer than this are compressed logarithmically, after Weber's law.
 
 
 @cache
 def mr8_filters() -> np.ndarray:
-    """An edge and a bar at three sizes, each in six orientations; then a Gaussian and a Laplacian of it."""
+    """Return the 38 x side x side float32 filters, each with a mean of 0 and absolute values that sum to 1.
+
+    They are an edge and a bar at three sizes, each in six orientations, and then a Gaussian and its Laplacian.
+    """
     y, x = np.indices((FILTER_SIDE, FILTER_SIDE)) - FILTER_SIDE // 2
     filters = []
     for sigma in (1, 2, 4):
@@ -29,7 +32,10 @@ def mr8_filters() -> np.ndarray:
 
 
 def mr8_responses(grey: np.ndarray, stride: int) -> np.ndarray:
-    """Eight numbers for every `stride`-th pixel: the strongest over orientation, with contrast compressed."""
+    """Return pixels x 8 responses, for every `stride`-th row and column of a height x width photo.
+
+    Each edge and bar gives its strongest response over the orientations, and the contrast is compressed.
+    """
     padded = np.pad((grey - grey.mean()) / max(grey.std(), 1e-3), FILTER_SIDE // 2, mode="reflect")
     bank = mr8_filters().reshape(-1, FILTER_SIDE**2).T
     rows = sliding_window_view(padded, (FILTER_SIDE, FILTER_SIDE))[::stride, ::stride]
