@@ -1,3 +1,5 @@
+"""superpixel, anghist and show."""
+
 import json
 
 import numpy as np
@@ -8,10 +10,12 @@ from safetensors.numpy import save_file
 from skimage import data, measure, segmentation
 
 from matcli.errors import InputError
+from matcli.geo.legends import colour_of, read_legend
 from matcli.geo.rasters import DESCRIPTION_TAG
 from matcli.imaging.histograms import Bins, angular_histograms
 from matcli.imaging.slic import superpixels as slic_module
 from matcli.imaging.slic.superpixels import slic
+from matcli.report.pictures import side_by_side
 from matcli.stages.anghist import anghist
 from matcli.stages.info import info
 from matcli.stages.show import show
@@ -85,8 +89,8 @@ def test_stage_equals_the_array_function_on_the_mean_of_views(tmp_path, monkeypa
     paths = [write(tmp_path / f"{number}.tif", view, **ground()) for number, view in enumerate(views)]
     expected = slic(np.where(np.isnan(views[0]), views[1], (views[0] + views[1]) / 2).transpose(1, 2, 0))
     tiled = [write(tmp_path / f"t{number}.tif", view, tiled=True, **ground()) for number, view in enumerate(views)]
-    for most, files in ((0, paths), (0, tiled), (1 << 30, tiled)):
-        monkeypatch.setattr("matcli.imaging.slic.row_store._MAX_BYTES_IN_MEMORY", most)
+    for max_bytes, files in ((0, paths), (0, tiled), (1 << 30, tiled)):
+        monkeypatch.setattr("matcli.imaging.slic.row_store._MAX_BYTES_IN_MEMORY", max_bytes)
         superpixel(files, tmp_path / "s.tif")
         np.testing.assert_array_equal(read(tmp_path / "s.tif"), expected)
 
@@ -170,6 +174,21 @@ def test_stages_do_not_load_torch(scene, tmp_path):
         "anghist", *paths, "--superpixels", tmp_path / "x.tif", "--range", 0, 1, "-o", tmp_path / "x.npz"
     )
     assert "torch" not in loaded
+
+
+def test_classes_without_a_colour_get_the_one_that_maps_give_them(tmp_path):
+    ids = write(tmp_path / "ids.tif", np.arange(4, dtype=np.uint8)[None].repeat(4, 0), **ground())
+    (tmp_path / "legend.csv").write_text("id,name,color\n1,roof,#123456\n2,water,\n3,track,\n")
+    show(ids, tmp_path / "a.png", legend=tmp_path / "legend.csv", size=16)
+    drawn = ["#" + bytes(pixel).hex() for pixel in np.asarray(Image.open(tmp_path / "a.png"))[0, 4::4]]
+    assert drawn == [colour_of(*item) for item in read_legend(tmp_path / "legend.csv").items()]
+
+
+def test_pictures_of_unlike_sizes_stand_apart_on_white():
+    sheet = side_by_side([np.full((height, 5, 3), height, np.uint8) for height in (2, 4, 3, 1, 4)])
+    assert sheet.shape == (4 + 8 + 4, 3 * 5 + 2 * 8, 3)
+    assert sheet[::12, ::13, 0].tolist() == [[2, 4, 3], [1, 4, 255]]
+    assert np.count_nonzero(sheet[..., 0] != 255) == 5 * (2 + 4 + 3 + 1 + 4)
 
 
 def test_show_draws_colours_outlines_and_histograms(scene, tmp_path):

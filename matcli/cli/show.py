@@ -1,3 +1,5 @@
+"""`matcli show`."""
+
 from typing import Any
 
 import click
@@ -10,13 +12,18 @@ from matcli.cli.running import stage
 @click.argument("files", nargs=-1, required=True, type=options.PATH)
 @options.output
 @click.option(
-    "--superpixels", type=options.PATH, metavar="FILE", help="Outline these segments; or, the histograms' own."
+    "--superpixels",
+    type=options.PATH,
+    metavar="FILE",
+    help="Outline these superpixels on the images. With histograms, give the superpixels that they were counted on.",
 )
-@click.option("--labels", type=options.PATH, metavar="FILE", help="Class ids, to draw histograms by class.")
+@click.option(
+    "--labels", type=options.PATH, metavar="FILE", help="Plot the histograms by the classes in this label raster."
+)
 @options.legend
 @click.option("--checker", is_flag=True, help="Interleave images on one grid in squares, to judge their alignment.")
-@click.option("--window", type=int, nargs=4, metavar="LEFT TOP WIDTH HEIGHT", help="Only these pixels.")
-@click.option("--size", default=1024, metavar="PIXELS", help="The longest side of a picture.")
+@click.option("--window", type=int, nargs=4, metavar="LEFT TOP WIDTH HEIGHT", help="Draw only these pixels.")
+@click.option("--size", default=1024, metavar="PIXELS", help="The longest side of each picture.  [default: 1024]")
 def command(**given: Any) -> None:
     """Draw FILES as a PNG: images side by side, segment outlines over them, histograms by class, or filters.
 

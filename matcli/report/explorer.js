@@ -1,22 +1,32 @@
+// The manifold explorer. `write_explorer` in manifolds.py supplies the elements and the data, colours included.
 "use strict";
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const map = byId("map"), tip = byId("tip"), atlas = byId("atlas").firstChild;
+const map = byId("map");
+const tip = byId("tip");
+const atlas = byId("atlas").firstChild; // One image that holds all the thumbnails.
 const boxes = [...byId("filters").querySelectorAll("input")];
-const slots = new Map(data.shown.map((point, slot) => [point, slot]));
-const TILE = 34;
-let view = { zoom: 1, x: 0, y: 0 }, tiles = [], waiting = false;
+const slots = new Map(data.shown.map((point, slot) => [point, slot])); // Each thumbnail's place in the atlas.
+const TILE = 34; // The side of a framed thumbnail on the map, in CSS pixels.
+const HOVER_RADIUS = 10; // In CSS pixels.
+const MAX_ZOOM = 500;
+let view = { zoom: 1, x: 0, y: 0 }; // The offsets are in widths of the map.
+let tiles = []; // The thumbnails on the screen.
+let isDrawPending = false;
 
 const onScreen = ([x, y]) => [(x * view.zoom + view.x) * map.clientWidth, (y * view.zoom + view.y) * map.clientWidth];
 const isShown = (point) => boxes[data.labels[point]].checked;
 
+// Draw a point's thumbnail with its top left corner at x, y.
 function thumbnail(pen, point, x, y, side) {
-  const slot = slots.get(point), at = [slot % data.across, Math.floor(slot / data.across)];
-  pen.drawImage(atlas, at[0] * data.side, at[1] * data.side, data.side, data.side, x, y, side, side);
+  const slot = slots.get(point);
+  const [column, row] = [slot % data.across, Math.floor(slot / data.across)];
+  pen.drawImage(atlas, column * data.side, row * data.side, data.side, data.side, x, y, side, side);
 }
 
+// Draw every point as a dot, and over the dots as many thumbnails as fit without overlapping.
 function draw() {
-  waiting = false;
+  isDrawPending = false;
   map.width = map.height = map.clientWidth * devicePixelRatio;
   const pen = map.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
@@ -40,19 +50,27 @@ function draw() {
   }
 }
 
+// Ask for a drawing, at most once a frame.
 function redraw() {
-  if (!waiting) requestAnimationFrame(draw);
-  waiting = true;
+  if (!isDrawPending) requestAnimationFrame(draw);
+  isDrawPending = true;
 }
 
+// Return the point whose thumbnail is under x, y, or else the nearest dot within reach, or else undefined.
 function pointAt(x, y) {
-  const tile = tiles.find((one) => Math.max(Math.abs(one.x - x), Math.abs(one.y - y)) <= TILE / 2);
-  let best = tile?.point, least = tile ? 0 : 10;
+  const hovered = tiles.find((tile) => Math.max(Math.abs(tile.x - x), Math.abs(tile.y - y)) <= TILE / 2);
+  if (hovered) return hovered.point;
+  let nearest;
+  let minDistance = HOVER_RADIUS;
   data.positions.forEach((position, point) => {
-    const [px, py] = onScreen(position), distance = Math.hypot(px - x, py - y);
-    if (distance < least && isShown(point)) [best, least] = [point, distance];
+    const [px, py] = onScreen(position);
+    const distance = Math.hypot(px - x, py - y);
+    if (distance < minDistance && isShown(point)) {
+      nearest = point;
+      minDistance = distance;
+    }
   });
-  return best;
+  return nearest;
 }
 
 map.addEventListener("pointermove", (event) => {
@@ -67,13 +85,15 @@ map.addEventListener("pointermove", (event) => {
   const [picture, label, name] = tip.children;
   picture.hidden = !slots.has(point);
   if (!picture.hidden) thumbnail(picture.getContext("2d"), point, 0, 0, picture.width);
-  [label.textContent, name.textContent] = [data.classes[data.labels[point]], data.names[point]];
+  label.textContent = data.classes[data.labels[point]];
+  name.textContent = data.names[point];
   Object.assign(tip.style, { left: `${event.pageX + 16}px`, top: `${event.pageY + 16}px` });
 });
 map.addEventListener("pointerleave", () => (tip.hidden = true));
 map.addEventListener("wheel", (event) => {
   event.preventDefault();
-  const zoom = Math.min(Math.max(view.zoom * (event.deltaY < 0 ? 1.25 : 0.8), 1), 500), factor = zoom / view.zoom;
+  const zoom = Math.min(Math.max(view.zoom * (event.deltaY < 0 ? 1.25 : 0.8), 1), MAX_ZOOM);
+  const factor = zoom / view.zoom;
   const [x, y] = [event.offsetX / map.clientWidth, event.offsetY / map.clientWidth];
   view = { zoom, x: x - (x - view.x) * factor, y: y - (y - view.y) * factor };
   redraw();

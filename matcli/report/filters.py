@@ -1,20 +1,26 @@
-"""A dictionary's atoms as a sheet of tiles, with a joint atom's scales side by side (Li and Fritz's Figure 1)."""
+"""Drawing a dictionary's atoms as a sheet of tiles, with an atom's scales side by side (Li and Fritz's Figure 1)."""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
+from skimage.util import montage
 
 from matcli.coding.codes import DictionaryCode, code_of
 from matcli.coding.spec import CodingSpec
 from matcli.coding.textons import mr8_filters
-from matcli.report.pictures import side_by_side
+from matcli.report.pictures import WHITE, side_by_side
 
-_SMALLEST_TILE = 32
+_MIN_TILE_SIDE = 32  # Pixels. Smaller atoms are enlarged by a whole factor.
+_ATOM_GAP = 4  # Pixels between atoms, besides each atom's own margin.
+_SCALE_GAP = 1  # Pixels between the scales of one atom, and around them.
 
 
 def filter_sheet(arch: str, spec: CodingSpec, weights: Mapping[str, np.ndarray], size: int) -> np.ndarray:
-    """As many as fit in `size` pixels, the most used first. For textons, the filter bank."""
+    """Return a picture of as many atoms as fit in a square of `size` pixels, the most used first.
+
+    Each of the encoder's dictionaries gets a square. For textons, the picture shows the filter bank.
+    """
     code = code_of(arch)
     assert isinstance(code, DictionaryCode)
     if code.source == "texton":
@@ -22,21 +28,28 @@ def filter_sheet(arch: str, spec: CodingSpec, weights: Mapping[str, np.ndarray],
     sheets = []
     for branch in code.branches(spec):
         atoms = weights[f"{branch.name}.atoms"]
-        atoms = atoms[np.argsort(-weights.get(f"{branch.name}.bias", np.zeros(len(atoms))), kind="stable")]
-        sheets.append(_sheet(atoms.reshape(len(atoms), len(branch.codings[0]), branch.size, branch.size, -1), size))
+        bias = weights.get(f"{branch.name}.bias", np.zeros(len(atoms)))  # The higher, the more often an atom is used.
+        atoms = atoms[np.argsort(-bias, kind="stable")]
+        scales = len(branch.codings[0])
+        sheets.append(_sheet(atoms.reshape(len(atoms), scales, branch.size, branch.size, -1), size))
     return side_by_side(sheets)
 
 
 def _sheet(atoms: np.ndarray, size: int) -> np.ndarray:
-    """From atoms x scales x height x width x channels."""
-    zoom = math.ceil(_SMALLEST_TILE / atoms.shape[2])
-    atoms = atoms / np.abs(atoms).max((1, 2, 3, 4), keepdims=True).clip(1e-12)
-    height, width = atoms.shape[2] * zoom + 6, atoms.shape[1] * (atoms.shape[3] * zoom + 1) + 5
-    across = max(min(size // width, len(atoms)), 1)
-    atoms = atoms[: across * max(size // height, 1)].repeat(zoom, 2).repeat(zoom, 3)
-    sheet = np.full((math.ceil(len(atoms) / across) * height, across * width, 3), 255, np.uint8)
-    for number, scales in enumerate(atoms):
-        for place, tile in enumerate(scales):
-            top, left = number // across * height + 3, number % across * width + 3 + place * (tile.shape[1] + 1)
-            sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = 127.5 * (1 + tile)
-    return sheet
+    """Return a montage of the first of atoms x scales x height x width x channels that fit in `size` pixels."""
+    height, width = _tile(atoms[0]).shape[:2]
+    columns = max(min(size // (width + _ATOM_GAP), len(atoms)), 1)
+    max_rows = max(size // (height + _ATOM_GAP), 1)
+    tiles = [_tile(atom) for atom in atoms[: columns * max_rows]]
+    rows = math.ceil(len(tiles) / columns)
+    sheet = montage(tiles, fill=WHITE, grid_shape=(rows, columns), padding_width=_ATOM_GAP, channel_axis=-1)
+    margin = _ATOM_GAP // 2
+    return sheet[margin:-margin, margin:-margin]
+
+
+def _tile(atom: np.ndarray) -> np.ndarray:
+    """Return a picture of one atom of scales x height x width x channels, at full contrast with 0 as mid-grey."""
+    zoom = math.ceil(_MIN_TILE_SIDE / atom.shape[1])
+    levels = 127.5 * (1 + atom / np.abs(atom).max().clip(1e-12))
+    scales = np.broadcast_to(levels.astype(np.uint8), (*atom.shape[:3], 3)).repeat(zoom, 1).repeat(zoom, 2)
+    return montage(scales, fill=WHITE, grid_shape=(1, len(scales)), padding_width=_SCALE_GAP, channel_axis=-1)

@@ -1,5 +1,6 @@
-"""Angular histograms by class, after thesis Figure 4.5."""
+"""Plotting angular histograms by class, after thesis Figure 4.5."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,26 +10,29 @@ from matplotlib.figure import Figure
 
 from matcli.geo.segments import HistogramFile
 
-_EXAMPLES = 12
+_MAX_EXAMPLES = 12  # Superpixels of a group that are drawn as lines.
 
 
 class Group(NamedTuple):
+    """Superpixels that are plotted together. `colour` is `#rrggbb`, and `segments` holds their ids."""
+
     name: str
-    colour: str | None
+    colour: str
     segments: np.ndarray
 
 
 def plot_histograms(path: Path, file: HistogramFile, groups: Sequence[Group]) -> None:
-    """A row for each group: its mean histogram filled, and some of its superpixels as lines."""
+    """Write a PNG with a row for each group: its mean histogram filled, and some of its superpixels as lines."""
     figure = Figure(figsize=(10, 0.7 + 1.5 * len(groups)), dpi=110, layout="constrained")
     axes = figure.subplots(len(groups), 2, sharex="col", squeeze=False)
-    split = len(file.coarse_edges) - 1
-    scales = (("coarse", file.coarse_edges, slice(split)), ("fine", file.fine_edges, slice(split, None)))
+    first_fine = len(file.coarse_edges) - 1
+    scales = (("coarse", file.coarse_edges, slice(first_fine)), ("fine", file.fine_edges, slice(first_fine, None)))
     for number, (group, pair) in enumerate(zip(groups, axes, strict=True)):
-        hist, colour = file.hist[group.segments], group.colour or f"C{number}"
+        hist = file.hist[group.segments]
+        examples = hist[:: math.ceil(len(hist) / _MAX_EXAMPLES)]
         for axis, (scale, edges, part) in zip(pair, scales, strict=True):
-            axis.stairs(hist[:, part].mean(0), edges, fill=True, color=colour, alpha=0.8)
-            for example in hist[:: -(-len(hist) // _EXAMPLES), part]:
+            axis.stairs(hist[:, part].mean(0), edges, fill=True, color=group.colour, alpha=0.8)
+            for example in examples[:, part]:
                 axis.plot((edges[1:] + edges[:-1]) / 2, example, color="0.2", alpha=0.35, linewidth=0.7)
             axis.spines[["top", "right"]].set_visible(False)
             if number == len(groups) - 1:
