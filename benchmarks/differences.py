@@ -19,9 +19,13 @@ PHOTOS = sorted((DATA / "fmd").rglob("*.jpg"))
 
 
 def warped(photo: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """An offset view, the corners, and where they move to: up to 5 degrees, 3% and 50 px in 512; 15% in exposure."""
+    """Return a simulated offset view, the photo's corners, and where they move to.
+
+    The view differs by up to 5 degrees, 3% in scale, 50 pixels in 512, and 15% in exposure.
+    """
     height, width = photo.shape[:2]
-    corners, reach = np.array([[0, width - 1] * 2, [0, 0, height - 1, height - 1], [1] * 4]), 50 * width / 512
+    corners = np.array([[0, width - 1] * 2, [0, 0, height - 1, height - 1], [1] * 4])
+    reach = 50 * width / 512
     while True:
         matrix = cv2.getRotationMatrix2D((width / 2, height / 2), random.uniform(-5, 5), random.uniform(0.97, 1.03))
         matrix[:, 2] += random.uniform(-reach, reach, 2)
@@ -32,19 +36,23 @@ def warped(photo: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, 
 
 
 def accuracy(folder: Path, first: int = 0) -> None:
-    random, errors = np.random.default_rng(first), []
+    """Print how closely known warps of every fifth photo are recovered."""
+    random = np.random.default_rng(first)
+    errors = []
     for path in PHOTOS[first::5]:
         offset, corners, moved = warped(base := read_photo(path), random)
         try:
             errors.append(np.linalg.norm(fit_pair(base, offset).matrix[:2] @ corners - moved, axis=0).max())
         except RegistrationError:
             errors.append(np.nan)
-    within, failed = np.sum(np.less_equal(errors, 0.25)), np.isnan(errors).sum()
+    within = np.sum(np.less_equal(errors, 0.25))
+    failed = np.isnan(errors).sum()
     print(f"{within} of {len(errors)} within 0.25 px, {failed} failed; worst corner:", end=" ")
     print(f"median {np.nanmedian(errors):.3f}, largest {np.nanmax(errors):.3f}")
 
 
 def stereo(folder: Path) -> None:
+    """Print the residual after registering real stereo pairs, beside that of OpenCV's ECC."""
     for scene in sorted(path for path in (DATA / "stereo").iterdir() if path.is_dir()):
         base, offset = (read_photo(scene / f"view{number}.png") for number in (1, 5))
         matrices = fit_pair(base, offset).matrix, np.vstack([ecc(base, offset), [0, 0, 1]])
@@ -54,8 +62,10 @@ def stereo(folder: Path) -> None:
 
 
 def write_pairs(folder: Path, side: int, count: int) -> Path:
-    """Mosaics of photos, so that a large pair has detail down to its pixels."""
-    random, across, lines = np.random.default_rng(side), -(-side // 384), ["path,offset,label"]
+    """Write simulated pairs and return their manifest. Each is a mosaic, so that it has detail down to its pixels."""
+    random = np.random.default_rng(side)
+    across = -(-side // 384)
+    lines = ["path,offset,label"]
     for number in range(count):
         tiles = [[read_photo(path)[:384, :384] for path in row] for row in random.choice(PHOTOS, (across, across))]
         base = np.ascontiguousarray(np.vstack([np.hstack(row) for row in tiles])[:side, :side])
@@ -67,21 +77,33 @@ def write_pairs(folder: Path, side: int, count: int) -> Path:
     return folder / f"{side}.csv"
 
 
+def remove_files(folder: Path) -> int:
+    """Empty a folder, and return the number of files that it held."""
+    paths = list(folder.iterdir())
+    for path in paths:
+        path.unlink()
+    return len(paths)
+
+
 def speed(folder: Path) -> None:
+    """Print the time of `diffimg` on a manifest, beside that of OpenCV's ECC."""
     for side, count in ((512, 1500), (2048, 100)):
         pairs = write_pairs(folder, side, count)
         cost("matcli diffimg -q", *pairs.read_text().split()[1].split(",")[:2], "-o", folder / "warm.tif")
         peer = cost(PYTHON, PEERS / "ecc.py", pairs, folder / "theirs")
-        made = [len([path.unlink() for path in (folder / "theirs").iterdir()])]
+        peer_count = remove_files(folder / "theirs")
         ours = cost("matcli diffimg -q", pairs, "--out-dir", folder / "ours")
-        made.append(len([path.unlink() for path in (folder / "ours").iterdir()]))
-        compare(f"{count} pairs of {side} px (ECC made {made[0]}, matcli {made[1]})", ours, ecc=peer)
+        our_count = remove_files(folder / "ours")
+        compare(f"{count} pairs of {side} px (ECC made {peer_count}, matcli {our_count})", ours, ecc=peer)
 
 
 def live(folder: Path) -> None:
-    pairs, model = write_pairs(folder, 512, 200), folder / "tean.safetensors"
+    """Print how many pairs a second `predict --stream` answers."""
+    pairs = write_pairs(folder, 512, 200)
+    model = folder / "tean.safetensors"
     cost("matcli train -q --arch tean --epochs 0", pairs, "-o", model)
-    command, times = words("matcli predict -q --stream - -m", model), []
+    command = words("matcli predict -q --stream - -m", model)
+    times = []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         for line in pairs.read_text().split():
             print(line, file=process.stdin, flush=True)

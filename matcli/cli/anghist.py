@@ -1,3 +1,5 @@
+"""`matcli anghist`."""
+
 from typing import Any
 
 import click
@@ -8,12 +10,31 @@ from matcli.cli.running import stage
 
 @stage
 @click.argument("views", nargs=-1, required=True, type=options.PATH)
-@click.option("--superpixels", type=options.PATH, metavar="FILE", required=True, help="From `matcli superpixel`.")
+@click.option(
+    "--superpixels",
+    type=options.PATH,
+    metavar="FILE",
+    required=True,
+    help="The superpixels of the views, made by `superpixel`.",
+)
 @options.output
-@click.option("--bins", metavar="N", help="Coarse bins.  [default: 16]")
-@click.option("--range", type=float, nargs=2, metavar="LO HI", help="Of the coarse bins.  [default: by the units]")
-@click.option("--fine-bins", metavar="N", help="[default: 16]")
-@click.option("--fine-range", type=float, nargs=2, metavar="LO HI", help="[default: by the units]")
+@click.option("--bins", metavar="N", help="The number of coarse bins.  [default: 16]")
+@click.option(
+    "--range",
+    type=float,
+    nargs=2,
+    metavar="LO HI",
+    help="The luminance that the coarse bins span.  [default: 0 1 for reflectance, 0 256 for 8-bit views]",
+)
+@click.option("--fine-bins", metavar="N", help="The number of fine bins.  [default: 16]")
+@click.option(
+    "--fine-range",
+    type=float,
+    nargs=2,
+    metavar="LO HI",
+    help="The luminance that the fine bins span.  "
+    "[default: 0.03 0.27 for reflectance, 48 208 for 8-bit views, or else the middle half of --range]",
+)
 @options.bands
 @click.option("--like", type=options.PATH, metavar="FILE", help="Copy the bins of other histograms, or of a model.")
 def command(**given: Any) -> None:

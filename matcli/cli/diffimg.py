@@ -1,3 +1,5 @@
+"""`matcli diffimg`."""
+
 from typing import Any
 
 import click
@@ -10,10 +12,20 @@ from matcli.cli.running import stage
 @click.argument("base", type=options.PATH)
 @click.argument("offset", type=options.PATH, required=False)
 @options.output
-@click.option("--motion", default="affine", show_default=True)
-@click.option("--report", type=options.PATH, metavar="FIT.json", help="Also write the fit, or those of all the pairs.")
-@click.option("--out-dir", type=options.PATH, metavar="DIR", help="For a manifest: where the differences go.")
-@click.option("--format", help="tif is signed float32; png is 0.5 + d/2.")
+@click.option(
+    "--motion",
+    default="affine",
+    show_default=True,
+    help="The motion to fit between the two photos. Use none if they are aligned already.",
+)
+@click.option(
+    "--report", type=options.PATH, metavar="FIT.json", help="Also write each pair's fitted motion to this file."
+)
+@click.option("--out-dir", type=options.PATH, metavar="DIR", help="Put the differences of a manifest in this folder.")
+@click.option(
+    "--format",
+    help="Store the difference d as signed float32 (tif), or as 0.5 + d/2 (png).  [default: as -o is named, or tif]",
+)
 @options.shard
 @options.bits
 @options.skip_unreadable

@@ -18,12 +18,16 @@ from matcli.io.metadata import DifferenceMeta
 from matcli.io.photos import UnreadablePhoto, read_photo
 
 KIND = "differential-image"
-_KEY = "matcli"
-_PNG_HEADER_BYTES = 33
+_KEY = "matcli"  # Of the PNG's text chunk.
+_PNG_HEADER_BYTES = 33  # The signature and the IHDR chunk.
 
 
 def write_difference(path: Path, difference: np.ndarray, meta: DifferenceMeta, png_type: type | None) -> None:
-    """A TIFF, or with `png_type` (uint8 or uint16) a PNG, in which no overlap is mid-grey."""
+    """Write a height x width x 3 float32 difference on -1..1, with its description.
+
+    The file is a TIFF, or with `png_type` (uint8 or uint16) a PNG. Where the views do not overlap, a TIFF holds NaN and
+    a PNG mid-grey.
+    """
     text = json.dumps({"kind": KIND, **meta})
     if png_type is None:
         with path.open("r+b" if path.exists() else "wb") as file:
@@ -34,13 +38,17 @@ def write_difference(path: Path, difference: np.ndarray, meta: DifferenceMeta, p
     white = np.iinfo(png_type).max
     pixels = np.nan_to_num(difference) * np.float32(white / 2) + np.float32(white / 2 + 0.5)
     content = cv2.imencode(".png", pixels.astype(png_type)[..., ::-1])[1].tobytes()
-    chunk = f"tEXt{_KEY}\0{text}".encode()
-    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-    path.write_bytes(content[:_PNG_HEADER_BYTES] + chunk + content[_PNG_HEADER_BYTES:])
+    path.write_bytes(content[:_PNG_HEADER_BYTES] + _text_chunk(text) + content[_PNG_HEADER_BYTES:])
+
+
+def _text_chunk(text: str) -> bytes:
+    """Return a PNG chunk that carries the text, which OpenCV cannot write itself."""
+    data = f"{_KEY}\0{text}".encode()
+    return struct.pack(">I", len(data)) + b"tEXt" + data + struct.pack(">I", zlib.crc32(b"tEXt" + data))
 
 
 def describe_difference(path: Path) -> DifferenceMeta:
-    """Empty for any file that `diffimg` did not make."""
+    """Return a differential image's description, which is empty for any file that `diffimg` did not make."""
     with suppress(OSError, ValueError, KeyError, IndexError, TypeError, struct.error, tifffile.TiffFileError):
         if may_be_raster(path):
             with tifffile.TiffFile(path) as file:
@@ -54,7 +62,7 @@ def describe_difference(path: Path) -> DifferenceMeta:
 
 
 def as_picture(difference: np.ndarray) -> np.ndarray:
-    """Changes a signed difference in place to 0.5 + d/2."""
+    """Change a signed difference d in place to 0.5 + d/2, with 0.5 for NaN, and return it."""
     np.copyto(difference, 0, where=np.isnan(difference))
     difference *= 0.5
     difference += 0.5
@@ -65,7 +73,7 @@ def is_stale(picture: np.ndarray, meta: DifferenceMeta, base: str, offset: str |
     """Return whether a differential image, as `read_difference` gives it, was made from other photos than these."""
     if "photos" in meta:
         hashes = [content_hash(base), content_hash(offset) if offset else ""]
-        return any(own and own != stored for own, stored in zip(hashes, meta["photos"], strict=True))
+        return any(current and current != stored for current, stored in zip(hashes, meta["photos"], strict=True))
     if "sources" not in meta or not offset or not Path(offset).exists():
         return False
     # Version 0.2.0 recorded only the photos' sizes and dates. Copying changes the dates, so then the pixels decide.
@@ -82,7 +90,7 @@ def _is_reproduced(picture: np.ndarray, meta: DifferenceMeta, base: str, offset:
 
 
 def read_difference(path: Path) -> tuple[np.ndarray, DifferenceMeta]:
-    """As a picture, like `read_photo`'s, and with its description."""
+    """Return a differential image as a picture of 0.5 + d/2, in a dtype of `read_photo`, and its description."""
     meta = describe_difference(path)
     if not (meta and may_be_raster(path)):
         return read_photo(path, bits=16), meta

@@ -10,13 +10,14 @@ from matcli.errors import InputError
 from matcli.geo.rasters import Raster
 from matcli.tiles import TILE, tiles
 
-LEVELS = np.linspace(0, 1, 1001)
+LEVELS = np.linspace(0, 1, 1001)  # The quantiles that describe a band's histogram.
 _MAX_SAMPLED_TILES = 36
 
 
 def band_sample(raster: Raster, bands: Sequence[int], count: int) -> np.ndarray:
-    """Bands x about `count` valid pixels, spread evenly over the raster."""
-    parts, random = list(tiles(raster.grid.shape)), np.random.default_rng(0)
+    """Return about `count` pixels spread evenly over a raster, as bands x pixels, without those that have nodata."""
+    parts = list(tiles(raster.grid.shape))
+    random = np.random.default_rng(0)
     chosen = np.sort(random.permutation(len(parts))[:_MAX_SAMPLED_TILES])
     share = max(count, TILE) / sum(parts[index].area for index in chosen)
     samples = []
@@ -30,30 +31,39 @@ def band_sample(raster: Raster, bands: Sequence[int], count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class BandStatistics:
+    """The float32 mean and standard deviation of each band, and bands x `LEVELS` quantiles, in the imagery's units."""
+
     mean: np.ndarray
     std: np.ndarray
-    quantiles: np.ndarray  # bands x LEVELS
+    quantiles: np.ndarray
 
     @classmethod
     def of(cls, sample: np.ndarray, name: str) -> "BandStatistics":
+        """Return the statistics of a bands x pixels sample. `name` is what an error calls its file."""
         if not sample.size:
             raise InputError(f"{name}: has no valid pixel; check the stage that made it")
-        mean, std = sample.mean(1, dtype=np.float64), sample.std(1, dtype=np.float64)
+        mean = sample.mean(1, dtype=np.float64)
+        std = sample.std(1, dtype=np.float64)
         std = np.where(std > 1e-6 * np.abs(mean), std, 1)  # A constant band stays constant.
         ranks = np.rint(LEVELS * (sample.shape[1] - 1)).astype(int)
         return cls(mean.astype(np.float32), std.astype(np.float32), np.sort(sample, axis=1)[:, ranks])
 
 
 def match_moments(pixels: np.ndarray, own: BandStatistics, wanted: BandStatistics) -> np.ndarray:
-    """Equation 4.5, on bands x height x width."""
+    """Return bands x height x width pixels with the `wanted` mean and deviation, not their `own` (Equation 4.5)."""
     gain = wanted.std / own.std
     return pixels * gain[:, None, None] + (wanted.mean - gain * own.mean)[:, None, None]
 
 
 def match_histograms(pixels: np.ndarray, own: BandStatistics, wanted: BandStatistics) -> np.ndarray:
-    """Each value goes to the wanted one of the same rank; equal values share the middle of their ranks."""
+    """Return bands x height x width pixels with each value replaced by the `wanted` one of the same rank.
+
+    Equal values share the middle of their ranks, and NaN stays NaN.
+    """
     result = np.empty_like(pixels)
-    for band, (source, target) in enumerate(zip(own.quantiles, wanted.quantiles, strict=True)):
-        values, first, count = np.unique(source, return_index=True, return_counts=True)
-        result[band] = np.interp(pixels[band], values, np.interp(first + (count - 1) / 2, range(len(target)), target))
+    for band, (own_quantiles, wanted_quantiles) in enumerate(zip(own.quantiles, wanted.quantiles, strict=True)):
+        values, first, count = np.unique(own_quantiles, return_index=True, return_counts=True)
+        middle_ranks = first + (count - 1) / 2
+        replacements = np.interp(middle_ranks, range(len(wanted_quantiles)), wanted_quantiles)
+        result[band] = np.interp(pixels[band], values, replacements)
     return np.where(np.isnan(pixels), pixels, result)

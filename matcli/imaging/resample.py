@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-Box = tuple[float, float, float, float]  # left, top, right, bottom
+Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
 
 
 def folded(photo: np.ndarray) -> np.ndarray:
@@ -24,11 +24,15 @@ def folded(photo: np.ndarray) -> np.ndarray:
 
 
 def centred(height: int, width: int, box_height: float, box_width: float) -> Box:
+    """Return the box of the given size in the middle of a photo of `height` x `width` pixels."""
     return (width - box_width) / 2, (height - box_height) / 2, (width + box_width) / 2, (height + box_height) / 2
 
 
 def resample(photo: np.ndarray, box: Box, size: int | Sequence[int]) -> np.ndarray:
-    """The `box` of a photo as float32 on 0..1, without aliasing. `size` is the side, or the width and the height."""
+    """Return the `box` of an RGB photo, resized without aliasing, as height x width x 3 float32 on 0..1.
+
+    `size` is the side of the result, or its width and its height, in pixels.
+    """
     width, height = (size, size) if isinstance(size, int) else size
 
     def resized(plane: np.ndarray) -> np.ndarray:

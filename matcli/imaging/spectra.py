@@ -1,14 +1,17 @@
-"""A pixel's spectra across the views, summed up so that neither their order nor their number matters."""
+"""A summary of a pixel's spectra across the views, in which neither their order nor their number matters."""
 
 import numpy as np
 
 from matcli.kernels import kernel
 
-LEVELS = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
+LEVELS = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])  # The quantiles that are kept of each band.
 
 
 def spectra_across_views(views: np.ndarray) -> np.ndarray:
-    """From views x bands x pixels, with NaN for nodata, to pixels x bands x quantiles; NaN if no view sees it."""
+    """Return each band's quantiles over the views, as pixels x bands x `LEVELS` float32.
+
+    `views` is views x bands x pixels, with NaN for nodata. The result is NaN where no view is valid.
+    """
     result = np.empty((views.shape[2], views.shape[1], len(LEVELS)), np.float32)
     _quantiles(np.ascontiguousarray(views, np.float32), LEVELS, result)
     return result
@@ -16,13 +19,14 @@ def spectra_across_views(views: np.ndarray) -> np.ndarray:
 
 @kernel
 def _quantiles(views: np.ndarray, levels: np.ndarray, result: np.ndarray) -> None:
+    """Fill `result` as `np.nanquantile` would over the views, by an insertion sort of each pixel's few values."""
     ordered = np.empty(len(views) + 1, np.float32)
     for band in range(views.shape[1]):
         for pixel in range(views.shape[2]):
             count = 0
             for view in range(len(views)):
                 value = views[view, band, pixel]
-                if value - value == 0:
+                if value - value == 0:  # It is finite.
                     place = count
                     while place and ordered[place - 1] > value:
                         ordered[place] = ordered[place - 1]

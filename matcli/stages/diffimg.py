@@ -1,3 +1,5 @@
+"""The `diffimg` stage, for one pair of photos or for a manifest of pairs."""
+
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -45,7 +47,26 @@ def diffimg(
     shard: str | None = None,
     skip_unreadable: bool = False,
 ) -> dict[str, Any]:
-    """Write the differential image of a pair, or one for each row of a manifest. Returns the fit report."""
+    """Write the differential image of a pair of photos, or one for each row of a manifest.
+
+    Args:
+        base: The base photo, or a manifest whose `offset` column names each photo's partner.
+        offset: The photo from a slightly different angle, which is registered on `base`. None for a manifest.
+        output: The differential image to write, or the manifest with the columns `diff` and `registered` added.
+            None or `-` is standard output.
+        motion: The motion between the photos: `affine`, `translation`, `homography`, or `none` if they are aligned.
+        report: Also write the returned report to this JSON file.
+        out_dir: The folder for the differential images of a manifest.
+        format: `tif` for the signed difference d as float32, or `png` for 0.5 + d/2. The default follows the name of
+            `output`, or else is `tif`.
+        bits: The bit depth of 16-bit photos that do not state it.
+        shard: Do only this part of a manifest, given as `I/N` with I from 0.
+        skip_unreadable: Go on without a difference where a manifest's photo cannot be read, instead of stopping.
+
+    Returns:
+        The report. For one pair it has the fit's `matrix`, `correlation` and `overlap`. For a manifest, `pairs` lists
+        those fits, and `failed` lists the other pairs, each with its `cause`.
+    """
     if (offset is None) == (out_dir is None):
         raise UsageError("give BASE and OFFSET, or a manifest with --out-dir")
     if shard and offset is not None:
@@ -80,6 +101,7 @@ def diffimg(
 
 
 def _format(output: Location | None, given: str | None) -> str:
+    """Return `tif` or `png`, from the output's name and from `--format`, which must agree."""
     suffix = Path(str(output)).suffix.lower() if is_plain_file(output) else ""
     named = {".png": "png", ".tif": "tif", ".tiff": "tif"}.get(suffix)
     if suffix in (".jpg", ".jpeg") or (named and given and named != given):
@@ -88,12 +110,15 @@ def _format(output: Location | None, given: str | None) -> str:
 
 
 class _Pair(NamedTuple):
+    """The paths of two photos, and their bit depth if they do not state it."""
+
     base: str
     offset: str
     bits: int | None
 
     @classmethod
     def of(cls, row: Row) -> "_Pair":
+        """Return the pair that a row of a manifest names."""
         return cls(row["path"], row["offset"], bits_of(row))
 
     def description(self, made_by: Provenance) -> DifferenceMeta:
@@ -102,24 +127,39 @@ class _Pair(NamedTuple):
 
 
 def _write(pair: _Pair, names: list[str], path: Path, format: str, meta: DifferenceMeta) -> FitReport:
-    difference, fit, is_deep = registered_pair(pair.base, pair.offset, meta["settings"]["motion"], names, pair.bits)
+    """Write a pair's differential image, and return its fit. `names` are what messages call the two photos."""
+    difference, fit, is_16_bit = registered_pair(pair.base, pair.offset, meta["settings"]["motion"], names, pair.bits)
     correlation = None if math.isnan(fit.correlation) else fit.correlation
     report: FitReport = {"matrix": fit.matrix.tolist(), "correlation": correlation, "overlap": fit.overlap}
-    png_type = (np.uint16 if is_deep else np.uint8) if format == "png" else None
+    png_type = (np.uint16 if is_16_bit else np.uint8) if format == "png" else None
     write_difference(path, difference, {**meta, "fit": report}, png_type)
     return report
 
 
+class _Made(NamedTuple):
+    """A differential image in the output folder. It is reused if it was up to date already."""
+
+    path: str
+    fit: FitReport
+    is_reused: bool
+
+
 class _Batch:
+    """Writes the differential images of a manifest into a folder, and collects the fits and the failures."""
+
     def __init__(self, folder: Path, format: str, made_by: Provenance, skip_unreadable: bool) -> None:
-        self.folder, self.format, self.made_by, self.skip_unreadable = folder, format, made_by, skip_unreadable
+        self.folder = folder
+        self.format = format
+        self.made_by = made_by
+        self.skip_unreadable = skip_unreadable
         self.fits: list[dict[str, Any]] = []
         self.failures: list[dict[str, str]] = []
 
     def rows(self, rows: list[Row]) -> Iterator[Row]:
         """Make the differences, and return the rows with theirs. A row with no usable pair stays, without one."""
         pairs = list(dict.fromkeys(_Pair.of(row) for row in rows if row["offset"]))
-        made, reused = {}, 0
+        made: dict[_Pair, str] = {}
+        reused = 0
         reuse_freed_memory()
         with (
             single_threaded_libraries(),
@@ -132,8 +172,9 @@ class _Batch:
                     log.warning(cause_of(outcome))
                     self.failures.append(named | {"cause": cause_of(outcome)})
                 else:
-                    made[pair], reused = outcome[0], reused + outcome[2]
-                    self.fits.append({**named, **outcome[1]})
+                    made[pair] = outcome.path
+                    reused += outcome.is_reused
+                    self.fits.append({**named, **outcome.fit})
         unpaired = sum(not row["offset"] for row in rows)
         log.info(f"{len(made):,} differences, {reused:,} of them up to date")
         if self.failures or unpaired:
@@ -146,13 +187,16 @@ class _Batch:
             for row, diff in zip(rows, differences, strict=True)
         )
 
-    def _make(self, scratch: Path, pair: _Pair) -> tuple[str, FitReport, bool] | InputError:
-        """Return the file, its fit and whether it was up to date; or the error that leaves the pair without one."""
-        name = f"{plain_name(Path(pair.base).stem)[:40]}-{digest([pair[:2], self.made_by['settings']])}.{self.format}"
+    def _make(self, scratch: Path, pair: _Pair) -> _Made | InputError:
+        """Return the pair's differential image, written unless it is up to date; or the error that prevents it."""
+        stem = plain_name(Path(pair.base).stem)[:40]
+        key = digest([(pair.base, pair.offset), self.made_by["settings"]])
+        name = f"{stem}-{key}.{self.format}"
         target = self.folder / name
         meta = pair.description(self.made_by)
-        if meta.items() <= (stored := describe_difference(target) if target.exists() else {}).items():
-            return absolute(target), stored["fit"], True
+        stored = describe_difference(target) if target.exists() else {}
+        if meta.items() <= stored.items():
+            return _Made(absolute(target), stored["fit"], is_reused=True)
         try:
             fit = _write(pair, [pair.base, pair.offset], scratch / name, self.format, meta)
         except UnusablePair as error:
@@ -161,4 +205,4 @@ class _Batch:
             cause_of_skipping(error, self.skip_unreadable)
             return error
         streams.move_into_place(scratch / name, target)
-        return absolute(target), fit, False
+        return _Made(absolute(target), fit, is_reused=False)

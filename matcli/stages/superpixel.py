@@ -1,3 +1,5 @@
+"""The `superpixel` stage."""
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -28,37 +30,49 @@ def superpixel(
     compactness: float | None = None,
     co: Mapping[str, str] | None = None,
 ) -> None:
-    """Write SLIC segment ids for one image, or for the mean of aligned views. `size` is a segment's area in pixels."""
+    """Write the SLIC superpixels of one image, or of the mean of aligned views, as ids from 1 with 0 for nodata.
+
+    Args:
+        images: One raster or photo, or several views on one grid with the same bands.
+        output: The GeoTIFF to write. None or `-` is standard output.
+        segments: About how many superpixels to make. Give this or `size`, not both.
+        size: The area of a superpixel in pixels. The default is 125.
+        compactness: The weight of distance against colour; a higher one gives squarer superpixels. The default is 20.
+        co: GeoTIFF creation options.
+    """
     if segments and size:
         raise UsageError("give --segments or --size, not both")
     compactness = compactness or DEFAULT_COMPACTNESS
     with ExitStack() as stack:
         views = open_views(stack, as_list(images))
-        first, shape = views[0], views[0].grid.shape
+        first = views[0]
+        shape = views[0].grid.shape
         scratch = stack.enter_context(raster_output(output))
         if math.prod(shape) / (size or DEFAULT_SIZE) > MAX_SEGMENTS or (segments or 0) > MAX_SEGMENTS:
             raise InputError(f"{first.name}: would have more than {MAX_SEGMENTS:,} segments; crop it, or raise --size")
-        is_plain = len(views) == 1 and first.is_complete and first.dtype == np.uint8 and not first.is_scaled
+        # One 8-bit image without nodata is kept as it is, in a quarter of the space of float32.
+        is_8_bit = len(views) == 1 and first.is_complete and first.dtype == np.uint8 and not first.is_scaled
         tile_size = reading_size(views)
-        store = RowStore(stack, shape, tile_size, len(first.bands), np.dtype(np.uint8 if is_plain else np.float32))
+        store = RowStore(stack, shape, tile_size, len(first.bands), np.dtype(np.uint8 if is_8_bit else np.float32))
 
         def prepare(tile: Window) -> tuple[np.ndarray, int]:
-            rows = (first.read(tile) if is_plain else _composite(views, tile)).transpose(1, 0, 2)
+            """Store a tile, and return a sample of its values and the number of its valid pixels."""
+            rows = (first.read(tile) if is_8_bit else _composite(views, tile)).transpose(1, 0, 2)
             store.put(tile, rows)
-            return value_sample(rows, tile, shape), tile.area if is_plain else int(np.isfinite(rows).all(1).sum())
+            valid_pixels = tile.area if is_8_bit else int(np.isfinite(rows).all(1).sum())
+            return value_sample(rows, tile, shape), valid_pixels
 
         with single_pass(views):
-            samples, valid = zip(
-                *(result for _, result in map_tiles(prepare, shape, "reading", tile_size)), strict=True
-            )
-        if not sum(valid):
+            prepared = [result for _, result in map_tiles(prepare, shape, "reading", tile_size)]
+        samples, valid_counts = zip(*prepared, strict=True)
+        if not sum(valid_counts):
             raise InputError(f"{first.name}: has no valid pixel; check the stage that made it")
-        area = max(sum(valid) / segments, 1) if segments else size or DEFAULT_SIZE
-        counts = []
+        area = max(sum(valid_counts) / segments, 1) if segments else (size or DEFAULT_SIZE)
+        max_ids = []
 
         def stripes() -> Iterator[tuple[Window, np.ndarray]]:
             for window, ids in slic_stripes(store.rows, shape, np.concatenate(samples), area, compactness):
-                counts.append(ids.max())
+                max_ids.append(ids.max())
                 yield window, ids[None]
 
         meta: RasterMeta = {
@@ -66,11 +80,11 @@ def superpixel(
             **provenance("superpixel", size=area, compactness=compactness, views=len(views)),
         }
         write_raster(scratch, Layout(first.grid, np.dtype(np.uint32), ["segment"], 0, meta, like=first), stripes(), co)
-    log.info(f"{max(counts):,} segments")
+    log.info(f"{max(max_ids):,} segments")
 
 
 def _composite(views: Sequence[Raster], tile: Window) -> np.ndarray:
-    """The mean over the views in which a value is valid; NaN where there is none."""
+    """Return a tile's mean over the views in which a value is valid, as bands x height x width with NaN for none."""
     if len(views) == 1:
         return views[0].read_float(tile)
     return mean_of_valid((view.read_values(tile) for view in views), (len(views[0].bands), *tile.shape))

@@ -13,77 +13,95 @@ import cv2
 import numpy as np
 
 from matcli.imaging.grey import Grey, detail, filled, moved, shrunk
-from matcli.imaging.registration.lucas_kanade import SETTLED, Fit, Patch, RegistrationError, refine
+from matcli.imaging.registration.lucas_kanade import TOLERANCE, Fit, Patch, RegistrationError, refine
 from matcli.threads import ordered_map
-from matcli.tiles import Window, tiles
+from matcli.tiles import Shape, Window, tiles
 
 MOTIONS = ("translation", "affine", "homography")
 
-_OVERVIEW_SIDE = 2048
+# Sides and margins are in pixels.
+_OVERVIEW_SIDE = 2048  # An image with more pixels than this square is fitted on a reduced overview first.
 _COARSEST_SIDE = 48
 _PATCH_SIDE = 192
 _PATCHES_A_SIDE = 5
-_PATCH_MARGIN = 24
+_PATCH_MARGIN = 24  # How far a patch may move from where the overview's fit puts it.
+_MIN_KEYPOINTS = 8
+_MAX_AREA_CHANGE = 25  # A fit that enlarges or shrinks the image's area by this factor is wrong.
 _MIN_CORRELATION = 0.08  # Among trees, only the ground follows a drone frame's homography.
 _MIN_SIGNIFICANCE = 10  # Standard errors of a correlation between unrelated images.
-_ROUGHLY_SETTLED = 0.1  # Pixels; enough to start the next level from.
+_COARSE_TOLERANCE = 0.1  # Pixels; enough to start the next level from.
 
 
 @dataclass(frozen=True)
 class Effort:
-    """`points` are compared at the last level and `rough_points` before it. Shifts are searched for at these `sides`
-    in turn. No other start is tried once a fit's correlation is `convincing`."""
+    """How much work `register` puts into a fit.
+
+    Attributes:
+        points: About how many points are compared at the finest level of the pyramid.
+        coarse_points: The same for each coarser level.
+        search_sides: The image sizes, in pixels, at which a first shift is searched for, in turn.
+        good_correlation: No other start is tried once a fit correlates this well.
+        tolerance: The finest level stops when a step moves the image by less than this many pixels.
+    """
 
     points: int
-    rough_points: int
-    sides: tuple[int, ...]
-    convincing: float
-    settled: float
+    coarse_points: int
+    search_sides: tuple[int, ...]
+    good_correlation: float
+    tolerance: float
 
 
-THOROUGH = Effort(40_000, 40_000, (400,), 0.6, SETTLED)
-QUICK = Effort(5000, 1000, (64, 160), 0.5, 0.01)
+THOROUGH = Effort(points=40_000, coarse_points=40_000, search_sides=(400,), good_correlation=0.6, tolerance=TOLERANCE)
+QUICK = Effort(points=5000, coarse_points=1000, search_sides=(64, 160), good_correlation=0.5, tolerance=0.01)
 
 
 def at_level(matrix: np.ndarray, factor: float) -> np.ndarray:
-    """The same motion between images that are reduced `factor` times."""
+    """Return the 3 x 3 matrix of the same motion between images that are reduced `factor` times; below 1, enlarged."""
     enlarge = np.array([[factor, 0, (factor - 1) / 2], [0, factor, (factor - 1) / 2], [0, 0, 1]])
     return np.linalg.solve(enlarge, matrix @ enlarge)
 
 
+def _halvings(pair: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """Return a pair of images, and then the pair at half the size, and so on down to the coarsest level."""
+    levels = [pair]
+    while min(side for image in levels[-1] for side in image.shape) >= 2 * _COARSEST_SIDE:
+        levels.append([shrunk(image, 2) for image in levels[-1]])
+    return levels
+
+
+def _whole_patch(base: np.ndarray, other: np.ndarray, points: int) -> Patch:
+    """Return a patch that covers the whole of both images."""
+    return Patch(base, Window(0, 0, *base.shape), other, Window(0, 0, *other.shape), points)
+
+
 class _Pyramid:
-    """Both images whole, from the overview down."""
+    """Both images at each level. Level 0 is the overview, reduced `factor` times, and each further level halves it."""
 
     def __init__(self, base: Grey, other: Grey, effort: Effort) -> None:
         self.effort = effort
-        self.factor = 2 ** max(
-            math.ceil(math.log2(math.sqrt(max(map(math.prod, (base.shape, other.shape)))) / _OVERVIEW_SIDE)), 0
-        )
-        self.images = [
-            [
-                grey.reduced(Window(0, 0, *np.floor_divide(grey.shape, self.factor).tolist()), self.factor)
-                for grey in (base, other)
-            ]
+        side = math.sqrt(max(math.prod(base.shape), math.prod(other.shape)))
+        self.factor = 2 ** max(math.ceil(math.log2(side / _OVERVIEW_SIDE)), 0)
+        overviews = [
+            grey.reduced(Window(0, 0, grey.shape[0] // self.factor, grey.shape[1] // self.factor), self.factor)
+            for grey in (base, other)
         ]
-        if min(side for image in self.images[0] for side in image.shape) < 16:
+        if min(min(image.shape) for image in overviews) < 16:
             raise RegistrationError("they are too small")
-        while min(side for image in self.images[-1] for side in image.shape) >= 2 * _COARSEST_SIDE:
-            self.images.append([shrunk(image, 2) for image in self.images[-1]])
+        self.images = _halvings(overviews)
         self.details = [list(ordered_map(detail, pair, None if pair[0].size > 10**5 else 1)) for pair in self.images]
-        points = [effort.points, *[effort.rough_points] * (len(self.images) - 1)]
         self.patches = [
-            Patch(first, Window(0, 0, *first.shape), second, Window(0, 0, *second.shape), count)
-            for (first, second), count in zip(self.details, points, strict=True)
+            _whole_patch(first, second, effort.coarse_points if level else effort.points)
+            for level, (first, second) in enumerate(self.details)
         ]
 
     def level_within(self, side: int) -> int:
-        return next(
-            (level for level, pair in enumerate(self.images) if pair[0].size <= side * side), len(self.images) - 1
-        )
+        """Return the finest level at which the base has at most `side` x `side` pixels, or else the coarsest."""
+        small_enough = (level for level, pair in enumerate(self.images) if pair[0].size <= side * side)
+        return next(small_enough, len(self.images) - 1)
 
     def starts(self, motion: str) -> Iterator[tuple[int, np.ndarray]]:
-        """Levels to begin at, each with a first guess at that level; the cheap ones first."""
-        for side in self.effort.sides:
+        """Yield levels to begin at, each with a first guess of the motion at that level. The cheap ones come first."""
+        for side in self.effort.search_sides:
             level = self.level_within(side)
             start = min(level + 1, len(self.images) - 1)
             yield start, at_level(_best_shift(*self.details[level]), 2 ** (start - level))
@@ -93,42 +111,50 @@ class _Pyramid:
             yield level, matrix
 
     def descend(self, level: int, matrix: np.ndarray, motion: str) -> Fit:
+        """Refine a guess from its level down to the overview, and return the fit in pixels of the full images."""
         for number in range(level, -1, -1):
-            settled = _ROUGHLY_SETTLED if number else self.effort.settled
-            fit, significance = refine([self.patches[number]], matrix, motion, settled)
+            tolerance = _COARSE_TOLERANCE if number else self.effort.tolerance
+            fit, significance = refine([self.patches[number]], matrix, motion, tolerance)
             matrix = at_level(fit.matrix, 0.5)
         _check(fit, significance, self.images[0][0].shape)
-        return Fit(at_level(fit.matrix, 1 / self.factor), fit.correlation, fit.overlap, fit.doubt * self.factor)
+        return Fit(at_level(fit.matrix, 1 / self.factor), fit.correlation, fit.overlap, fit.corner_error * self.factor)
 
 
 def _best_shift(base: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """The whole-pixel shift at which the detail agrees most significantly."""
+    """Return the matrix of the whole-pixel shift at which two images of `detail` correlate most significantly."""
     size = [cv2.getOptimalDFTSize(a + b) for a, b in zip(base.shape, other.shape, strict=True)]
+    # The cross-correlation of the values gives the products, and that of the masks the overlap, at each shift.
     products, counts = (
         np.fft.irfft2(np.fft.rfft2(first, size).conj() * np.fft.rfft2(second, size), size)
         for first, second in zip(filled(base), filled(other), strict=True)
     )
-    row, column = np.unravel_index(np.argmax(products / np.sqrt(np.maximum(counts, counts.max() / 10 + 1))), size)
-    shift = [index - size[axis] * (index >= other.shape[axis]) for axis, index in enumerate((row, column))]
-    return np.array([[1.0, 0, shift[1]], [0, 1, shift[0]], [0, 0, 1]])
+    significance = products / np.sqrt(np.maximum(counts, counts.max() / 10 + 1))
+    row, column = np.unravel_index(significance.argmax(), size)
+    down = row if row < other.shape[0] else row - size[0]  # Negative shifts wrap around.
+    across = column if column < other.shape[1] else column - size[1]
+    return np.array([[1.0, 0, across], [0, 1, down], [0, 0, 1]])
 
 
 def _matched_keypoints(pair: list[np.ndarray], motion: str) -> np.ndarray | None:
-    """For turns and changes of scale that are beyond the reach of Lucas-Kanade."""
+    """Return a motion from SIFT keypoints and RANSAC, or None if too few match.
+
+    This finds the rotations and changes of scale that are beyond the reach of Lucas-Kanade.
+    """
     found = []
     for image in pair:
         values, valid = filled(image)
         low, high = np.percentile(values[valid > 0], [0.5, 99.5]) if valid.any() else (0, 0)
         picture = ((values - low) * (255 / max(high - low, 1e-30))).clip(0, 255).astype(np.uint8)
         found.append(cv2.SIFT.create(4000).detectAndCompute(picture, valid.astype(np.uint8)))
-    if any(len(keypoints) < 8 for keypoints, _ in found):
+    (base_keypoints, base_descriptors), (other_keypoints, other_descriptors) = found
+    if min(len(base_keypoints), len(other_keypoints)) < _MIN_KEYPOINTS:
         return None
-    pairs = cv2.BFMatcher().knnMatch(found[0][1], found[1][1], k=2)
-    good = [best for best, second in pairs if best.distance < 0.8 * second.distance]
-    if len(good) < 8:
+    candidates = cv2.BFMatcher().knnMatch(base_descriptors, other_descriptors, k=2)
+    good = [best for best, second in candidates if best.distance < 0.8 * second.distance]  # Lowe's ratio test.
+    if len(good) < _MIN_KEYPOINTS:
         return None
-    source = np.array([found[0][0][match.queryIdx].pt for match in good])
-    target = np.array([found[1][0][match.trainIdx].pt for match in good])
+    source = np.array([base_keypoints[match.queryIdx].pt for match in good])
+    target = np.array([other_keypoints[match.trainIdx].pt for match in good])
     if motion == "homography":
         return cv2.findHomography(source, target, cv2.RANSAC, 3.0)[0]
     affine = cv2.estimateAffine2D(source, target)[0]
@@ -136,86 +162,112 @@ def _matched_keypoints(pair: list[np.ndarray], motion: str) -> np.ndarray | None
 
 
 def _check(fit: Fit, significance: float, shape: tuple[int, ...]) -> None:
+    """Raise RegistrationError if a fit could be chance, or deforms a base of `shape` beyond belief."""
     if fit.correlation < _MIN_CORRELATION or significance < _MIN_SIGNIFICANCE:
         raise RegistrationError(f"their detail correlates at only {fit.correlation:.2f}")
     corners = moved(fit.matrix, np.array([0, shape[1], 0, shape[1]]), np.array([0, 0, shape[0], shape[0]]))
-    if not 1 / 25 < np.linalg.det(np.nan_to_num(corners[:, [3, 2]] - corners[:, [0, 1]])) / (2 * math.prod(shape)) < 25:
+    diagonals = np.nan_to_num(corners[:, [3, 2]] - corners[:, [0, 1]])
+    area_change = np.linalg.det(diagonals) / (2 * math.prod(shape))
+    if not 1 / _MAX_AREA_CHANGE < area_change < _MAX_AREA_CHANGE:
         raise RegistrationError("the best fit folds or crushes the image")
 
 
-def _on_patches(base: Grey, other: Grey, pyramid: _Pyramid, fit: Fit, motion: str) -> Fit:
-    """Refine at up to full size, in each part of the image on the patch that matched best in the overview."""
+def _patch_centres(pyramid: _Pyramid, fit: Fit, shape: Shape) -> list[tuple[float, float]]:
+    """Return the row and the column that matched best in the overview, in each part of a base of `shape`."""
     overview = pyramid.patches[0]
-    agreement = np.nan_to_num(overview.values[0] * overview.look_up(at_level(fit.matrix, pyramid.factor))[0])
-    side = [math.ceil(extent / (3 * _PATCHES_A_SIDE)) for extent in base.shape]
+    warped = overview.look_up(at_level(fit.matrix, pyramid.factor))
+    agreement = np.nan_to_num(overview.values[0] * warped[0])
+    cells = 3 * _PATCHES_A_SIDE  # Each part chooses among 3 x 3 cells.
+    cell_height, cell_width = (math.ceil(side / cells) for side in shape)
     columns, rows = (overview.points * pyramid.factor).astype(int)
-    scores = np.zeros((3 * _PATCHES_A_SIDE,) * 2)
-    np.add.at(scores, (rows // side[0], columns // side[1]), agreement)
+    scores = np.zeros((cells, cells))
+    np.add.at(scores, (rows // cell_height, columns // cell_width), agreement)
     centres = []
     for part in tiles(scores.shape, (3, 3)):
         row, column = np.unravel_index(scores[part.slices()].argmax(), part.shape)
         if scores[part.top + row, part.left + column] > 0:
-            centres.append(((part.top + row + 0.5) * side[0], (part.left + column + 0.5) * side[1]))
-    factor, matrix = pyramid.factor, fit.matrix
+            centres.append((float(part.top + row + 0.5) * cell_height, float(part.left + column + 0.5) * cell_width))
+    return centres
+
+
+def _refine_on_patches(base: Grey, other: Grey, pyramid: _Pyramid, fit: Fit, motion: str) -> Fit:
+    """Refine the overview's fit on patches that are spread over the image, in steps up to full resolution."""
+    centres = _patch_centres(pyramid, fit, base.shape)
+    factor = pyramid.factor
+    matrix = fit.matrix
     while factor > 1:
         factor = max(factor // 4, 1)
-        reduced, patches = at_level(matrix, factor), []
+        start = at_level(matrix, factor)
+        patches = []
         for y, x in centres:
             window = Window(int(y / factor), int(x / factor), 0, 0).grown(_PATCH_SIDE // 2)
-            xs, ys = moved(
-                reduced, np.array([window.left, window.right] * 2), np.repeat([window.top, window.bottom], 2)
-            )
+            xs, ys = moved(start, np.tile([window.left, window.right], 2), np.repeat([window.top, window.bottom], 2))
             target = Window.around(ys.min(), xs.min(), ys.max(), xs.max()).grown(_PATCH_MARGIN)
-            pair = detail(base.reduced(window, factor)), detail(other.reduced(target, factor))
-            patches.append(Patch(pair[0], window, pair[1], target, pyramid.effort.points // 8))
-        matrix = at_level(refine(patches, reduced, motion)[0].matrix, 1 / factor)
+            base_detail = detail(base.reduced(window, factor))
+            other_detail = detail(other.reduced(target, factor))
+            patches.append(Patch(base_detail, window, other_detail, target, pyramid.effort.points // 8))
+        matrix = at_level(refine(patches, start, motion)[0].matrix, 1 / factor)
     return Fit(matrix, fit.correlation, fit.overlap)
 
 
 def register(base: Grey, other: Grey, motion: str, effort: Effort = THOROUGH) -> Fit:
-    """Find the motion from `base` to `other`, or raise RegistrationError."""
-    pyramid, fits, failures = _Pyramid(base, other, effort), [], []
+    """Find the motion from one image to another, to a fraction of a pixel.
+
+    Args:
+        base: The reference image. `Grey.of` makes one from an array.
+        other: The image to find `base` in. Its size, units and lighting may differ.
+        motion: `translation`, `affine` or `homography`.
+        effort: How many points and starting guesses to try: `THOROUGH`, or `QUICK` for two similar photos.
+
+    Returns:
+        The fit, whose 3 x 3 `matrix` takes a pixel (column, row, 1) of `base` to its place in `other`.
+
+    Raises:
+        RegistrationError: No fit can be trusted, as when the images are flat, unrelated or hardly overlap.
+    """
+    pyramid = _Pyramid(base, other, effort)
+    fits = []
+    failures = []
     for level, start in pyramid.starts(motion):
         try:
             fits.append(pyramid.descend(level, start, motion))
         except (RegistrationError, np.linalg.LinAlgError) as error:
             failures.append(str(error))
             continue
-        if fits[-1].correlation >= effort.convincing:
+        if fits[-1].correlation >= effort.good_correlation:
             break
     if not fits:
         raise RegistrationError(failures[0])
     best = max(fits, key=lambda fit: fit.correlation * math.sqrt(fit.overlap))
-    return _on_patches(base, other, pyramid, best, motion) if pyramid.factor > 1 else best
+    return _refine_on_patches(base, other, pyramid, best, motion) if pyramid.factor > 1 else best
 
 
-def polished(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str, points: int = QUICK.points) -> Fit:
-    """A fit that is nearly right already, refined between two grey images."""
-    windows = [Window(0, 0, *image.shape) for image in (base, other)]
+def refine_fit(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str, points: int = QUICK.points) -> Fit:
+    """Refine a nearly correct fit between two height x width grey images. If that fails, return it as it is."""
     with suppress(RegistrationError, np.linalg.LinAlgError):
-        patch = Patch(detail(base), windows[0], detail(other), windows[1], points)
-        return refine([patch], fit.matrix, motion, QUICK.settled)[0]
+        patch = _whole_patch(detail(base), detail(other), points)
+        return refine([patch], fit.matrix, motion, QUICK.tolerance)[0]
     return fit
 
 
-def least_difference(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str) -> Fit:
-    """From a fit that follows one plane of a relief, the nearby one that leaves the least between two grey images."""
-    levels = [[image / max(image.mean(), 1e-6) for image in (base, other)]]
-    while min(side for image in levels[-1] for side in image.shape) >= 2 * _COARSEST_SIDE:
-        levels.append([shrunk(image, 2) for image in levels[-1]])
-    windows = [[Window(0, 0, *image.shape) for image in pair] for pair in levels]
-    patches = [Patch(a, at_a, b, at_b, 3 * QUICK.points) for (a, b), (at_a, at_b) in zip(levels, windows, strict=True)]
+def least_squares_fit(base: np.ndarray, other: np.ndarray, fit: Fit, motion: str) -> Fit:
+    """Return the motion near `fit` with the least squared difference between two grey images, or else `fit` itself.
 
-    def left_by(matrix: np.ndarray) -> float:
+    On a surface with relief, a robust fit follows one plane, whereas this one balances them all.
+    """
+    levels = _halvings([image / max(image.mean(), 1e-6) for image in (base, other)])
+    patches = [_whole_patch(first, second, 3 * QUICK.points) for first, second in levels]
+
+    def mean_squared_error(matrix: np.ndarray) -> float:
         return float(np.nanmean(np.square(patches[0].look_up(matrix)[0] - patches[0].values[0])))
 
     with suppress(RegistrationError, np.linalg.LinAlgError):
         matrix = at_level(fit.matrix, 2 ** len(levels))
         for patch in reversed(patches):
             # On a relief the descent is slow, so the small levels, which cost little, go all the way.
-            settled = _ROUGHLY_SETTLED / 2 if patch is patches[0] else QUICK.settled
-            closer = refine([patch], at_level(matrix, 0.5), motion, settled, robust=False)[0]
-            matrix = closer.matrix
-        if left_by(matrix) < left_by(fit.matrix):
-            return Fit(matrix, fit.correlation, closer.overlap)
+            tolerance = _COARSE_TOLERANCE / 2 if patch is patches[0] else QUICK.tolerance
+            refined = refine([patch], at_level(matrix, 0.5), motion, tolerance, robust=False)[0]
+            matrix = refined.matrix
+        if mean_squared_error(matrix) < mean_squared_error(fit.matrix):
+            return Fit(matrix, fit.correlation, refined.overlap)
     return fit

@@ -18,20 +18,33 @@ from matcli.progress import track
 from matcli.threads import ordered_map, thread_count
 from matcli.tiles import Shape, Window
 
-DEFAULT_SIZE = 125
+DEFAULT_SIZE = 125  # The area of a superpixel, in pixels.
 DEFAULT_COMPACTNESS = 20.0
 
 # From a first and a last row (not included) to rows x bands x width, with NaN for nodata.
 RowReader = Callable[[int, int], np.ndarray]
 
-_PASSES = 3
-_SAMPLED_PIXELS = 1 << 16
-_STRIPE_VALUES = 1 << 23
-_STRIPE_PIXELS = 1 << 22
+_PASSES = 3  # These move the seeds. One more pass then assigns every pixel.
+_MIN_SUBSAMPLED_CELL = 36  # In cells of this many pixels, the seeds are moved by a quarter of the pixels in each pass.
+_SAMPLED_PIXELS = 1 << 16  # For measuring the range of the values.
+_STRIPE_VALUES = 1 << 23  # Pixels times bands in a stripe, while assigning.
+_STRIPE_PIXELS = 1 << 22  # Pixels in a stripe, while connecting.
 
 
 def slic(image: np.ndarray, size: float = DEFAULT_SIZE, compactness: float = DEFAULT_COMPACTNESS) -> np.ndarray:
-    """Height x width (x bands) values to uint32 ids from 1; 0 where a band is NaN. `size` is the area in pixels."""
+    """Cut an image into SLIC superpixels.
+
+    Args:
+        image: Height x width, or height x width x bands, with NaN for nodata. The units do not matter, since the
+            values are scaled by their own range. Three bands are not converted to Lab.
+        size: The area of a superpixel, in pixels.
+        compactness: The weight of distance against colour. A higher one gives squarer superpixels. It means the same
+            for any range of values and any number of bands.
+
+    Returns:
+        Height x width uint32 ids, numbered from 1 without gaps, with 0 where any band is NaN. Each superpixel is
+        4-connected.
+    """
     rows = np.atleast_3d(image).transpose(0, 2, 1)
     shape = len(rows), rows.shape[2]
     sample = value_sample(rows, Window(0, 0, *shape), shape)
@@ -40,22 +53,32 @@ def slic(image: np.ndarray, size: float = DEFAULT_SIZE, compactness: float = DEF
 
 
 def value_sample(rows: np.ndarray, window: Window, shape: Shape) -> np.ndarray:
-    """Valid pixels x bands from the `rows` of a window, on a sparse lattice over the image of `shape`."""
+    """Return the valid pixels of a window that lie on a sparse lattice over the image, as pixels x bands float32.
+
+    `rows` holds the window's rows x bands x width values, and `shape` is that of the whole image.
+    """
     step = math.ceil(math.sqrt(math.prod(shape) / _SAMPLED_PIXELS))
-    for part in (rows[-window.top % step :: step, :, -window.left % step :: step], rows):
-        sample = part.transpose(0, 2, 1).reshape(-1, rows.shape[1])
-        is_valid = np.isfinite(sample).all(1)
-        if is_valid.any() or not is_valid.size:
-            break  # Otherwise a sliver of data may lie between the lattice's lines.
-    return sample[is_valid][:: 1 if part is not rows else step * step].astype(np.float32)
+    on_lattice = rows[-window.top % step :: step, :, -window.left % step :: step]
+    sample = _valid_pixels(on_lattice)
+    if on_lattice.size and not len(sample):  # A sliver of data may lie between the lattice's lines.
+        sample = _valid_pixels(rows)[:: step * step]
+    return sample.astype(np.float32)
+
+
+def _valid_pixels(rows: np.ndarray) -> np.ndarray:
+    """Return the pixels of rows x bands x width that are finite in all bands, as pixels x bands."""
+    pixels = rows.transpose(0, 2, 1).reshape(-1, rows.shape[1])
+    return pixels[np.isfinite(pixels).all(1)]
 
 
 def _normalisation(sample: np.ndarray) -> tuple[np.ndarray, float]:
-    """A centre for each band and one gain for all, so that bands keep their relative contrast."""
+    """Return a centre for each band and one gain for all, so that the bands keep their relative contrast."""
     if not len(sample):
         return np.zeros(sample.shape[1], np.float32), 1.0
     ordered = np.sort(sample.T.astype(np.float32, order="C"), axis=1).astype(np.float64)
-    tail, centre = len(sample) // 200, ordered[:, len(sample) // 2]
+    tail = len(sample) // 200
+    centre = ordered[:, len(sample) // 2]
+    # The first of these that is not zero: the range without outliers, the whole range, or the values themselves.
     spreads = ordered[:, -1 - tail] - ordered[:, tail], ordered[:, -1] - ordered[:, 0], centre
     spread = next((length for values in spreads if (length := float(np.linalg.norm(values)))), 1.0)
     return centre.astype(np.float32), SPREAD * math.sqrt(3) / spread
@@ -63,11 +86,14 @@ def _normalisation(sample: np.ndarray) -> tuple[np.ndarray, float]:
 
 @dataclass(frozen=True)
 class _Lattice:
-    rows: np.ndarray  # The cells' edges, in pixels.
+    """The grid of cells, each with one seed. `rows` and `columns` hold the cells' edges, in pixels."""
+
+    rows: np.ndarray
     columns: np.ndarray
 
     @classmethod
     def over(cls, shape: Shape, size: float) -> "_Lattice":
+        """Return a lattice of nearly square cells, of about `size` pixels each, over an image of `shape`."""
         short, long = sorted(shape)
         across = min(max(round(short / math.sqrt(size)), 1), short)
         along = min(max(round(short * long / size / across), 1), long)
@@ -76,10 +102,11 @@ class _Lattice:
 
     @property
     def shape(self) -> Shape:
+        """The number of cells down and across."""
         return len(self.rows) - 1, len(self.columns) - 1
 
     def stripes(self, pixels: float) -> list[range]:
-        """Ranges of cell rows of about `pixels` each, in a number that the threads can share evenly."""
+        """Return ranges of cell rows of about `pixels` each, in a number that the threads can share evenly."""
         count = thread_count() * math.ceil(self.rows[-1] * self.columns[-1] / pixels / thread_count())
         cuts = np.unique(np.arange(count + 1) * self.shape[0] // count).tolist()
         return [range(*pair) for pair in pairwise(cuts)]
@@ -88,8 +115,12 @@ class _Lattice:
 def slic_stripes(
     read: RowReader, shape: Shape, sample: np.ndarray, size: float, compactness: float
 ) -> Iterator[tuple[Window, np.ndarray]]:
-    """Full-width windows with their ids, top to bottom. `sample` comes from `value_sample`."""
-    lattice, bands = _Lattice.over(shape, size), sample.shape[1]
+    """Yield the ids that `slic` would give, as full-width windows from top to bottom, each with its ids.
+
+    `read` gives the rows of an image of `shape`, and is called in every pass. `sample` comes from `value_sample`.
+    """
+    lattice = _Lattice.over(shape, size)
+    bands = sample.shape[1]
     centre, gain = _normalisation(sample)
     cell_size = math.prod(shape) / math.prod(lattice.shape)
     scaling = centre, np.float32(gain), np.float32(compactness / math.sqrt(cell_size))
@@ -97,19 +128,26 @@ def slic_stripes(
     seeds = np.full((*lattice.shape, 2 + max(bands, 3)), np.nan, np.float32)
     codes = np.empty(shape, np.uint8)
     stripes = lattice.stripes(_STRIPE_VALUES / bands)
-    stride = 2 if cell_size >= 36 else 1
+    stride = 2 if cell_size >= _MIN_SUBSAMPLED_CELL else 1
 
-    def assign(cells: range, number: int) -> np.ndarray:
+    def assign(cells: range, pass_number: int) -> np.ndarray:
+        """Return a stripe's sums for the seeds. The last pass writes the stripe's `codes` instead."""
         top, bottom = lattice.rows[[cells.start, cells.stop]]
         sums = np.zeros((len(cells) + 2, lattice.shape[1] + 2, seeds.shape[2] + 1))
-        sampling = (stride, number % stride, (number + 1) // 2 % stride) if number < _PASSES else (1, 0, 0)
-        edges, result = (lattice.rows, lattice.columns), codes[top : bottom if number == _PASSES else top]
+        if pass_number < _PASSES:
+            sampling = (stride, pass_number % stride, (pass_number + 1) // 2 % stride)  # Other pixels in each pass.
+            result = codes[:0]
+        else:
+            sampling = (1, 0, 0)
+            result = codes[top:bottom]
+        edges = lattice.rows, lattice.columns
         assign_pixels(read(top, bottom), cells.start, cells.stop, edges, seeds, scaling, sampling, sums, result)
         return sums
 
-    for number in track(range(_PASSES + 1), "placing superpixels", _PASSES + 1):
+    for pass_number in track(range(_PASSES + 1), "placing superpixels", _PASSES + 1):
         totals = np.zeros((lattice.shape[0] + 2, lattice.shape[1] + 2, seeds.shape[2] + 1))
-        for cells, sums in zip(stripes, ordered_map(partial(assign, number=number), stripes), strict=True):
+        stripe_sums = ordered_map(partial(assign, pass_number=pass_number), stripes)
+        for cells, sums in zip(stripes, stripe_sums, strict=True):
             totals[cells.start : cells.stop + 2] += sums
         members = totals[1:-1, 1:-1, -1:]
         np.divide(totals[1:-1, 1:-1, :-1], members, out=seeds, where=members > 0, casting="same_kind")
@@ -117,17 +155,21 @@ def slic_stripes(
 
 
 def _connected(
-    codes: np.ndarray, lattice: _Lattice, seeds: np.ndarray, least: int
+    codes: np.ndarray, lattice: _Lattice, seeds: np.ndarray, min_size: int
 ) -> Iterator[tuple[Window, np.ndarray]]:
+    """Yield each stripe's window and segment ids, from height x width seed codes."""
+
     def pieces(cells: range) -> tuple[np.ndarray, ...]:
         first, last = max(cells.start - HALO_CELLS, 0), min(cells.stop + HALO_CELLS, lattice.shape[0])
-        return connect(codes, first, last, lattice.rows, lattice.columns, seeds, least)
+        return connect(codes, first, last, lattice.rows, lattice.columns, seeds, min_size)
 
-    stripes, count, width = lattice.stripes(_STRIPE_PIXELS), 0, codes.shape[1]
+    stripes = lattice.stripes(_STRIPE_PIXELS)
+    count = 0
+    width = codes.shape[1]
     above = np.empty(0, np.uint32)
-    for cells, found in zip(stripes, ordered_map(pieces, stripes, ahead=thread_count()), strict=True):
+    for cells, connected in zip(stripes, ordered_map(pieces, stripes, ahead=thread_count()), strict=True):
         start, top, bottom = lattice.rows[[max(cells.start - HALO_CELLS, 0), cells.start, cells.stop]].tolist()
         ids = np.empty((bottom - top, width), np.uint32)
-        count = paint(found, top - start, above, count, ids)
+        count = paint(connected, top - start, above, count, ids)
         above = ids[-1].copy()
         yield Window(top, 0, bottom - top, width), ids
