@@ -1,4 +1,7 @@
 import struct
+import subprocess
+import sys
+import warnings
 import zlib
 from pathlib import Path
 
@@ -11,10 +14,11 @@ import tifffile
 from PIL import Image
 
 from matcli.errors import InputError
-from matcli.io import photo_decoders
+from matcli.io import pillow_files
 from matcli.io.photos import UnreadablePhoto, read_photo
 from matcli.photo.loading import Augmentation, load_view, photo_reader
 from matcli.stages.predict import predict
+from matcli.threads import ordered_map
 from tests.support import refusal, rows_of, run, textured_photo
 
 
@@ -59,11 +63,62 @@ def test_half_a_photo_is_named_at_any_size(tmp_path, name):
             read_photo(path, min_side)
 
 
-def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(photo_decoders, "MAX_PIXELS", 63)
+@pytest.mark.parametrize("limit", [63, 20])
+def test_too_many_pixels_are_refused(tmp_path, monkeypatch, limit):
+    """Past twice the limit, it is Pillow that refuses."""
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    monkeypatch.setattr(pillow_files, "MAX_PIXELS", limit)
     Image.new("L", (8, 8)).save(tmp_path / "a.png")
-    with pytest.raises(UnreadablePhoto, match="limit"):
+    with pytest.raises(UnreadablePhoto, match=f"past the limit of {limit} pixels"):
         read_photo(tmp_path / "a.png")
+    assert Image.MAX_IMAGE_PIXELS == 10
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pillow_limit", [3000, 100], ids=["Pillow would warn", "Pillow would refuse"])
+def test_photos_up_to_the_limit_are_read_on_threads_whatever_pillow_allows(here, monkeypatch, pillow_limit):
+    names = ["a.jpg", "a.png", "a.gif", "a.bmp", "a.webp", "a.jp2"]
+    for name in names:
+        textured_photo(0).save(name)
+    textured_photo(0).convert("P").save("palette.tif")
+    textured_photo(0).save("odd-exif.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillow_limit)
+    monkeypatch.setattr(pillow_files, "MAX_PIXELS", 64 * 64)
+    filters = list(warnings.filters)
+    photos = ordered_map(read_photo, [*names, "palette.tif", "odd-exif.jpg"] * 20, workers=4)
+    assert {photo.shape for photo in photos} == {(64, 64, 3)}
+    assert warnings.filters == filters
+    with pytest.raises((Image.DecompressionBombWarning, Image.DecompressionBombError)):
+        Image.open("a.png")
+
+
+HOST_PROGRAM = """
+import importlib, logging, os, pkgutil, sys, warnings
+import av, imageio.v3, numba, pillow_heif, safetensors.numpy
+from PIL import Image
+
+def settings():
+    plugins = list(Image.OPEN), pillow_heif.options.THUMBNAILS
+    return Image.MAX_IMAGE_PIXELS, plugins, list(warnings.filters), list(logging.root.handlers), dict(os.environ)
+
+Image.init()
+before = settings()
+for package in map(importlib.import_module, ["matcli.io", "matcli.tables", "matcli.datasets", "matcli.cli"]):
+    for module in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
+        importlib.import_module(module.name)
+import matcli.kernels, matcli.tiles
+assert settings() == before, "after importing"
+matcli.io.photos.read_photo(sys.argv[1])
+assert settings() == before, "after reading"
+"""
+
+
+def test_a_host_program_keeps_its_global_settings(here):
+    import pillow_heif
+
+    pillow_heif.from_pillow(textured_photo(0)).save("a.heic")
+    result = subprocess.run([sys.executable, "-c", HOST_PROGRAM, "a.heic"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 def test_large_jpeg_is_decoded_small_and_looks_the_same(tmp_path):
@@ -182,6 +237,15 @@ def test_heic_is_read_upright(here):
     pillow_heif.from_pillow(Image.fromarray(np.rot90(upright))).save("a.heic", quality=95, exif=exif.tobytes())
     assert np.abs(read_photo("a.heic").astype(float) - upright).mean() < 8
     assert b"HEIF" in run("info", "a.heic").stdout  # In a process that has not loaded the decoder yet.
+
+
+def test_a_heic_is_not_replaced_by_its_thumbnail(here):
+    import pillow_heif
+
+    photo = pillow_heif.from_pillow(textured_photo(0, 256))
+    photo.info["thumbnails"] = [128]
+    photo.save("a.heic")
+    assert read_photo("a.heic", min_side=32).shape == (256, 256, 3)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "deep.tif"])

@@ -19,7 +19,7 @@ def orientation_of(path: Path, is_tiff: bool) -> int:
             # Pillow decodes a whole PNG to look for a tag, which most do not have.
             if all(content.find(marker) < 0 for marker in (b"eXIf", b"EXIF", b"Exif", b"exif", b"Orientation")):
                 return UPRIGHT
-        from matcli.io.photo_decoders import open_with_pillow
+        from matcli.io.pillow_files import open_with_pillow
 
         with open_with_pillow(path) as photo:
             return int(photo.getexif().get(ORIENTATION_TAG, UPRIGHT))

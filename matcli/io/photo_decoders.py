@@ -7,28 +7,23 @@ without its imageio plugin, which cannot decode a JPEG at a reduced size and tak
 
 import math
 import re
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from matcli.io.bands import RGB, common_name, describe_bands, holds_imagery, match_bands
 from matcli.io.kinds import TIFF_SIGNATURES
 from matcli.io.orientation import ORIENTATION_TAG, UPRIGHT
-
-MAX_PIXELS = 250_000_000  # Phones reach 200 million.
+from matcli.io.pillow_files import check_size, open_with_pillow
 
 _HEADER_BYTES = 1 << 16
 # Values of TIFF's tags.
 _MIN_IS_WHITE, _MIN_IS_BLACK, _TIFF_RGB, _SEPARATED, _YCBCR = 0, 1, 2, 5, 6
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
 _SEPARATE_PLANES = 2
-
-Image.MAX_IMAGE_PIXELS = None  # Replaced by MAX_PIXELS.
-warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd EXIF blocks and palettes do not matter to the pixels.
 
 
 @dataclass(frozen=True)
@@ -59,31 +54,9 @@ def decode(path: Path, min_side: float | None) -> Decoded:
         return _decode_shallow(photo, min_side)
 
 
-def open_with_pillow(path: Path) -> Image.Image:
-    """Open a photo without decoding it, and refuse one that is past the limit."""
-    try:
-        photo = Image.open(path)
-    except UnidentifiedImageError:
-        from pillow_heif import register_heif_opener
-
-        register_heif_opener(thumbnails=False, depth_images=False)
-        photo = Image.open(path)
-    try:
-        _check_size(photo.height, photo.width)
-    except ValueError:
-        photo.close()
-        raise
-    return photo
-
-
-def _check_size(height: int, width: int, channels: int = 1) -> None:
-    if height * width * max(channels / 4, 1) > MAX_PIXELS:
-        raise ValueError(f"{width} x {height} is past the limit of {MAX_PIXELS:,} pixels")
-
-
 def _decode_shallow(photo: Image.Image, min_side: float | None) -> Decoded:
     format, profile = photo.format or "", photo.info.get("icc_profile")
-    if min_side:
+    if min_side and photo.format != "HEIF":  # The draft of a HEIC would be its embedded thumbnail.
         photo.draft(None, (math.ceil(min_side),) * 2)
     ImageOps.exif_transpose(photo, in_place=True)  # Also decodes, and so notices a cut-off file.
     if photo.has_transparency_data:
@@ -171,7 +144,7 @@ def _decode_tiff(path: Path) -> Decoded | None:
         if bits < 8 or not (is_jpeg or photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK, _TIFF_RGB, _SEPARATED)):
             return None
         shape = tags["ImageLength"], tags["ImageWidth"], tags.get("SamplesPerPixel", 1)
-        _check_size(*shape)
+        check_size(*shape)
         pixels = file.read(index=..., page=0, maxworkers=1)
     is_planar = tags["planar_configuration"] == _SEPARATE_PLANES
     pixels = np.moveaxis(pixels.reshape(-1, *shape[:2]), 0, 2) if is_planar else pixels.reshape(shape)
