@@ -1,3 +1,5 @@
+# Installs matcli in .venv, and runs the demo (the default), the workflows, the tests or the linters.
+
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
@@ -30,7 +32,7 @@ install: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q
 
-# The tests with the oldest version of each dependency that pyproject.toml allows.
+# Run the tests with the oldest version of each dependency that pyproject.toml allows.
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/pip install --quiet uv pytest

@@ -1,4 +1,5 @@
-# What the workflows share.
+# The settings, functions and rules that all the workflows share.
+# The shell commands keep to what both Linux and macOS have, or fall back to that.
 
 ifeq ($(filter grouped-target,$(.FEATURES)),)
 $(error this workflow needs GNU Make 4.3 or later, and this is $(MAKE_VERSION); get a newer one from your package manager or conda-forge)
@@ -20,11 +21,14 @@ $(error give the data folder as DATA=...)
 endif
 
 comma := ,
+# $(call quote,TEXT) is TEXT as one word for the shell.
 quote = '$(subst ','\'',$1)'
+# $(call differs,A,B) is empty if A and B are the same text.
 differs = $(or $(subst x$1,,x$2),$(subst x$2,,x$1))
-# A shell leaves the tilde in DATA=~/folder to the program.
+# $(call home,PATH) expands a leading ~/, which some shells leave as it is in DATA=~/folder.
 home = $(if $(filter ~/%,$(firstword $1)),$(HOME)$(subst :~,,:$1),$1)
 file_argument = $(call quote,$(call home,$1))
+# $(call option,FLAG,VALUE) is the flag with its quoted value, or nothing if VALUE is empty.
 option = $(if $2,$1 $(call file_argument,$2))
 pipelines := $(dir $(lastword $(MAKEFILE_LIST)))
 data := $(call file_argument,$(DATA))
@@ -35,27 +39,31 @@ ifneq ($(words $(OUT)),1)
 $(error Make cannot build in a folder with a space in its name; give another OUT=...)
 endif
 special := \# : ; , = % $$ * ? [ ] ( ) { } < > | & ! ' " ` \$(strip)
-special_in_out := $(strip $(foreach one,$(special),$(findstring $(one),$(OUT))) $(if $(filter -% ~%,$(OUT)),a leading - or ~))
+special_in_out := $(strip $(foreach character,$(special),$(findstring $(character),$(OUT))) \
+	$(if $(filter -% ~%,$(OUT)),a leading - or ~))
 ifneq ($(special_in_out),)
 $(error Make cannot build in a folder with $(special_in_out) in its name; give another OUT=...)
 endif
 
-# Changes whenever a file in or at the quoted path is added, changed or removed, whatever its date.
-state_of = $(shell find -L $1 $(if $(wildcard $(OUT)),-samefile $(OUT) -prune -o) -type f ! -name '.*' \
-	-printf '%P %s %T@\n' | LC_ALL=C sort | cksum)
-# The same for a folder, or for a manifest and the photos that it lists.
+# A state is a checksum of files' sizes and dates. Unlike a prerequisite, it also notices a file that is removed, or
+# replaced by an older one.
+# $(call state_of,QUOTED_PATH) is the state of a file, or of all the files in a folder.
+state_of = $(shell $(SHELL) $(pipelines)folder-state.sh $1 $(wildcard $(OUT)) | LC_ALL=C sort | cksum)
+# $(call input_state,QUOTED_PATH) is the state of a folder, or of a manifest and the photos that it lists.
 input_state = $(call state_of,$1) $(shell test ! -f $1 || $(MATCLI) info $1 | cksum)
-# Changes with any file that these shell words name as an input, and with the sources of a VRT among them.
+# $(call files_state,SHELL_WORDS) is the state of the input files that the words name, with the sources of any VRT.
 files_state = $(if $(strip $1),$(shell $(SHELL) $(pipelines)files-state.sh $(call quote,$(MATCLI)) $1 | cksum))
 
-# Under -j, light recipes share the cores. A heavy one waits until it has them all.
-CORES := $(or $(THREADS),$(SLURM_CPUS_PER_TASK),$(shell nproc))
+# A recipe starts matcli as $(light) or as $(heavy). Under -j, light recipes share the cores and hold a shared lock.
+# A heavy one takes the lock exclusively, and so waits until it has all the cores.
+CORES := $(or $(THREADS),$(SLURM_CPUS_PER_TASK),$(shell nproc 2> /dev/null || getconf _NPROCESSORS_ONLN))
+flock := $(shell type flock > /dev/null 2>&1 && echo flock || echo $(SHELL) $(pipelines)flock.sh)
 jobs = $(if $(filter -j,$(MAKEFLAGS)),$(CORES),$(or $(patsubst -j%,%,$(filter -j%,$(MAKEFLAGS))),1))
-turn = $(if $(call differs,$(jobs),1),flock $1 $(OUT)/.settings)
+lock = $(if $(call differs,$(jobs),1),$(flock) $1 $(OUT)/.settings)
 share = $(shell echo $$(( $(CORES) > $(jobs) ? $(CORES) / $(jobs) : 1 )))
-light = $(strip OMP_NUM_THREADS=$(share) $(call turn,--shared) $(MATCLI))
-heavy = $(strip OMP_NUM_THREADS=$(CORES) $(call turn,--exclusive) $(MATCLI))
-# For the cheaper stage of a pipe, which runs in the turn of the other.
+light = $(strip OMP_NUM_THREADS=$(share) $(call lock,-s) $(MATCLI))
+heavy = $(strip OMP_NUM_THREADS=$(CORES) $(call lock,-x) $(MATCLI))
+# $(beside) starts the cheaper stage of a pipe. It takes no lock, since the other stage holds one.
 beside = OMP_NUM_THREADS=$(share) $(MATCLI)
 ifdef LAUNCHER
 # The scheduler decides what runs when, and on how many cores.
@@ -64,6 +72,7 @@ heavy = $(or $(HEAVY_LAUNCHER),$(LAUNCHER)) $(MATCLI)
 endif
 
 # $(settings)/NAME/A/B holds the text of $(call setting.NAME,A,B), and is rewritten only when that text changes.
+# A target that depends on this file is therefore rebuilt when its settings or the state of its inputs change.
 settings := $(OUT)/.settings
 setting_of = $(strip $(call setting.$(word 1,$1),$(word 2,$1),$(word 3,$1),$(word 4,$1)))
 setting = $(call setting_of,$(subst /, ,$1))

@@ -1,19 +1,29 @@
 #!/usr/bin/env bash
-# Prints the size and date of each input file among a stage's options. Usage: files-state.sh MATCLI WORD...
+# Prints the size and modification time of each input file that a stage's options name.
+# Usage: files-state.sh MATCLI WORD...
+
+size_and_time() {
+    if stat -c '' /dev/null > /dev/null 2>&1; then
+        stat -L -c '%s %y' -- "$@"
+    else # Only GNU stat has -c. macOS has Perl.
+        perl -MTime::HiRes=stat -e 'printf "%d %.6f\n", (stat $_)[7, 9] for @ARGV' -- "$@"
+    fi
+}
+
 matcli=$1
 shift
 while (($#)); do
     case $1 in
-        # These name outputs, which would make their recipe run again and again.
+        # These options name outputs. Counting those would make their recipe run again and again.
         --report | --plot | --save | --confidence) shift ;;
         --report=* | --plot=* | --save=* | --confidence=*) ;;
         *)
             file=${1#--*=}
             if [ -f "$file" ]; then
-                stat -L -c '%s %y' -- "$file"
-                case ${file,,} in
-                    *.vrt) eval "$matcli info \"\$file\"" ;; # Its description changes with its sources.
-                    *.shp) stat -L -c '%s %y' -- "${file%.*}".* ;;
+                size_and_time "$file"
+                case $file in
+                    *.[vV][rR][tT]) eval "$matcli info \"\$file\"" ;; # A VRT's description changes with its sources.
+                    *.[sS][hH][pP]) size_and_time "${file%.*}".* ;;   # A Shapefile has several parts.
                 esac
             fi
             ;;

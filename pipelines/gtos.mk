@@ -1,4 +1,5 @@
-# Pairs of views to a table of models and a texture manifold: make -f gtos.mk DATA=gtos/
+# Trains models on pairs of views, compares them in a table, and draws a texture manifold.
+# Usage: make -f gtos.mk DATA=gtos/
 # The settings are listed in docs/angular.md.
 
 OUT ?= out/gtos
@@ -13,15 +14,17 @@ include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
 
 data_state := $(call input_state,$(data))
 train_state := $(call files_state,$(TRAIN_FLAGS))
+# $(call at,FOLD) is the folder of a fold's files.
 at = $(OUT)/fold$1
 
-# A folder goes by its official lists, and a manifest by its own split or else five folds; or as SPLIT_FLAGS.<fold> says.
+# A folder is split by its official lists. A manifest keeps its own split, or is cut into five folds if it has none.
+# SPLIT_FLAGS.<fold> overrides both.
 is_manifest := $(shell test -f $(data) && echo yes)
 is_unsplit := $(if $(is_manifest),$(shell $(MATCLI) info $(data) | grep -F '"splits": {}'))
 listing = $(if $(SPLIT_FLAGS.$1)$(is_unsplit),split $(data) --resplit $(or $(SPLIT_FLAGS.$1),--folds 5 --fold $1) \
 	--seed $(SEED),index $(data) $(if $(is_manifest),,--fold $1) $(INDEX_FLAGS))
 
-# A model's name is its architecture, and then any of these.
+# A model's name is its architecture, followed by any of these suffixes, as in dain-final.
 flags.final := --fusion final
 flags.intermediate := --fusion intermediate
 flags.max := --combine max
@@ -32,6 +35,7 @@ train = --arch $(firstword $(subst -, ,$1)) \
 	$(if $(filter single,$2),,--multiview $2 --views $(VIEWS)) --backbone $(BACKBONE) $(call option,--size,$(SIZE)) \
 	--seed $(SEED) $(TRAIN_FLAGS)
 predict = --split test $(if $(filter single,$1),,--multiview $1 --views $(VIEWS)) $(PREDICT_FLAGS)
+# Voting needs no model of its own: it uses the one trained on single views.
 trained_for = $(if $(filter voting,$1),single,$1)
 
 setting.index = $(listing) $(data_state) $(call files_state,$(INDEX_FLAGS))
@@ -50,12 +54,13 @@ $(FOLDS:%=$(call at,%)/pairs.csv): $(call at,%)/pairs.csv: $(call at,%)/index.cs
 
 pairs = $(at)/$(if $(filter --stored-diffs,$(INDEX_FLAGS)),index,pairs).csv
 
-# Each is called with FOLD, MODEL and MULTIVIEW.
+# $(call model_rules,FOLD,MODEL,MULTIVIEW)
 define model_rules
 $(at)/$2.$3.safetensors: $(pairs) $(settings)/train/$2/$3
 	$$(heavy) train $$< $$(call train,$2,$3) -o $$@
 endef
 
+# $(call prediction_rules,FOLD,MODEL,MULTIVIEW)
 define prediction_rules
 $(at)/$2.$3.csv: $(at)/$2.$(call trained_for,$3).safetensors $(pairs) $(settings)/predict/$3
 	$$(heavy) predict -m $$< $(pairs) $$(call predict,$3) -o $$@

@@ -1,4 +1,5 @@
-# Photos to Li and Fritz's tables of learned and hand-crafted features: make -f s3c.mk DATA=fmd/
+# Compares learned and hand-crafted features on a set of photos, as in the tables of Li and Fritz.
+# Usage: make -f s3c.mk DATA=fmd/
 # The settings are listed in docs/coding.md.
 
 OUT ?= out/s3c
@@ -18,13 +19,14 @@ encoder_state := $(call files_state,$(CODING_FLAGS) $(TRAIN_FLAGS))
 classifier_state := $(call files_state,$(CLASSIFIER_FLAGS) $(TRAIN_FLAGS))
 published := --published $(pipelines)s3c-$(or $(PUBLISHED),titles).csv
 
-# A method's name is its architecture, and then a patch size or any of these.
+# A method's name is its architecture, followed by a patch size or any of these suffixes, as in s3c-12 or lbp-uniform.
 flags.uniform := --pattern uniform
 flags.rotation := --pattern rotation
 flags.both := --pattern both
 flags.colour := --colour
 flags.signed := --signed
 flags.mean := --pooling mean
+# These methods get a row of the table for each of the PATCH_SIZES.
 sized := kmeans autoencoder sparse s3c
 rows := $(foreach method,$(METHODS),$(if $(filter $(sized),$(method)),$(PATCH_SIZES:%=$(method)-%),$(method)))
 arch = $(firstword $(subst -, ,$1))
@@ -57,7 +59,7 @@ $(OUT)/photos/other.csv: $(settings)/other
 $(SPLITS:%=$(OUT)/photos/%.csv): $(OUT)/photos/%.csv: $(OUT)/photos/all.csv $(settings)/split/%
 	$(light) split $< $(call splitting,$*) -o $@
 
-# The rows that are the same in every split, of which `train` takes those that none of them tests on.
+# Keep the rows that are on the same side in every split. `train` then reads only photos that no split tests on.
 $(OUT)/photos/shared.csv: $(SPLITS:%=$(OUT)/photos/%.csv) $(settings)/splits
 	awk '++seen[$$0] == ARGC - 1' $(filter %.csv,$^) > $@.partial && mv $@.partial $@
 

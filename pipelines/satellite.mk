@@ -1,4 +1,5 @@
-# Deliveries to material maps: make -f satellite.mk DATA=scenes/
+# Turns satellite deliveries into material maps.
+# Usage: make -f satellite.mk DATA=scenes/
 # The settings are listed in docs/maps.md.
 
 OUT ?= out/satellite
@@ -11,7 +12,8 @@ TEST_FRACTION ?= 0.3
 include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
 
 file_state = $(if $1,$(call files_state,$(call file_argument,$1)))
-legend := $(call option,--legend,$(or $(LEGEND),$(shell find -L $(data) -maxdepth 1 -iname legend.csv -print -quit 2>/dev/null)))
+legend_in_data = $(shell find -L $(data) -maxdepth 1 -iname legend.csv 2> /dev/null | head -n 1)
+legend := $(call option,--legend,$(or $(LEGEND),$(legend_in_data)))
 legend_state := $(if $(legend),$(shell cksum < $(subst :--legend ,,:$(legend))))
 geoid := $(call option,--geoid,$(GEOID))
 geoid_state := $(call file_state,$(GEOID))
@@ -20,16 +22,17 @@ model_state := $(call file_state,$(MODEL))
 data_state := $(call state_of,$(data))
 bands := $(call option,--bands,$(BANDS))
 
+# `matcli plan` writes plan.mk, which sets SCENES and each scene's variables, such as VIEWS.<scene> and DSM.<scene>.
 plan = $(data) --max-cloud $(MAX_CLOUD) $(call option,--res,$(RES)) $(call option,--crs,$(CRS)) \
 	$(foreach view,$(EXCLUDE),--exclude $(call quote,$(view))) $(foreach view,$(REF),--ref $(call quote,$(view))) \
 	$(call option,-m,$(MODEL))
-# OUTSIDE_FILES comes from the last plan: the sources of its VRTs that are not in DATA.
+# OUTSIDE_FILES comes from the last plan, and lists the sources of VRTs that lie outside DATA.
 setting.plan = $(plan) $(data_state) $(model_state) $(call files_state,$(OUTSIDE_FILES))
 $(OUT)/plan.mk: $(settings)/plan
 	$(MATCLI) plan $(plan) -o $@
 include $(OUT)/plan.mk
 
-# Each scene's aligned stack
+# Each scene's views are orthorectified onto one grid and aligned. The functions here take the scene's name.
 
 at = $(OUT)/scenes/$1
 aligned = $(VIEWS.$1:%=$(at)/aligned/%.tif)
@@ -44,6 +47,10 @@ setting.align = $(REF.$1) $(ALIGN_FLAGS)
 setting.superpixel = $(VIEWS.$1) $(SUPERPIXEL_FLAGS)
 setting.anghist = $(anghist) $(if $(MODEL_HISTOGRAMS),$(model_state),$(call files_state,$(HIST_FLAGS)))
 
+# $(call copy,FROM,TO) shares the file's blocks on disk where it can. Only GNU cp has --reflink.
+copy = { cp --reflink=auto $1 $2 2> /dev/null || cp $1 $2; }
+
+# $(call scene_rules,SCENE)
 define scene_rules
 $(at)/grid.tif: $(settings)/grid/$1
 	$$(light) grid $$(foreach view,$(VIEWS.$1),$$(VIEW.$1.$$(view))) $(if $(AOI.$1),--aoi $$(AOI.$1),--union) \
@@ -54,7 +61,7 @@ $(VIEWS.$1:%=$(at)/ortho/%.tif): $(at)/ortho/%.tif: $(at)/grid.tif $(settings)/o
 		$(if $(filter no,$(CALIBRATE)),,| $$(beside) radiance-calib - $$(CALIB_FLAGS)) -o $$@
 
 $(at)/aligned/$(REF.$1).tif: $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
-	mkdir -p $$(@D) && cp --reflink=auto $$< $$(@D)/.reference && mv $$(@D)/.reference $$@
+	mkdir -p $$(@D) && $$(call copy,$$<,$$(@D)/.reference) && mv $$(@D)/.reference $$@
 
 $(filter-out %/$(REF.$1).tif,$(aligned)): $(at)/aligned/%.tif: \
 		$(at)/ortho/%.tif $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
@@ -70,7 +77,7 @@ $(at)/labels.tif: $(at)/grid.tif $(settings)/labels/$1
 	$$(light) labels $$(LABELS.$1) --like $$< $$(labels) -o $$@
 endef
 
-# Models. A model's SET is `all`, or `without-SCENE` when each labelled scene is held out in turn.
+# Models are trained on a SET of scenes. It is `all`, or `without-SCENE` when each labelled scene is held out in turn.
 
 labelled := $(strip $(foreach scene,$(SCENES),$(if $(LABELS.$(scene)),$(scene))))
 trained_on = $(filter-out $(TEST) $(patsubst without-%,%,$(filter without-%,$1)),$(labelled))
@@ -88,11 +95,12 @@ setting.pixelnet = $(trained_on) $(bands) $(SEED)
 setting.predict = $(VIEWS.$1) $(PREDICT_FLAGS) $(MODEL) $(model_state) $(call files_state,$(PREDICT_FLAGS))
 setting.evaluate = $(tested) $(in_turn)
 
-# $(call manifest,SCENE,MASK) lists a scene's views for training, from two folders below OUT.
+# $(call manifest,SCENE,MASK) writes a scene's training manifest, which lies two folders below OUT.
 manifest = mkdir -p $(@D) && { echo path,sample,mask,superpixels,anghist; $(foreach view,$(aligned), \
 	echo $(subst $(OUT)/,../../,$(view)),$1,$(subst $(OUT)/,../../,$2),../../scenes/$1/segments.tif,../../scenes/$1/hist.npz;) \
 	} > $@.partial && mv $@.partial $@
 
+# $(call training_scene_rules,SET,SCENE). With DENSE=yes, pixelnet fills in the unlabelled pixels first.
 define training_scene_rules
 $(OUT)/training/$1/$2.csv: $(call aligned,$2) $(call histograms,$2) $(mask_of) $(settings)/views/$2
 	@$$(call manifest,$2,$(mask_of))
@@ -104,6 +112,7 @@ $(OUT)/training/$1/$2-dense.tif: $(OUT)/training/$1/pixelnet.safetensors
 	$$(light) predict -m $$< $(call aligned,$2) | $$(beside) labels $(call at,$2)/labels.tif --fill - -o $$@
 endef
 
+# $(call model_rules,SET)
 define model_rules
 $(OUT)/training/$1/pixelnet.safetensors: $(trained_on:%=$(OUT)/training/$1/%-sparse.csv) $(settings)/pixelnet/$1
 	$$(heavy) train $$(filter %-sparse.csv,$$^) --arch pixelnet $$(bands) --seed $(SEED) -o $$@
@@ -146,7 +155,7 @@ else
 all: maps $(OUT)/metrics.json $(OUT)/report.html
 endif
 
-# Checked by a recipe, since plan.mk may be stale while this file is first read.
+# A recipe checks TEST, since plan.mk may be stale while this file is first read.
 ifneq ($(filter-out $(labelled),$(TEST))$(if $(call trained_on,all),,$(TEST)),)
 $(settings)/train/all $(settings)/evaluate: FORCE
 	$(error TEST must name some, but not all, of the labelled scenes: $(labelled))

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# A stage in shards: sbatch --array=0-3 array.sbatch features photos.csv -m model.safetensors -o 'part-{}.npz'
+# Runs a stage in shards, as a job array.
+# Usage: sbatch --array=0-3 array.sbatch features photos.csv -m model.safetensors -o 'part-{}.npz'
 # {} becomes the shard's number. To run only some of the shards again, set SHARDS to their total.
 #SBATCH --job-name=matcli
 #SBATCH --cpus-per-task=4

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Training on several nodes: sbatch --nodes=2 --gpus-per-node=4 distributed.sbatch split.csv --arch dep -o dep.safetensors
-# PROCESSES is the number on each node; by default one for each GPU.
-# The processes meet at HEAD_NODE; by default the node that runs this script.
+# Trains on several nodes.
+# Usage: sbatch --nodes=2 --gpus-per-node=4 distributed.sbatch split.csv --arch dep -o dep.safetensors
+# PROCESSES is the number of processes on each node. The default is one for each GPU.
+# The processes meet at HEAD_NODE. The default is the node that runs this script.
 #SBATCH --job-name=matcli
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8

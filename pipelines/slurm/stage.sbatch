@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# One stage: sbatch stage.sbatch train split.csv --arch dep -o dep.safetensors
-# Shortly before the time limit, the stage saves its state and the job goes back into the queue to carry on.
+# Runs one stage.
+# Usage: sbatch stage.sbatch train split.csv --arch dep -o dep.safetensors
+# Shortly before the time limit, the stage saves its state and the job goes back into the queue to resume.
 #SBATCH --job-name=matcli
 #SBATCH --cpus-per-task=4
 #SBATCH --requeue

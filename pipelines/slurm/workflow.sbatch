@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# A whole workflow, each recipe as a job step: sbatch workflow.sbatch -f pipelines/satellite.mk DATA=scenes
-# The arguments are Make's. Near the time limit the job goes back into the queue, and Make carries on from there.
+# Runs a whole workflow, with each recipe as a job step.
+# Usage: sbatch workflow.sbatch -f pipelines/satellite.mk DATA=scenes
+# The arguments are Make's. Near the time limit the job goes back into the queue, and Make resumes from there.
 #SBATCH --job-name=matcli
 #SBATCH --ntasks=4
 #SBATCH --cpus-per-task=4
