@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 from matcli.errors import UsageError
 
+# An upper limit this high only guards against overflow.
+_MIN_UNSTATED_LIMIT = 1e9
+
 
 class Range(NamedTuple):
     """Numbers from `low` to `high`. An open range excludes its limits."""
@@ -26,9 +29,23 @@ class Range(NamedTuple):
         return math.isfinite(number) and (low < number < high if self.is_open else low <= number <= high)
 
     def __str__(self) -> str:
-        words = ("above", "and below") if self.is_open else ("from", "to")
-        limits = [f"{word} {limit:g}" for word, limit in zip(words, self[:2], strict=True) if limit is not None]
-        return " ".join(["a whole number" if self.is_whole else "a number", *limits])
+        words = ["a whole number" if self.is_whole else "a number"]
+        if self.low is not None:
+            words += ["above" if self.is_open else "from", self._written(self.low)]
+        if self.high is not None:
+            words += ["and below" if self.is_open else "to", self._written(self.high)]
+        return " ".join(words)
+
+    def summary(self) -> str:
+        """Return the limits in a few words for `--help`, without an upper limit that nobody will reach."""
+        low = self._written(-math.inf if self.low is None else self.low)
+        if self.high is None or self.high >= _MIN_UNSTATED_LIMIT:
+            return f"above {low}" if self.is_open else f"at least {low}"
+        high = self._written(self.high)
+        return f"above {low} and below {high}" if self.is_open else f"{low} to {high}"
+
+    def _written(self, limit: float) -> str:
+        return f"{limit:.0f}" if self.is_whole else f"{limit:g}"
 
 
 Allowed = Range | list[str]
@@ -46,8 +63,8 @@ BITS = whole(8, 16)
 
 # The help of the options that `train` shares with other stages.
 BANDS_HELP = "Use only these bands, by name or number, such as red,green,blue."
-BITS_HELP = "The bit depth of 16-bit photos that do not state it, such as 12."
-LEGEND_HELP = "A table with the id, name and color of each class."
+BITS_HELP = "Assume this bit depth, such as 12, for 16-bit photos that do not state theirs."
+LEGEND_HELP = "Read the classes from this table, which has the columns id, name and color."
 SKIP_UNREADABLE_HELP = "Leave out the photos that cannot be read, and count them."
 
 _IN_EVERY_STAGE: dict[str, Allowed] = {

@@ -34,6 +34,13 @@ def test_bad_usage_exits_with_2(photos):
     run("no-such-stage", code=2)
 
 
+def test_ranges_are_put_in_words(photos):
+    text = " ".join(run("split", "--help").stdout.decode().split())
+    assert "[above 0 and below 1]" in text and "[at least 2]" in text and "[1 to 4096]" in text and "<" not in text
+    for seed in (-1, 2**32, "x"):
+        assert b"a whole number from 0 to 4294967295" in run("split", photos, "--seed", seed, code=2).stderr
+
+
 def test_failure_keeps_the_old_output_and_leaves_nothing(tmp_path):
     target = tmp_path / "out.txt"
     target.write_text("old")

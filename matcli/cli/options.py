@@ -9,24 +9,52 @@ from matcli.option_values import BANDS_HELP, BITS_HELP, LEGEND_HELP, SKIP_UNREAD
 
 PATH = click.Path(readable=False, allow_dash=True)
 
-output = click.option("-o", "--output", type=PATH, metavar="FILE", help="[default: standard output]")
-model = click.option("-m", "--model", type=PATH, metavar="FILE", required=True, help="A model made by `train`.")
-seed = click.option("--seed", metavar="N", default=0, help="[default: 0]")
-split = click.option("--split", metavar="NAME", help="Only the rows of this split, such as test.")
-shard = click.option("--shard", metavar="I/N", help="Do only this part, from 0. Give all N results to the next stage.")
+output = click.option(
+    "-o", "--output", type=PATH, metavar="FILE", help="Write the result to this file instead of standard output."
+)
+model = click.option(
+    "-m", "--model", type=PATH, metavar="FILE", required=True, help="Use this model file, made by `matcli train`."
+)
+seed = click.option(
+    "--seed", metavar="N", default=0, show_default=True, help="Start the random choices from this number."
+)
+split = click.option("--split", metavar="NAME", help="Use only the rows of this split, such as test.")
+shard = click.option(
+    "--shard",
+    metavar="I/N",
+    help="Do only part I of N, counting from 0. Give the results of all N parts to the next stage.",
+)
 skip_unreadable = click.option("--skip-unreadable", is_flag=True, help=SKIP_UNREADABLE_HELP)
 bits = click.option("--bits", metavar="N", help=BITS_HELP)
 bands = click.option("--bands", metavar="LIST", default="", help=BANDS_HELP)
 legend = click.option("--legend", type=PATH, metavar="CSV", help=LEGEND_HELP)
-device = click.option("--device", default="auto")
+device = click.option(
+    "--device",
+    default="auto",
+    show_default=True,
+    help="Run on the CPU or on an NVIDIA GPU. With auto, a usable GPU is taken unless the job is small.",
+)
 precision = click.option(
     "--precision",
     default="auto",
-    help="auto is bf16 where the hardware has it. int8 runs a fine-tuned convolutional model faster on a CPU.",
+    show_default=True,
+    help="Compute with this type of number. With auto, bf16 is used where the hardware has it. With int8, a "
+    "fine-tuned convolutional model runs faster on a CPU.",
+)
+crs = click.option(
+    "--crs",
+    metavar="CRS",
+    help="Use this coordinate reference system, such as EPSG:32631. The default is the scene's UTM zone.",
+)
+res = click.option(
+    "--res",
+    metavar="SIZE",
+    help="Make pixels of this size, in the units of the CRS. The default is the image's own resolution.",
 )
 
 
 def name_value_pairs(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    """Return the values of a repeated `NAME=VALUE` option as a dict. This is a click callback."""
     if not all("=" in pair for pair in pairs):
         raise click.BadParameter("takes NAME=VALUE", context)
     return dict(pair.split("=", 1) for pair in pairs)
@@ -37,11 +65,12 @@ co = click.option(
     multiple=True,
     metavar="NAME=VALUE",
     callback=name_value_pairs,
-    help="A GeoTIFF creation option, such as COMPRESS=ZSTD.",
+    help="Pass this GeoTIFF creation option to GDAL, such as COMPRESS=ZSTD. Repeat it to give several.",
 )
-crs = click.option("--crs", metavar="CRS", help="Such as EPSG:32631.  [default: the scene's UTM zone]")
-res = click.option("--res", metavar="SIZE", help="In the CRS's units.  [default: the image's own]")
 
 
 def resampling(default: str) -> Callable[[Any], Any]:
-    return click.option("--resampling", default=default, show_default=True)
+    """Return the `--resampling` option with a stage's own default."""
+    return click.option(
+        "--resampling", default=default, show_default=True, help="Interpolate between pixels with this method."
+    )

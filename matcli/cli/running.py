@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -14,14 +15,18 @@ import click
 
 from matcli.cli.help_sections import SectionedCommand
 from matcli.errors import InputError, UsageError, first_line
-from matcli.option_values import Allowed, Range, allowed_values
+from matcli.option_values import Allowed, Range, allowed_values, whole
 
+_THREAD_COUNTS = whole(1, 4096)
 _SECONDS_BETWEEN_LOG_LINES = 30
 _OUT_OF_MEMORY = "out of memory; use fewer --threads, or a smaller input"
 
 
 def stage(function: Callable[..., object]) -> SectionedCommand:
-    """Make a command of `function`, with the options that all stages share."""
+    """Make a command of `function`, with the options that all stages share.
+
+    The options' choices and ranges are looked up in `matcli.option_values`, by the name of the function's module.
+    """
 
     @functools.wraps(function)
     def run(threads: int | None, quiet: bool, **options: Any) -> None:
@@ -54,7 +59,12 @@ def stage(function: Callable[..., object]) -> SectionedCommand:
         if parameter.name in allowed:
             parameter.type = click_type(allowed[parameter.name])
     command.params += [
-        click.Option(["--threads"], type=click.IntRange(1, 4096), metavar="N", help="[default: the job's allocation]"),
+        click.Option(
+            ["--threads"],
+            type=click_type(_THREAD_COUNTS),
+            metavar="N",
+            help="Use at most this many CPU threads. The default is all the cores that the job is allowed.",
+        ),
         click.Option(["-q", "--quiet"], is_flag=True, help="Print errors only."),
     ]
     return command
@@ -66,8 +76,18 @@ def click_type(allowed: Allowed) -> click.ParamType:
         return click.Choice(allowed, case_sensitive=False)
     if allowed.low is None:
         return click.FLOAT
-    kind: Any = click.IntRange if allowed.is_whole else click.FloatRange
-    return kind(allowed.low, allowed.high, min_open=allowed.is_open, max_open=allowed.is_open)
+    click_range: Any = click.IntRange if allowed.is_whole else click.FloatRange
+
+    class WordedRange(click_range):
+        """A range that is put in words, in `--help` and in errors. click would write `0<x<1`."""
+
+        def _describe_range(self) -> str:
+            return allowed.summary()
+
+        def fail(self, message: str, param: click.Parameter | None = None, ctx: click.Context | None = None) -> None:
+            raise click.BadParameter(f"it takes {allowed}", ctx, param)
+
+    return WordedRange(allowed.low, allowed.high, min_open=allowed.is_open, max_open=allowed.is_open)
 
 
 def _hardware_failure(error: RuntimeError) -> str | None:
@@ -85,57 +105,85 @@ def _hardware_failure(error: RuntimeError) -> str | None:
 
 
 def _prefix() -> str:
+    """Return the start of every message, such as `matcli train: `."""
     return f"matcli {click.get_current_context().info_name}: "
 
 
 def _fail(message: str) -> NoReturn:
+    """Print an error as one line, and exit with 1."""
     click.echo(_prefix() + message.replace("\r", "\\r").replace("\n", "\\n"), err=True)
     sys.exit(1)
 
 
 def _prepare(threads: int | None, quiet: bool) -> None:
-    import logging
-
-    from matcli.progress import log, set_display
+    """Make the process-wide settings that suit the command, and that a Python caller would not want made for it."""
     from matcli.threads import set_threads
 
-    # A closed standard stream would give its number to the next file, and a library's message would go into that.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
+    _fill_closed_streams()
     set_threads(threads)
     # On a busy machine, an OpenMP thread that spins for long keeps the one that it waits for from running.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     gc.set_threshold(100_000)  # Importing a large library would set off hundreds of collections.
     atexit.register(gc.freeze)  # And so would shutting it down.
+    _exit_on_signals()
+    _set_up_messages(quiet)
+
+
+def _fill_closed_streams() -> None:
+    """Open /dev/null as each closed standard stream.
+
+    Otherwise the next file would get that stream's descriptor, and a library's message would go into the file.
+    """
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def _exit_on_signals() -> None:
+    """Turn the signals that ask to stop into SystemExit, so that unwinding removes the temporary files."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, lambda received, _: sys.exit(128 + received))  # Unwinding removes temporary files.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # An ignored signal stays ignored, as nohup expects.
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+def _set_up_messages(quiet: bool) -> None:
+    """Send messages and progress to standard error, and silence the libraries' messages that users cannot act on."""
+    import logging
+
+    from matcli.progress import log, set_display
+
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter(_prefix() + "%(message)s"))
-    log.handlers, log.propagate = [handler], False
+    log.handlers = [handler]
+    log.propagate = False
     log.setLevel(logging.ERROR if quiet else logging.INFO)
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It copes with a read-only home folder, but says so.
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It lists every odd tag, even in a file that it reads.
     shows_bars = bool(sys.stderr) and sys.stderr.isatty() and not quiet
     set_display(_bar if shows_bars else _log_lines)
+
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It copes with a read-only home folder, but says so.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It lists every odd tag, even in a file that it reads.
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # It warns of odd EXIF blocks and palettes.
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if shows_bars else "1")
 
 
 def _bar(items: Iterable[Any], label: str, total: int | None) -> Iterable[Any]:
+    """Show a loop's progress as a bar, for a terminal."""
     from tqdm import tqdm
 
     return tqdm(items, label, total, leave=False, delay=0.5, disable=total is None)
 
 
 def _log_lines(items: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
+    """Yield the items, and report the progress in an occasional line, for a log file."""
     from matcli.progress import log
 
     started = reported = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
+        now = time.monotonic()
+        elapsed = now - started
         # Lines thin out as the job grows long, so that a night's log stays short.
-        if total and (now := time.monotonic()) - reported > max(_SECONDS_BETWEEN_LOG_LINES, (now - started) / 4):
-            log.info(f"{label}: {done} of {total}, about {(now - started) * (total - done) / done:.0f} s left")
+        if total and now - reported > max(_SECONDS_BETWEEN_LOG_LINES, elapsed / 4):
+            log.info(f"{label}: {done} of {total}, about {elapsed * (total - done) / done:.0f} s left")
             reported = now
