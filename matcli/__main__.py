@@ -1,3 +1,5 @@
+"""Runs the command as `python -m matcli`."""
+
 from matcli.cli.main import main
 
 main()

@@ -12,13 +12,13 @@ class UsageError(InputError):
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, short enough to quote."""
+    """Return the first line of a library's error, cut short enough to quote in a message."""
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(".:") if lines else type(error).__name__
 
 
-def listing(names: Iterable[object], most: int = 8) -> str:
-    """Names for a message, cut short when there are many."""
+def listing(names: Iterable[object], max_count: int = 8) -> str:
+    """Return names separated by commas, for a message. Those beyond `max_count` are only counted."""
     texts = [str(name) for name in names]
-    more = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more
+    more = f" and {len(texts) - max_count} more" if len(texts) > max_count else ""
+    return ", ".join(texts[:max_count]) + more

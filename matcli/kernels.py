@@ -16,12 +16,16 @@ from matcli.hashing import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Every fast-math freedom but assuming that there is no NaN, since NaN is nodata.
+# Full fast-math would assume that there is no NaN, but NaN is nodata. These flags allow fused multiply-add, and
+# ignore the sign of zero.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
 
 def kernel(function: Function, **overrides: Any) -> Function:
-    """Compiled on first use and kept on disk. It releases the interpreter lock, so tiles run side by side."""
+    """Compile a function with numba on its first use, and keep the code on disk. `overrides` are numba's options.
+
+    The compiled function releases the interpreter lock, so that tiles can run side by side on threads.
+    """
     compiled = numba.njit(**_OPTIONS | overrides)(function)  # type: ignore[call-overload]
     with suppress(RuntimeError):  # Neither the installation nor the home folder can be written.
         compiled.enable_caching()
@@ -30,7 +34,7 @@ def kernel(function: Function, **overrides: Any) -> Function:
 
 
 def summing_kernel(function: Function) -> Function:
-    """A kernel for finite numbers that may add them up in any order, and so on vectors."""
+    """Compile a `kernel` whose numbers are all finite. Its sums may be reordered, and so vectorised."""
     return kernel(function, fastmath=True)
 
 
@@ -70,5 +74,6 @@ class _KernelFiles:
         return self._folder / f"{self._function.__name__}-{digest(name)}.kernel"
 
     def _header(self, code: bytes) -> bytes:
+        """Return the checksums of the function's source file and of its compiled code."""
         source = Path(self._function.__code__.co_filename).read_bytes()
         return b"%d %d" % (zlib.crc32(source), zlib.crc32(code))

@@ -56,10 +56,10 @@ def whole(low: int, high: int | None = None) -> Range:
     return Range(low, high, is_whole=True)
 
 
-_COUNT = whole(1)
 POSITIVE = Range(0, 1e12, is_open=True)
-_FRACTION = Range(0, 1, is_open=True)
 BITS = whole(8, 16)
+_COUNT = whole(1)
+_FRACTION = Range(0, 1, is_open=True)
 
 # The help of the options that `train` shares with other stages.
 BANDS_HELP = "Use only these bands, by name or number, such as red,green,blue."
@@ -67,6 +67,7 @@ BITS_HELP = "Assume this bit depth, such as 12, for 16-bit photos that do not st
 LEGEND_HELP = "Read the classes from this table, which has the columns id, name and color."
 SKIP_UNREADABLE_HELP = "Leave out the photos that cannot be read, and count them."
 
+# The values of each option, by its Python name: first in any stage that has it, and then in single stages.
 _IN_EVERY_STAGE: dict[str, Allowed] = {
     "bits": BITS,
     "device": ["auto", "cpu", "cuda"],

@@ -19,4 +19,5 @@ def set_display(display: Display | None) -> None:
 
 
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+    """Return the items of a long loop, and show its progress under `label` if a display is set."""
     return _display(items, label, total) if _display else items

@@ -15,7 +15,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# The variables through which a scheduler (Slurm, PBS, Grid Engine) or the user limits the job's CPUs.
 _ALLOCATION_VARIABLES = ("SLURM_CPUS_PER_TASK", "NCPUS", "NSLOTS", "OMP_NUM_THREADS")
+# The variables from which libraries take their number of threads when they load.
 _LIBRARY_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -24,13 +26,13 @@ _LIBRARY_VARIABLES = (
     "OPENCV_FOR_THREADS_NUM",
 )
 
-_WORKER = "matcli-worker"
+_WORKER_PREFIX = "matcli-worker"
 
-_chosen: int | None = None
+_chosen: int | None = None  # The count that `set_threads` has set.
 
 
 def allotted_cpus() -> int:
-    """The smallest of the CPU affinity, the container's quota and the scheduler's allocation."""
+    """Return the smallest of the CPU affinity, the container's CPU quota and the scheduler's allocation."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     limits += [int(value) for name in _ALLOCATION_VARIABLES if (value := os.environ.get(name, "")).isdecimal()]
     with suppress(OSError, ValueError):  # No cgroup, or the quota is "max".
@@ -40,6 +42,7 @@ def allotted_cpus() -> int:
 
 
 def thread_count() -> int:
+    """Return how many threads to use: the count from `set_threads`, or else the allotted CPUs."""
     return _chosen or allotted_cpus()
 
 
@@ -60,11 +63,13 @@ def set_threads(count: int | None = None) -> None:
 
 @contextmanager
 def single_threaded_libraries() -> Iterator[None]:
-    """For a batch that keeps every core busy with an item of its own."""
+    """Limit the libraries to one thread inside the block, for a batch that gives every core an item of its own."""
     import cv2
     from threadpoolctl import threadpool_limits
 
-    setters = [cv2.setNumThreads, *([sys.modules["torch"].set_num_threads] if "torch" in sys.modules else [])]
+    setters = [cv2.setNumThreads]
+    if "torch" in sys.modules:
+        setters.append(sys.modules["torch"].set_num_threads)
     try:
         with threadpool_limits(1):
             for setter in setters:
@@ -78,14 +83,18 @@ def single_threaded_libraries() -> Iterator[None]:
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None, ahead: int | None = None
 ) -> Generator[Result, None, None]:
-    """`map` on threads. At most `ahead` results wait to be taken, so memory does not grow with the input."""
+    """Yield `function(item)` for each item, in order, computing on `workers` threads (default: `thread_count()`).
+
+    At most `ahead` results (default: two for each worker) wait to be taken, so memory does not grow with the input.
+    A call from one of the workers runs on that worker alone, since no core is spare.
+    """
     workers = workers or thread_count()
-    if workers == 1 or threading.current_thread().name.startswith(_WORKER):  # No core is spare.
+    if workers == 1 or threading.current_thread().name.startswith(_WORKER_PREFIX):
         yield from map(function, items)
         return
     ahead = ahead or 2 * workers
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers, _WORKER)
+    pool = ThreadPoolExecutor(workers, _WORKER_PREFIX)
     try:
         for item in items:
             pending.append(pool.submit(contextvars.copy_context().run, function, item))

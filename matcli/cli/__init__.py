@@ -1,1 +1,1 @@
-"""One thin module per stage; the only place that knows click, prints or exits."""
+"""The command line, with one thin module for each stage. Only this package knows click, prints or exits."""

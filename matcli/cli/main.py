@@ -6,6 +6,7 @@ import click
 
 from matcli import __version__
 
+# Each stage's line in `matcli --help`. Its command is `command` in the module of the same name in this package.
 STAGES = {
     "index": "List a folder of photos in a manifest.",
     "split": "Mark a manifest's rows as train or test, by sample.",
@@ -34,11 +35,15 @@ STAGES = {
 
 
 class _LazyStages(click.Group):
+    """A group that lists the stages from `STAGES`, and imports only the one that is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(STAGES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"matcli.cli.{cmd_name.replace('-', '_')}").command if cmd_name in STAGES else None
+        if cmd_name not in STAGES:
+            return None
+        return import_module(f"matcli.cli.{cmd_name.replace('-', '_')}").command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Stages"):

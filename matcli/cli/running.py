@@ -76,13 +76,14 @@ def click_type(allowed: Allowed) -> click.ParamType:
         return click.Choice(allowed, case_sensitive=False)
     if allowed.low is None:
         return click.FLOAT
+    summary = allowed.summary()
     click_range: Any = click.IntRange if allowed.is_whole else click.FloatRange
 
     class WordedRange(click_range):
         """A range that is put in words, in `--help` and in errors. click would write `0<x<1`."""
 
         def _describe_range(self) -> str:
-            return allowed.summary()
+            return summary
 
         def fail(self, message: str, param: click.Parameter | None = None, ctx: click.Context | None = None) -> None:
             raise click.BadParameter(f"it takes {allowed}", ctx, param)

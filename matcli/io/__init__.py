@@ -1,1 +1,1 @@
-"""One reader and one writer per file format."""
+"""Reading and writing files: locations, atomic outputs, checkpoints, photos, videos, arrays and models."""

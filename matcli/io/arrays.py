@@ -17,11 +17,18 @@ import numpy as np
 from matcli.errors import InputError, first_line
 from matcli.io.scratch import temporary_file
 
-_MAPPED_FROM_BYTES = 64 << 20
+# An array of this size or more is unpacked into a temporary file and memory-mapped.
+_MIN_MAPPED_BYTES = 64 << 20
+_MAX_DESCRIPTION_BYTES = 64 << 20
+# What zipfile, NumPy and json raise for a damaged file.
+_DAMAGE_ERRORS = (zipfile.BadZipFile, zlib.error, ValueError, TypeError, EOFError, RuntimeError, TokenError, OSError)
 
 
 def stack_on_disk(rows: Iterable[np.ndarray]) -> np.ndarray:
-    """`np.stack`, into a nameless temporary file that is mapped read-only."""
+    """Return what `np.stack` would, as a read-only memory map of an unnamed temporary file.
+
+    The rows must agree in shape and dtype. With no rows, the result is 0 x 0 float32.
+    """
     with tempfile.TemporaryFile(prefix="matcli-") as spool:
         count = 0
         for row in rows:
@@ -34,6 +41,7 @@ def stack_on_disk(rows: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any]) -> None:
+    """Write named arrays to an uncompressed .npz file, with `meta` as JSON in the array named `meta`."""
     # Unlike np.savez, this stamps no time on the members, so the same result is the same file.
     with zipfile.ZipFile(path, "w") as archive:
         for key, array in {**arrays, "meta": np.array(json.dumps(meta))}.items():
@@ -42,44 +50,45 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], meta: Mapping[str
 
 
 def array_names(path: Path) -> list[str]:
-    """Empty for a damaged file, about which `read_arrays` has more to say."""
+    """Return the names of the arrays in an .npz file. A damaged file has none; `read_arrays` reports the damage."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return [name.removesuffix(".npy") for name in archive.namelist()]
     return []
 
 
 def read_arrays(path: Path, name: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The arrays and their description, which is empty for a file made elsewhere."""
+    """Return the arrays in an .npz file, and its description, which is empty for a file from another program.
+
+    `name` is what messages call the file.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            size = sum(member.file_size for member in members)
-            if size > _MAPPED_FROM_BYTES and size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
-                raise InputError(f"{name}: unpacks to {size / 1e9:.3g} GB, and TMPDIR has {free / 1e9:.3g}; make room")
-            if any(member.filename == "meta.npy" and member.file_size > _MAPPED_FROM_BYTES for member in members):
-                raise ValueError(f"its description is past the limit of {_MAPPED_FROM_BYTES >> 20} MB")
+            _check_sizes(members, name)
             arrays = {member.filename.removesuffix(".npy"): _read_member(archive, member) for member in members}
         if not arrays:
             raise InputError(f"{name}: is an archive or a workbook, not an .npz file; unpack it, or save it as CSV")
-        return arrays, dict(json.loads(str(arrays.pop("meta", "{}"))))
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        ValueError,
-        TypeError,
-        EOFError,
-        RuntimeError,
-        TokenError,
-        OSError,
-    ) as error:
-        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # The disk's fault, and not the file's.
+        meta = dict(json.loads(str(arrays.pop("meta", "{}"))))
+        return arrays, meta
+    except _DAMAGE_ERRORS as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # The disk is at fault, and not the file.
             raise
         raise InputError(f"{name}: is not a whole .npz of plain arrays ({first_line(error)}); make it again") from error
 
 
+def _check_sizes(members: list[zipfile.ZipInfo], name: str) -> None:
+    """Refuse arrays that would not fit in the temporary folder, and a description that is too large to parse."""
+    size = sum(member.file_size for member in members)
+    if size > _MIN_MAPPED_BYTES and size > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+        raise InputError(f"{name}: unpacks to {size / 1e9:.3g} GB, and TMPDIR has {free / 1e9:.3g}; make room")
+    if any(member.filename == "meta.npy" and member.file_size > _MAX_DESCRIPTION_BYTES for member in members):
+        raise ValueError(f"its description is past the limit of {_MAX_DESCRIPTION_BYTES >> 20} MB")
+
+
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    """Return one array of an .npz file. A large one is memory-mapped and read-only."""
     with archive.open(member) as stream:
-        if member.file_size < _MAPPED_FROM_BYTES:
+        if member.file_size < _MIN_MAPPED_BYTES:
             return np.lib.format.read_array(stream, allow_pickle=False)
         with temporary_file() as path, path.open("wb") as spool:
             shutil.copyfileobj(stream, spool, 1 << 20)

@@ -1,4 +1,4 @@
-"""Band names: matching one image's bands to another's, and telling an alpha band from imagery."""
+"""Band names: reading a list of them, matching one image's to another's, and telling alpha from imagery."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from matcli.errors import listing
 
 RGB = ["red", "green", "blue"]
 
+# Each band's usual name, and the other names that it goes by.
 _SPELLINGS = {
     "pan": ("p", "panchromatic"),
     "coastal": ("c", "coastalblue", "coastalaerosol"),
@@ -24,7 +25,12 @@ _SPELLINGS = {
 _COMMON_NAMES = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others)}
 # What ENVI, ERDAS and ArcGIS call a band that nobody has named.
 _NUMBERED = re.compile(r"(band|layer|channel)[ _]?\d+")
-_USUAL_OPAQUE_LEVELS = (1, 100, 255, 65535)
+_USUAL_OPAQUE_LEVELS = (1, 100, 255, 65535)  # The values that mean fully opaque in an alpha band.
+
+
+def band_list(bands: str | Sequence[str]) -> list[str]:
+    """Return the band names in a comma-separated string such as `red,green,blue`, or in a sequence."""
+    return [name.strip() for name in (bands.split(",") if isinstance(bands, str) else bands) if name.strip()]
 
 
 def common_name(name: str) -> str:
@@ -73,9 +79,5 @@ def holds_imagery(sample: np.ndarray) -> bool:
     if not visible.size:
         return False
     opaque = visible.max()
-    return bool(np.mean(visible == opaque) < (0.5 if opaque in _USUAL_OPAQUE_LEVELS else 0.9))
-
-
-def band_list(bands: str | Sequence[str]) -> list[str]:
-    """From `red,green,blue`, or a sequence of names."""
-    return [name.strip() for name in (bands.split(",") if isinstance(bands, str) else bands) if name.strip()]
+    min_opaque_share = 0.5 if opaque in _USUAL_OPAQUE_LEVELS else 0.9
+    return bool(np.mean(visible == opaque) < min_opaque_share)

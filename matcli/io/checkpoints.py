@@ -1,4 +1,4 @@
-"""What a long stage has done so far, kept beside its target so that the same command can carry on."""
+"""Checkpoints: what a long stage has done so far, kept beside its output so that the same command can resume."""
 
 import shutil
 import signal
@@ -36,17 +36,19 @@ class Checkpoint:
 
     @property
     def age(self) -> float:
-        """In units of the time between saves."""
+        """Return the time since the last save, in units of `SECONDS_BETWEEN_SAVES`. At 1, the next save is due."""
         return (time.monotonic() - self._saved_at) / SECONDS_BETWEEN_SAVES
 
     def load(self, part: int = 0) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
+        """Return the arrays and the description that were saved as `part`, or None if it is missing or damaged."""
         path = Path(f"{self.prefix}-{part}.npz")
         if self.prefix and path.exists():
-            with suppress(InputError):  # Damaged, as by a power cut: the work is done again.
+            with suppress(InputError):  # If a power cut has damaged it, the work is done again.
                 return read_arrays(path, str(path))
         return None
 
     def save(self, arrays: Mapping[str, np.ndarray], meta: Mapping[str, Any], part: int = 0) -> None:
+        """Save arrays and a description that JSON can hold as `part`. A failure gives only a warning."""
         try:
             if self.prefix:
                 with streams.output(f"{self.prefix}-{part}.npz") as scratch:
@@ -62,8 +64,8 @@ def resumable(
 ) -> Iterator[Checkpoint]:
     """Yield a checkpoint that is kept beside `target` until the block succeeds.
 
-    State from other `settings` or `inputs` is not used, but it stays too: inputs also look different while a mount
-    is missing. A process that is not the owner only reads the state.
+    State from other `settings` or `inputs` is neither used nor removed, since inputs also look different while a
+    mount is missing. A process that is not the owner only reads the state.
     """
     if target is None or not is_plain_file(target):
         yield Checkpoint()
@@ -78,11 +80,14 @@ def resumable(
 
 @contextmanager
 def held_signals() -> Iterator[list[int]]:
-    """Notes the signals that ask to stop, so that a loop can save between two steps. They take effect at the end."""
+    """Hold back the signals that ask to stop, so that a loop can save between two steps.
+
+    Yields the list of the signals received so far. The first of them takes effect when the block ends.
+    """
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
-    previous = {number: signal.signal(number, lambda one, _: received.append(one)) for number in numbers}
+    previous = {number: signal.signal(number, lambda caught, _: received.append(caught)) for number in numbers}
     try:
         yield received
     finally:

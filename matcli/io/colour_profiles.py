@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-_SPACES = {1: "gray", 3: "rgb", 4: "cmyk"}
+_SPACES = {1: "gray", 3: "rgb", 4: "cmyk"}  # By the number of channels.
+# Little CMS's numbers for a rendering intent and for a flag.
 _RELATIVE_COLORIMETRIC = 1
 _BLACK_POINT_COMPENSATION = 0x2000
 
@@ -32,15 +33,21 @@ def to_srgb(pixels: np.ndarray, profile: bytes | None) -> np.ndarray:
             )
             return converted.clip(0, 1) if converted.dtype.kind == "f" else converted
     if channels == 4:
-        white = np.float32(1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max)
-        light = (white - pixels[..., :3]) * ((white - pixels[..., 3:]) / white)
-        return (light if pixels.dtype.kind == "f" else np.rint(light)).astype(pixels.dtype)
+        return _cmyk_to_rgb(pixels)
     return pixels if channels == 3 else np.dstack([pixels] * 3)
+
+
+def _cmyk_to_rgb(pixels: np.ndarray) -> np.ndarray:
+    """Convert height x width x CMYK to RGB of the same type, as if the inks were ideal."""
+    is_float = pixels.dtype.kind == "f"
+    white = np.float32(1 if is_float else np.iinfo(pixels.dtype).max)
+    rgb = (white - pixels[..., :3]) * ((white - pixels[..., 3:]) / white)
+    return (rgb if is_float else np.rint(rgb)).astype(pixels.dtype)
 
 
 @lru_cache(maxsize=16)
 def _is_srgb(profile: bytes) -> bool:
-    """Return whether there is nothing to convert. Most photos with a profile have this one."""
+    """Return whether a profile is sRGB, so that there is nothing to convert. Most photos' profiles are."""
     from PIL import ImageCms
 
     with suppress(OSError):

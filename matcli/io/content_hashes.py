@@ -1,5 +1,6 @@
 """Telling files apart by their content, so that a copy or a link is known as the same photo."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 from matcli.hashing import short_hash
 from matcli.io.locations import Location
 
-# In a row of a feature file, and of a table in memory: the hashes of the row's photos, separated by spaces.
+# The key under which a row holds the hashes of its photos, separated by spaces. It is not a column.
 PHOTO_HASHES = "photo_hashes"
 
 _BLOCK_BYTES = 1 << 18
@@ -28,12 +29,13 @@ def identical_files(paths: Iterable[str]) -> dict[str, str]:
     Only files that agree in size and in a few bytes from their middle are read whole. Empty files do not count.
     """
     groups: Iterable[list[str]] = [list(dict.fromkeys(paths))]
-    for key in (_size, _middle, content_hash):
-        groups = [alike for group in groups for alike in _sharing(key, group)]
+    for key in (_size, _middle_hash, content_hash):
+        groups = [alike for group in groups for alike in _groups_by(key, group)]
     return {path: group[0] for group in groups for path in group}
 
 
-def _sharing(key: Callable[[str], Hashable], paths: list[str]) -> Iterator[list[str]]:
+def _groups_by(key: Callable[[str], Hashable], paths: list[str]) -> Iterator[list[str]]:
+    """Yield the groups of two or more paths that have the same key. An empty or zero key does not count."""
     groups = defaultdict(list)
     for path in paths:
         with suppress(OSError):  # A missing photo is reported by whoever reads it.
@@ -45,7 +47,8 @@ def _size(path: str) -> int:
     return Path(path).stat().st_size
 
 
-def _middle(path: str) -> str:
+def _middle_hash(path: str) -> str:
+    """Return the hash of a few bytes from the middle of a file."""
     with Path(path).open("rb", buffering=0) as stream:
-        stream.seek(stream.seek(0, 2) // 2)
+        stream.seek(stream.seek(0, os.SEEK_END) // 2)
         return short_hash([stream.read(_PROBE_BYTES)])

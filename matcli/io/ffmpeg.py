@@ -10,10 +10,11 @@ from imageio.plugins.pyav import PyAVPlugin
 
 
 class _Plugin(PyAVPlugin):
-    """The plugin gives neither a frame's time stamp nor its rotation, so this one hands out its container."""
+    """imageio's plugin with access to its container, since it gives neither a frame's time stamp nor its rotation."""
 
     @property
     def container(self) -> av.container.InputContainer:
+        """Return the open PyAV container."""
         assert self._container
         return self._container
 

@@ -11,8 +11,9 @@ _JUNK_FOLDERS = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", 
 
 
 def contents(folder: Location, is_wanted: Callable[[str], bool] = has_photo_suffix) -> tuple[list[str], list[str]]:
-    """The names of the wanted files and of the folders directly in `folder`, sorted."""
-    files, folders = [], []
+    """Return the sorted names of the wanted files, and of the folders, that are directly in `folder`."""
+    files = []
+    folders = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.startswith(".") or entry.name.lower() in _JUNK_FOLDERS:
@@ -32,22 +33,23 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
-    """By their names in lower case."""
+    """Return the folders that are directly in `folder`, by their names in lower case."""
     return {name.lower(): folder / name for name in contents(folder)[1]}
 
 
-def walk(
-    folder: Path,
-    is_wanted: Callable[[str], bool] = has_photo_suffix,
-    parts: tuple[str, ...] = (),
-    above: tuple[Path, ...] = (),
+def walk(folder: Path, is_wanted: Callable[[str], bool] = has_photo_suffix) -> Iterator[tuple[str, ...]]:
+    """Yield each wanted file below `folder` as (absolute path, *names of the subfolders that lead to it, file name)."""
+    return _walk(folder, is_wanted, (), ())
+
+
+def _walk(
+    folder: Path, is_wanted: Callable[[str], bool], parts: tuple[str, ...], ancestors: tuple[Path, ...]
 ) -> Iterator[tuple[str, ...]]:
-    """Each wanted file as (absolute path, *folders below the start, file name)."""
     real = real_path(folder)
-    if real in above:  # A link back up.
+    if real in ancestors:  # A link back up would lead round in a circle.
         return
     files, folders = contents(real, is_wanted)
     for name in files:
         yield f"{real}{os.sep}{name}", *parts, name
     for name in folders:
-        yield from walk(real / name, is_wanted, (*parts, name), (*above, real))
+        yield from _walk(real / name, is_wanted, (*parts, name), (*ancestors, real))

@@ -1,4 +1,4 @@
-"""What kind of file something is, told from its first bytes, since pipes have no names."""
+"""Telling what kind of file something is. Its first bytes decide, since a pipe has no name."""
 
 from pathlib import Path
 from typing import Literal
@@ -17,10 +17,12 @@ VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".gml",
 SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg", ".qix", ".sbn", ".sbx")
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-_RASTER_SIGNATURES = (*TIFF_SIGNATURES, b"NITF0", b"\0\0\0\x0cjP")
+_RASTER_SIGNATURES = (*TIFF_SIGNATURES, b"NITF0", b"\0\0\0\x0cjP")  # The last is JPEG 2000.
 _IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *_RASTER_SIGNATURES)
 _STILL_BRANDS = (b"heic", b"heix", b"mif1", b"avif")  # HEIC and AVIF share MP4's container.
-_TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff")  # UTF-16, about which the reader of tables has more to say.
+_MATROSKA_SIGNATURE = b"\x1a\x45\xdf\xa3"
+_ZIP_SIGNATURES = (b"PK\3\4", b"PK\5\6")
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")  # UTF-16 counts as a table, so that the CSV reader can say what is wrong.
 
 
 def has_photo_suffix(name: str) -> bool:
@@ -42,20 +44,21 @@ def kind_of(path: Path) -> Kind:
         return "folder"
     with path.open("rb") as stream:
         head = stream.read(256)
-    if head[4:9] == b"\0\0\0\0{":
+    if head[4:9] == b"\0\0\0\0{":  # A .safetensors file starts with a 64-bit length and then JSON.
         return "model"
-    if head.startswith((b"PK\3\4", b"PK\5\6")):
+    if head.startswith(_ZIP_SIGNATURES):
         return "arrays"
     is_still = head[8:12] == b"WEBP" or (head[4:8] == b"ftyp" and head[8:12] in _STILL_BRANDS)
     if is_still or head.startswith(_IMAGE_SIGNATURES) or has_photo_suffix(path.name):
         return "photo"
-    is_video = head[4:8] == b"ftyp" or head[8:12] == b"AVI " or head.startswith(b"\x1a\x45\xdf\xa3")
+    is_video = head[4:8] == b"ftyp" or head[8:12] == b"AVI " or head.startswith(_MATROSKA_SIGNATURE)
     if is_video or path.suffix.lower() in VIDEO_SUFFIXES:
         return "video"
-    if head.translate(None, b"\0\xef\xbb\xbf\xfe\xff").lstrip().startswith(b"{"):
+    text = head.translate(None, b"\0\xef\xbb\xbf\xfe\xff")  # Without byte-order marks, and UTF-16's zero bytes.
+    if text.lstrip().startswith(b"{"):
         return "json"
     has_control_bytes = any(byte in head for byte in range(1, 9))
-    return "other" if has_control_bytes and not head.startswith(_TEXT_MARKS) else "table"
+    return "other" if has_control_bytes and not head.startswith(_UTF16_MARKS) else "table"
 
 
 def vector_files(path: Path) -> list[Path]:

@@ -57,13 +57,15 @@ def file_behind(virtual: Location, base: Location = ".") -> Path | None:
 
 def absolute_virtual(virtual: str, base: Location) -> str:
     """Return a virtual path with the file behind it named from the root, so that it means the same from anywhere."""
-    found, name = _VIRTUAL.fullmatch(virtual), _name_behind(virtual, base)
+    found = _VIRTUAL.fullmatch(virtual)
+    name = _name_behind(virtual, base)
     if not (found and name):
         return virtual
     return found["prefix"] + found["rest"].replace(name, str(real_path(base) / name), 1)
 
 
 def _name_behind(virtual: str, base: Location) -> str | None:
+    """Return the part of a virtual path that names an existing file, as it is written there."""
     found = _VIRTUAL.fullmatch(virtual)
     for part in re.split(r'[:"{}]', found["rest"]) if found else ():
         for end in re.finditer("/|$", part):
@@ -90,6 +92,7 @@ def file_states(locations: Iterable[Location | None]) -> str:
 
 
 def _status(location: Location) -> os.stat_result | None:
+    """Return the status of the regular file that a location stands for, or None if there is none."""
     with suppress(OSError):
         path = file_behind(location) if is_virtual(location) else location
         if path is not None:

@@ -20,30 +20,52 @@ from matcli.io.streams import seekable
 
 FORMAT_VERSION = 1
 SCENE_KIND = "scene-model"
+
 _HEADER_KEY = "matcli"
-_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1", "BOOL": "?"}
+_LENGTH_BYTES = 8  # A .safetensors file starts with the length of its JSON header.
+# The NumPy dtype for each name that safetensors uses.
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1", "BOOL": "?"}
 
 
 @dataclass(frozen=True)
 class ModelFile:
+    """An open model file.
+
+    Attributes:
+        name: What messages call the file.
+        meta: The description in its header.
+        content: The bytes of the whole file, memory-mapped copy-on-write.
+    """
+
     name: str
     meta: ModelMeta
-    content: np.ndarray  # The file's bytes, mapped.
+    content: np.ndarray
 
     def tensors(self, part: str) -> dict[str, np.ndarray]:
-        """Views of the mapped file: the library's reader would copy hundreds of megabytes to classify one photo."""
-        start = 8 + int.from_bytes(self.content[:8].tobytes(), "little")
-        data, prefix = self.content[start:], part + "."
-        return {
-            key.removeprefix(prefix): data[slice(*entry["data_offsets"])]
-            .view(_TYPES[entry["dtype"]])
-            .reshape(entry["shape"])
-            for key, entry in json.loads(self.content[8:start].tobytes()).items()
-            if key.startswith(prefix)
-        }
+        """Return the tensors whose names start with `part` and a dot, by the rest of their names.
+
+        They are views of the mapped file. The library's reader would copy hundreds of megabytes to classify one photo.
+        """
+        data_start = _LENGTH_BYTES + int.from_bytes(self.content[:_LENGTH_BYTES].tobytes(), "little")
+        header = json.loads(self.content[_LENGTH_BYTES:data_start].tobytes())
+        data = self.content[data_start:]
+        prefix = part + "."
+        tensors = {}
+        for key, entry in header.items():
+            if key.startswith(prefix):
+                start, end = entry["data_offsets"]
+                values = data[start:end].view(_DTYPES[entry["dtype"]])
+                tensors[key.removeprefix(prefix)] = values.reshape(entry["shape"])
+        return tensors
+
+
+def open_model_file(stack: ExitStack, location: Location) -> ModelFile:
+    """Open a model from a file or a pipe. A pipe's temporary copy lasts as long as `stack`."""
+    return read_model(stack.enter_context(seekable(location)), display_name(location))
 
 
 def read_model(path: Path, name: str) -> ModelFile:
+    """Open the model file at `path`, which messages call `name`. Raises InputError if it is not a matcli model."""
     try:
         header = safe_open(path, framework="np").metadata() or {}  # Also checks that every tensor is there.
         meta = json.loads(header.get(_HEADER_KEY, "null"))
@@ -59,6 +81,7 @@ def read_model(path: Path, name: str) -> ModelFile:
 
 
 def write_model(path: Path, parts: Mapping[str, Mapping[str, np.ndarray]], meta: ModelMeta) -> None:
+    """Write a model file. `parts` holds each part's tensors by name, as `ModelFile.tensors` returns them."""
     tensors = {f"{part}.{key}": np.asarray(tensor, order="C") for part in parts for key, tensor in parts[part].items()}
     try:
         save_file(tensors, path, {_HEADER_KEY: json.dumps({"format": FORMAT_VERSION, **meta})})
@@ -70,7 +93,3 @@ def fingerprint(description: Any, *arrays: np.ndarray) -> str:
     """Return a hash of a description that JSON can hold, and of the arrays' content."""
     contents = (np.ascontiguousarray(array).data for array in arrays)
     return short_hash(chain([json.dumps(description, sort_keys=True).encode()], contents))
-
-
-def open_model_file(stack: ExitStack, location: Location) -> ModelFile:
-    return read_model(stack.enter_context(seekable(location)), display_name(location))

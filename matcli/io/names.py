@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 
 def plain_name(text: str) -> str:
-    """Safe in a path, a shell and a Makefile."""
+    """Return `text` as a name of at most 100 characters that is safe in a path, a shell and a Makefile."""
     return re.sub(r"[^\w.+-]+", "_", text).lstrip(".-")[:100] or "_"
 
 
 def distinct_names(texts: Iterable[str]) -> list[str]:
-    """Plain names that differ even where letter case does not count; a repeat gets a number."""
+    """Return a plain name for each text. A name that repeats another, in any letter case, gets a number."""
     names: dict[str, str] = {}
     for text in texts:
         name = plain_name(text)

@@ -3,6 +3,8 @@
 imageio's tifffile plugin reads grey and RGB TIFFs, and its PyAV plugin reads deep PNG and PNM. Deep JPEG 2000 goes to
 the codec behind the tifffile plugin, since FFmpeg refuses some that GDAL writes. Pillow reads the rest. It is called
 without its imageio plugin, which cannot decode a JPEG at a reduced size and takes up to twice as long.
+
+A deep photo has more than 8 bits in each channel, and a shallow one has 8 or fewer.
 """
 
 import math
@@ -20,18 +22,36 @@ from matcli.io.orientation import ORIENTATION_TAG, UPRIGHT
 from matcli.io.pillow_files import check_size, open_with_pillow
 
 _HEADER_BYTES = 1 << 16
-# Values of TIFF's tags.
-_MIN_IS_WHITE, _MIN_IS_BLACK, _TIFF_RGB, _SEPARATED, _YCBCR = 0, 1, 2, 5, 6
-_PREMULTIPLIED_ALPHA, _ALPHA = 1, 2
+_PNG_DEPTH_OFFSET = 24
+# A JPEG 2000 codestream starts with these markers, and gives its first component's precision at this offset.
+_CODESTREAM_START = b"\xff\x4f\xff\x51"
+_PRECISION_OFFSET = 42
+
+# Values of TIFF's tag PhotometricInterpretation.
+_MIN_IS_WHITE = 0
+_MIN_IS_BLACK = 1
+_TIFF_RGB = 2
+_SEPARATED = 5  # CMYK.
+_YCBCR = 6
+# Values of the tag ExtraSamples.
+_PREMULTIPLIED_ALPHA = 1
+_ALPHA = 2
+# A value of the tag PlanarConfiguration, and one of the tag Compression.
 _SEPARATE_PLANES = 2
+_JPEG_COMPRESSION = 7
 
 
 @dataclass(frozen=True)
 class Decoded:
     """A photo as its file holds it.
 
-    `pixels` are height x width x channels: grey, RGB, or CMYK. `white` is the value of full intensity, or None if the
-    file says no more than its data type does. `alpha` is height x width, from 0 (transparent) to 1.
+    Attributes:
+        format: Pillow's name for the file format, such as `JPEG`.
+        pixels: Height x width x channels, which are grey, RGB or CMYK.
+        white: The value of full intensity, or None if the file says no more than its data type does.
+        alpha: Height x width, from 0 (transparent) to 1, or None for an opaque photo.
+        profile: The embedded ICC profile.
+        orientation: The EXIF orientation that is still to be applied, from 1 to 8.
     """
 
     format: str
@@ -55,20 +75,23 @@ def decode(path: Path, min_side: float | None) -> Decoded:
 
 
 def _decode_shallow(photo: Image.Image, min_side: float | None) -> Decoded:
-    format, profile = photo.format or "", photo.info.get("icc_profile")
+    """Decode a photo of up to 8 bits with Pillow, and turn it upright."""
+    format = photo.format or ""
+    profile = photo.info.get("icc_profile")
     if min_side and photo.format != "HEIF":  # The draft of a HEIC would be its embedded thumbnail.
         photo.draft(None, (math.ceil(min_side),) * 2)
     ImageOps.exif_transpose(photo, in_place=True)  # Also decodes, and so notices a cut-off file.
     if photo.has_transparency_data:
         pixels = np.asarray(photo.convert("RGBA"))
         is_grey = photo.mode in ("1", "L", "LA")
-        return Decoded(format, pixels[..., : 1 if is_grey else 3], 255, _fractions(pixels[..., 3], 255), profile)
+        colours = pixels[..., : 1 if is_grey else 3]
+        return Decoded(format, colours, white=255, alpha=_opacity(pixels[..., 3], 255), profile=profile)
     if photo.mode not in ("L", "RGB", "CMYK", "F"):
         photo = photo.convert("RGB")
-    return Decoded(format, np.atleast_3d(np.asarray(photo)), None, None, profile)
+    return Decoded(format, np.atleast_3d(np.asarray(photo)), profile=profile)
 
 
-def _fractions(alpha: np.ndarray, opaque: float) -> np.ndarray | None:
+def _opacity(alpha: np.ndarray, opaque: float) -> np.ndarray | None:
     """Return alpha from 0 to 1, or None if every pixel is opaque."""
     return None if alpha.min() >= opaque else np.minimum(alpha / np.float32(opaque), 1, dtype=np.float32)
 
@@ -80,27 +103,34 @@ def _deep_white(path: Path, photo: Image.Image) -> int:
     with path.open("rb") as stream:
         header = stream.read(32 if photo.format == "PNG" else _HEADER_BYTES)
         if photo.format == "PNG":
-            return 2 ** header[24] - 1
+            return 2 ** header[_PNG_DEPTH_OFFSET] - 1
         if photo.format == "PPM":
             fields = re.sub(rb"#[^\r\n]*", b" ", header).split(maxsplit=4)
             return int(fields[3]) if fields[0] in (b"P2", b"P3", b"P5", b"P6") else 255
-        header += b"" if b"\xff\x4f\xff\x51" in header[:-42] else stream.read()
-    precision = header[header.index(b"\xff\x4f\xff\x51") + 42]  # Of the first component, in the SIZ segment.
+        if _CODESTREAM_START not in header[:-_PRECISION_OFFSET]:
+            header += stream.read()
+    precision = header[header.index(_CODESTREAM_START) + _PRECISION_OFFSET]  # The number of bits, less one.
     if precision > 15:
         raise ValueError("its values are signed, or have more than 16 bits")
     return 2 ** (precision + 1) - 1
 
 
 def _decode_deep(path: Path, photo: Image.Image, white: int) -> Decoded:
+    """Decode a PNG, PNM or JPEG 2000 of more than 8 bits, whose header gives `white` as its highest value."""
     is_jpeg_2000 = photo.format == "JPEG2000"
     pixels = np.atleast_3d(_read_jpeg_2000(path) if is_jpeg_2000 else _read_with_ffmpeg(path))
     full_scale = white if is_jpeg_2000 else 65535  # FFmpeg stretches a PNM to 16 bits.
     colours = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
     has_alpha = pixels.shape[2] in (2, 4) and not (is_jpeg_2000 and holds_imagery(pixels[::4, ::4, -1]))
-    alpha = _fractions(pixels[..., -1], full_scale) if has_alpha else None
-    stated = _significant_white(path, colours) if photo.format == "PNG" else full_scale if white < 65535 else None
+    alpha = _opacity(pixels[..., -1], full_scale) if has_alpha else None
+    if photo.format == "PNG":
+        stated_white = _significant_white(path, colours)
+    elif white < 65535:
+        stated_white = full_scale
+    else:
+        stated_white = None  # A file of 16 bits may hold data of fewer.
     orientation = photo.getexif().get(ORIENTATION_TAG, UPRIGHT)
-    return Decoded(photo.format or "", colours, stated, alpha, photo.info.get("icc_profile"), orientation)
+    return Decoded(photo.format or "", colours, stated_white, alpha, photo.info.get("icc_profile"), orientation)
 
 
 def _read_jpeg_2000(path: Path) -> np.ndarray:
@@ -132,7 +162,7 @@ def _significant_white(path: Path, pixels: np.ndarray) -> int | None:
 
 
 def _decode_tiff(path: Path) -> Decoded | None:
-    """Return None for a palette, Lab, YCbCr or bilevel TIFF, whose colours Pillow knows."""
+    """Decode a TIFF's first page. Return None for a palette, Lab, YCbCr or bilevel one, which Pillow must read."""
     import imageio.v3 as iio
 
     file: Any
@@ -140,7 +170,7 @@ def _decode_tiff(path: Path) -> Decoded | None:
         tags = file.metadata(index=..., page=0)
         photometric = tags.get("PhotometricInterpretation", _MIN_IS_BLACK)
         bits = int(np.max(tags.get("BitsPerSample", 1)))
-        is_jpeg = photometric == _YCBCR and tags.get("Compression") == 7  # Its codec gives RGB.
+        is_jpeg = photometric == _YCBCR and tags.get("Compression") == _JPEG_COMPRESSION  # Its codec gives RGB.
         if bits < 8 or not (is_jpeg or photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK, _TIFF_RGB, _SEPARATED)):
             return None
         shape = tags["ImageLength"], tags["ImageWidth"], tags.get("SamplesPerPixel", 1)
@@ -156,13 +186,15 @@ def _decode_tiff(path: Path) -> Decoded | None:
 
 
 def _tiff_white(pixels: np.ndarray, tags: dict[str, Any], bits: int) -> int | None:
+    """Return the value of white that a TIFF's tags state, or None if they say no more than its data type does."""
     if pixels.dtype.kind == "f":
         return None
     if bits != 8 * pixels.itemsize:
         return 2**bits - 1
     # Some writers give the highest value that occurs. Only one less than a power of two states a depth.
     highest = int(np.max(tags.get("MaxSampleValue", 0)))
-    return highest if 255 <= highest < 2**bits - 1 and not highest & (highest + 1) else None
+    states_depth = (highest + 1).bit_count() == 1
+    return highest if states_depth and 255 <= highest < 2**bits - 1 else None
 
 
 def _tiff_colours(pixels: np.ndarray, tags: dict[str, Any], white: int | None) -> Decoded:
@@ -171,22 +203,24 @@ def _tiff_colours(pixels: np.ndarray, tags: dict[str, Any], white: int | None) -
     extra = np.ravel(tags.get("ExtraSamples", ())).tolist()
     kinds = [0] * (count - len(extra)) + extra
     names = _gdal_band_names(tags.get("GDAL_METADATA", ""), count)
-    alphas = [
-        index
-        for index, name in enumerate(names)
-        if (name == "alpha" or (not name and kinds[index] in (_ALPHA, _PREMULTIPLIED_ALPHA)))
-        and (name or kinds[index] == _PREMULTIPLIED_ALPHA or not holds_imagery(pixels[::4, ::4, index]))
-    ]
+    alphas = [index for index in range(count) if _is_alpha(pixels[..., index], names[index], kinds[index])]
     bands = [index for index in range(count) if index not in alphas]
     colours = pixels[..., _colour_channels(bands, names, tags.get("PhotometricInterpretation", _MIN_IS_BLACK))]
     alpha = None
     if alphas:  # GDAL keeps 255 as opaque in deep files too.
         channel = pixels[..., alphas[0]]
-        alpha = _fractions(channel, float(channel.max()) or 1)
+        alpha = _opacity(channel, float(channel.max()) or 1)
         if alpha is not None and kinds[alphas[0]] == _PREMULTIPLIED_ALPHA:
             ceiling = white or (1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max)
             colours = np.minimum(colours / np.maximum(alpha, 1e-6)[..., None], ceiling).astype(pixels.dtype)
     return Decoded("TIFF", colours, white, alpha)
+
+
+def _is_alpha(channel: np.ndarray, name: str, kind: int) -> bool:
+    """Return whether a TIFF's channel is alpha: by its name, or else by its `kind` in ExtraSamples and its values."""
+    if name:
+        return name == "alpha"
+    return kind == _PREMULTIPLIED_ALPHA or (kind == _ALPHA and not holds_imagery(channel[::4, ::4]))
 
 
 def _colour_channels(bands: list[int], names: list[str], photometric: int) -> list[int]:
@@ -195,12 +229,12 @@ def _colour_channels(bands: list[int], names: list[str], photometric: int) -> li
         return bands[:4]
     if len(bands) < 3:
         return bands[:1]
-    own = [names[band] for band in bands]
-    if matched := match_bands(own, RGB):
+    band_names = [names[band] for band in bands]
+    if matched := match_bands(band_names, RGB):
         return [bands[index] for index in matched]
     if len(bands) == 3 or (len(bands) == 4 and photometric != _MIN_IS_BLACK):
         return bands[:3]
-    raise ValueError(f"it has {describe_bands(own)}, and does not say which are red, green and blue")
+    raise ValueError(f"it has {describe_bands(band_names)}, and does not say which are red, green and blue")
 
 
 def _gdal_band_names(metadata: str, count: int) -> list[str]:

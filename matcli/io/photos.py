@@ -16,6 +16,20 @@ from matcli.io.photo_decoders import Decoded, decode
 # A 16-bit photo that stays below this is more likely data of 10, 12 or 14 bits than a very dark picture.
 _MAX_14_BIT = 2**14 - 1
 _FLOAT_OVERSHOOT = 1.5  # Resampling and highlights take a few values past 1.
+# What the decoders raise for a damaged file.
+_DAMAGE_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    AttributeError,
+    StopIteration,
+    ZeroDivisionError,
+    struct.error,
+)
 
 
 class UnreadablePhoto(InputError):
@@ -40,23 +54,23 @@ def read_with_alpha(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return what `read_photo` does, and the opacity as height x width on 0..1, or None for an opaque photo."""
     decoded = _decoded(path, min_side)
-    pixels = turned(to_srgb(_at_full_scale(decoded, bits, path), decoded.profile), decoded.orientation)
+    pixels = to_srgb(_at_full_scale(decoded, bits, path), decoded.profile)
+    pixels = turned(pixels, decoded.orientation)
     if decoded.alpha is None:
         return pixels, None
     alpha = turned(decoded.alpha, decoded.orientation)
     if not alpha.any():
         raise UnreadablePhoto(f"{path}: is transparent all over; replace it")
-    weights = alpha[..., None] / alpha.max()
-    shown = pixels * weights
-    blended = shown + (1 - weights) * (shown.sum((0, 1), np.float64) / weights.sum(dtype=np.float64)).astype(np.float32)
-    return (blended if pixels.dtype.kind == "f" else np.rint(blended).astype(pixels.dtype)), alpha
+    return _over_mean_colour(pixels, alpha), alpha
 
 
 def describe_photo(path: Location) -> dict[str, object]:
     """Return a photo's format, colour model, upright size and data type."""
     decoded = _decoded(path, None)
     height, width, channels = turned(decoded.pixels, decoded.orientation).shape
-    mode = {1: "L", 3: "RGB", 4: "CMYK"}[channels] + "A" * (decoded.alpha is not None)
+    mode = {1: "L", 3: "RGB", 4: "CMYK"}[channels]
+    if decoded.alpha is not None:
+        mode += "A"
     return {
         "format": decoded.format,
         "mode": mode,
@@ -66,7 +80,17 @@ def describe_photo(path: Location) -> dict[str, object]:
     }
 
 
+def _over_mean_colour(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """Return a photo composited over the mean colour of its visible pixels, in the same dtype."""
+    weights = alpha[..., None] / alpha.max()
+    shown = pixels * weights
+    mean_colour = (shown.sum((0, 1), np.float64) / weights.sum(dtype=np.float64)).astype(np.float32)
+    blended = shown + (1 - weights) * mean_colour
+    return blended if pixels.dtype.kind == "f" else np.rint(blended).astype(pixels.dtype)
+
+
 def _decoded(path: Location, min_side: float | None) -> Decoded:
+    """Decode a photo, and turn any failure into UnreadablePhoto."""
     try:
         return decode(Path(path), min_side)
     except FileNotFoundError as error:
@@ -75,19 +99,7 @@ def _decoded(path: Location, min_side: float | None) -> Decoded:
         if kind_of(Path(path)) == "video":
             raise UnreadablePhoto(f"{path}: is a video; take photos from it with `matcli frames`") from error
         raise UnreadablePhoto(f"{path}: is not a photo that can be read; save it as JPEG, PNG or TIFF") from error
-    except (
-        OSError,
-        ValueError,
-        SyntaxError,
-        EOFError,
-        LookupError,
-        RuntimeError,
-        TypeError,
-        AttributeError,
-        StopIteration,
-        ZeroDivisionError,
-        struct.error,
-    ) as error:
+    except _DAMAGE_ERRORS as error:
         cause = getattr(error, "strerror", None) or first_line(error)
         raise UnreadablePhoto(f"{path}: cannot be read ({cause}); replace it") from error
 
@@ -111,7 +123,8 @@ def _unstated_white(values: np.ndarray, bits: int | None, path: Location) -> flo
     lowest = float(np.fmin.reduce(values, None, initial=np.iinfo(np.int16).max))
     highest = float(np.fmax.reduce(values, None, initial=0))
     is_float = values.dtype.kind == "f"
-    if highest > 65535 or lowest < -0.25 * max(highest, 1):
+    is_far_below_zero = lowest < -0.25 * max(highest, 1)
+    if highest > 65535 or is_far_below_zero:
         raise UnreadablePhoto(f"{path}: has values from {lowest:g} to {highest:g}, unlike a photo; save it in 16 bits")
     if is_float and highest <= _FLOAT_OVERSHOOT:
         return 1

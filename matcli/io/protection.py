@@ -39,12 +39,14 @@ def note_read(sources: Iterable[Location], keep: bool = True) -> None:
 
     Without `keep` they are only checked against the outputs declared so far, which suits a list of millions.
     """
-    if (files := _current.get()) and (keep or files.replaced):
-        for identity in filter(None, map(file_identity, sources)):
-            if keep:
-                files.read.add(identity)
-            if identity in files.replaced:
-                raise _would_be_lost(files.replaced[identity])
+    files = _current.get()
+    if files is None or not (keep or files.replaced):
+        return
+    for identity in filter(None, map(file_identity, sources)):
+        if keep:
+            files.read.add(identity)
+        if identity in files.replaced:
+            raise _would_be_lost(files.replaced[identity])
 
 
 @contextmanager

@@ -22,6 +22,7 @@ MAX_JSON_BYTES = 256 << 20
 
 
 def read_json(path: Path, name: str) -> Any:
+    """Return the content of a JSON file, which messages call `name`. NaN and Infinity are read as strings."""
     if path.stat().st_size > MAX_JSON_BYTES:
         raise InputError(f"{name}: is past the limit of {MAX_JSON_BYTES >> 20} MB for JSON; give a smaller file")
     try:
@@ -31,7 +32,7 @@ def read_json(path: Path, name: str) -> Any:
 
 
 def write_json(path: Path, content: Any) -> None:
-    """Indented, with each list of numbers on one line so that a matrix reads as one."""
+    """Write indented JSON, with each list of numbers on one line so that a matrix is easy to read."""
     text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
     text = re.sub(r"\[\n[-+\d\s.,e]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
     path.write_text(text + "\n", encoding="utf-8")
@@ -51,7 +52,7 @@ def _same_target(first: Location | None, second: Location | None) -> bool:
 
 @contextmanager
 def seekable(source: Location) -> Iterator[Path]:
-    """`source` as a path that can be read at will. A pipe is spooled to the temporary folder."""
+    """Yield a path at which `source` can be read in any order. A pipe is first copied to the temporary folder."""
     note_read([source])
     if is_plain_file(source):
         if not is_virtual(source):
@@ -85,10 +86,14 @@ def require_existing(source: Location) -> None:
 
 @contextmanager
 def output(target: Location | None, inputs: Iterable[Location | None] = (), binary: bool = False) -> Iterator[Path]:
-    """A scratch path to write. It becomes `target` (standard output if None) when the block ends without an error.
+    """Yield a scratch path to write to, which becomes `target` when the block ends without an error.
 
-    Enter it before the long work, so that a target that cannot be written fails at once. `inputs` are as in
-    `protection.replacing`.
+    Enter it before the long work, so that a target that cannot be written fails at once.
+
+    Args:
+        target: A file, a named pipe or a device. None or `-` is standard output.
+        inputs: Files that the output must not replace, and that no reader reports. See `protection.replacing`.
+        binary: Refuse to write to a terminal.
     """
     if target is None or not is_plain_file(target):
         with _piped(target, binary) as scratch:
@@ -137,6 +142,7 @@ def require_standard_output() -> None:
 
 @contextmanager
 def _piped(target: Location | None, binary: bool) -> Iterator[Path]:
+    """Yield a temporary path, and send its content to a stream or a device when the block ends without an error."""
     if is_standard(target) or str(target) == "/dev/stdout":
         require_standard_output()
         if binary and is_standard(target) and sys.stdout.isatty():
@@ -146,7 +152,7 @@ def _piped(target: Location | None, binary: bool) -> Iterator[Path]:
         try:
             if target is None or is_standard(target):
                 sys.stdout.flush()
-                # Below Python's buffer, which would try a failed write again when the process ends.
+                # Bypass Python's buffer, which would try a failed write again when the process ends.
                 _send(scratch, getattr(sys.stdout.buffer, "raw", sys.stdout.buffer))
             else:
                 with Path(target).open("ab", buffering=0) as pipe:

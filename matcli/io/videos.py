@@ -1,4 +1,4 @@
-"""Frames of a video, upright."""
+"""Reading the frames of a video, upright."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +11,10 @@ from matcli.errors import InputError, first_line
 from matcli.io.ffmpeg import open_container
 from matcli.threads import thread_count
 
-# Containers state their length only roughly: seconds, and a share of it.
+# Containers state their length only roughly. A file may fall short of it by these seconds plus this share.
 _MAX_MISSING_SECONDS = 0.5
 _MAX_MISSING_SHARE = 0.02
-_USUAL_RATE = 25
+_USUAL_RATE = 25  # Frames a second, for a stream that states no rate.
 
 
 class Video:
@@ -65,12 +65,14 @@ class Video:
                     raise ValueError("a frame is incomplete")
                 yield from self._stream.decode(packet)
         stated = self._stated_seconds()
-        if reached > start and stated - (reached - min(start, 0)) > _MAX_MISSING_SECONDS + _MAX_MISSING_SHARE * stated:
+        missing = stated - (reached - min(start, 0))
+        if reached > start and missing > _MAX_MISSING_SECONDS + _MAX_MISSING_SHARE * stated:
             raise InputError(
                 f"{self.name}: ends after {reached - start:.1f} of its {stated:.1f} seconds; copy it again"
             )
 
     def _stated_seconds(self) -> float:
+        """Return the length that the file states, or 0 if it states none."""
         if self._container.format.name == "avi":  # FFmpeg fits the duration to what is left of a cut-off file.
             return float(self._stream.frames * (self._stream.time_base or 0))
         return (self._container.duration or 0) / av.time_base
