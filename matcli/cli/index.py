@@ -1,3 +1,5 @@
+"""`matcli index`."""
+
 from typing import Any
 
 import click
@@ -12,14 +14,25 @@ from matcli.cli.running import stage
 @click.option(
     "--layout",
     default="auto",
+    show_default=True,
+    help="Read the folder as this layout. With auto, the layout is detected.",
 )
-@click.option("--fold", metavar="K", help="Split by the data set's official lists, from 1.")
+@click.option("--fold", metavar="K", help="Split the rows by fold K of the data set's official lists.")
 @click.option(
     "--pairing",
-    help="GTOS: which views are differential pairs.  [default: even-odd, as in 00 with 01]",
+    help="For GTOS, choose which views are differential pairs. The default is even-odd, which pairs view 00 with 01.",
 )
-@click.option("--stored-diffs", is_flag=True, help="GTOS: list its own diff_imgs, instead of pairs to subtract.")
-@click.option("--classes", type=options.PATH, metavar="CSV", help="Rename classes by from,to; an empty `to` drops one.")
+@click.option(
+    "--stored-diffs",
+    is_flag=True,
+    help="For GTOS, list the data set's own differential images instead of pairs to subtract.",
+)
+@click.option(
+    "--classes",
+    type=options.PATH,
+    metavar="CSV",
+    help="Rename classes by this table, which has the columns `from` and `to`. An empty `to` leaves a class out.",
+)
 def command(**given: Any) -> None:
     """List the photos in FOLDER as a manifest.
 

@@ -1,3 +1,5 @@
+"""`matcli split`."""
+
 from typing import Any
 
 import click
@@ -9,13 +11,9 @@ from matcli.cli.running import stage
 @stage
 @click.argument("data", nargs=-1, required=True, metavar="MANIFEST", type=options.PATH)
 @options.output
-@click.option(
-    "--test",
-    metavar="FRACTION",
-    help="The share of each class's samples to hold out.  [default: 0.25]",
-)
-@click.option("--folds", metavar="N", help="Cross-validation: the number of folds.")
-@click.option("--fold", metavar="K", help="The fold to hold out, from 1 to N.")
+@click.option("--test", metavar="FRACTION", help="Hold out this share of each class's samples. The default is 0.25.")
+@click.option("--folds", metavar="N", help="Deal the samples into this many folds, for cross-validation.")
+@click.option("--fold", metavar="K", help="Hold out this fold, from 1 to N.")
 @click.option("--test-samples", metavar="PATTERN", help="Hold out the samples that match, as in '*/sample_[cd]'.")
 @click.option("--resplit", is_flag=True, help="Replace an existing split.")
 @options.seed

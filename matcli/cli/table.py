@@ -1,3 +1,5 @@
+"""`matcli table`."""
+
 from typing import Any
 
 import click
@@ -9,7 +11,12 @@ from matcli.cli.running import stage
 @stage
 @click.argument("metrics", nargs=-1, required=True, type=options.PATH)
 @options.output
-@click.option("--published", type=options.PATH, metavar="CSV", help="Each row's title, section and published figures.")
+@click.option(
+    "--published",
+    type=options.PATH,
+    metavar="CSV",
+    help="Take each row's title, section and published figures from this table.",
+)
 def command(**given: Any) -> None:
     """Set the accuracies in METRICS, files named ROW.COLUMN.json, in a Markdown table.
 

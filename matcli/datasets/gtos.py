@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from matcli.errors import InputError, listing
@@ -9,7 +10,8 @@ from matcli.io.folders import contents, subfolders
 from matcli.progress import log
 from matcli.tables.csv_tables import Row, decoded_lines, open_text
 
-# Whether a view is a base, whose partner is the view after it. GTOS does not say; the first fits its capture program.
+# Each pairing tells whether a view is a base view, whose offset view is the next one. GTOS does not say which views
+# are pairs; even-odd fits its capture program.
 PAIRINGS = {
     "even-odd": lambda view: view % 2 == 0,
     "odd-even": lambda view: view % 2 == 1,
@@ -22,61 +24,102 @@ _LIST = re.compile(r"(train|test)(?:list)?0*(\d+)\.txt", re.IGNORECASE)
 _EXPOSURES = {"h": "high", "l": "low", "n": "normal"}
 
 
+@dataclass(frozen=True)
+class GtosOptions:
+    """The options of `index` that only the GTOS layout has.
+
+    Attributes:
+        pairing: Which views are pairs, as a key of `PAIRINGS`.
+        stored_diffs: Give each view the data set's own differential image as `diff`, in place of an `offset`.
+    """
+
+    pairing: str = "even-odd"
+    stored_diffs: bool = False
+
+
 def colour_folder(root: Path) -> Path | None:
+    """Return the folder of colour images, under either of its names, or None if `root` has none."""
     folders = subfolders(root)
     return folders.get("color_imgs") or folders.get("jpegs_256")
 
 
-def gtos_rows(root: Path, fold: int | None, pairing: str, stored_diffs: bool) -> list[Row]:
-    """A base view has its partner as `offset`. With `stored_diffs`, every view has the data set's own difference."""
-    colours, folders = colour_folder(root), subfolders(root)
-    stored = folders.get("diff_imgs") or folders.get("diff_256")
-    if colours is None or "labels" not in folders or (stored_diffs and stored is None):
-        raise InputError(f"{root}: lacks color_imgs/, labels/{' or diff_imgs/' * stored_diffs}; check --layout")
+def gtos_rows(root: Path, fold: int | None, options: GtosOptions) -> list[Row]:
+    """Return the rows of all the captures that the lists name. With `fold`, the rows have that fold's split."""
+    folders = subfolders(root)
+    colours = colour_folder(root)
+    differences = folders.get("diff_imgs") or folders.get("diff_256")
+    if colours is None or "labels" not in folders or (options.stored_diffs and differences is None):
+        needed = "color_imgs/, labels/ or diff_imgs/" if options.stored_diffs else "color_imgs/, labels/"
+        raise InputError(f"{root}: lacks {needed}; check --layout")
     labels, sides = _read_lists(folders["labels"], fold)
-    captures, differences = subfolders(colours.resolve()), subfolders(stored.resolve()) if stored else {}
+    captures = subfolders(colours.resolve())
+    difference_folders = subfolders(differences.resolve()) if differences else {}
+
     listed = sides if fold else labels
     if absent := sorted(listed.keys() - captures.keys()):
         log.warning(f"{len(absent)} listed folders are missing: {listing(absent, 3)}")
     if unlisted := sorted(captures.keys() - listed.keys()):
         log.info(f"left out {len(unlisted)} folders that the lists do not name, such as {unlisted[0]}")
-    rows = []
+
+    rows: list[Row] = []
     for key in sorted(captures.keys() & listed.keys()):
-        folder, parts = captures[key], _FOLDER.fullmatch(key)
-        if not parts:
-            raise InputError(f"{folder}: is not named like n_sample016_01, so its surface is unknown; rename it")
-        shared = {"label": labels[key], "sample": f"sample{int(parts[2]):03}", "capture": folder.name}
-        shared |= {"exposure": _EXPOSURES[parts[1]]} | ({"split": sides[key]} if fold else {})
-        own = set(contents(differences[key])[0]) if stored_diffs and key in differences else set()
-        for view, name, partner in _paired(folder, "none" if stored_diffs else pairing):
-            row = {"path": str(folder / name), **shared, "view": str(view)}
-            second = {"diff": str(differences[key] / name) if name in own else ""} if stored_diffs else {}
-            rows.append(row | (second or {"offset": str(folder / partner) if partner else ""}))
+        shared = {"label": labels[key], **_capture_cells(captures[key])}
+        if fold:
+            shared["split"] = sides[key]
+        if options.stored_diffs:
+            rows += _rows_with_differences(captures[key], shared, difference_folders.get(key))
+        else:
+            rows += _rows_with_offsets(captures[key], shared, options.pairing)
     return rows
 
 
+def _capture_cells(folder: Path) -> Row:
+    """Return the sample, the capture and the exposure that a folder's name gives."""
+    found = _FOLDER.fullmatch(folder.name.lower())
+    if not found:
+        raise InputError(f"{folder}: is not named like n_sample016_01, so its surface is unknown; rename it")
+    return {"sample": f"sample{int(found[2]):03}", "capture": folder.name, "exposure": _EXPOSURES[found[1]]}
+
+
+def _rows_with_offsets(folder: Path, shared: Row, pairing: str) -> Iterator[Row]:
+    """Yield a row for each view of a capture, except for the views that serve only as another's offset."""
+    views = _views(folder)
+    names = dict(views)
+    is_base = PAIRINGS[pairing]
+    for view, name in sorted(views):
+        row = {"path": str(folder / name), **shared, "view": str(view)}
+        if is_base(view) and view + 1 in names:
+            yield row | {"offset": str(folder / names[view + 1])}
+        elif not (is_base(view - 1) and view - 1 in names):
+            yield row | {"offset": ""}
+
+
+def _rows_with_differences(folder: Path, shared: Row, difference_folder: Path | None) -> Iterator[Row]:
+    """Yield a row for each view of a capture, with the differential image of the same name if there is one."""
+    differences = {}
+    if difference_folder:
+        differences = {name: str(difference_folder / name) for name in contents(difference_folder)[0]}
+    for view, name in sorted(_views(folder)):
+        yield {"path": str(folder / name), **shared, "view": str(view), "diff": differences.get(name, "")}
+
+
+def _views(folder: Path) -> list[tuple[int, str]]:
+    """Return the view number and the file name of each photo in a capture's folder."""
+    return [(int(found[1]), name) for name in contents(folder)[0] if (found := _VIEW.search(name))]
+
+
 def _read_lists(folder: Path, fold: int | None) -> tuple[dict[str, str], dict[str, str]]:
-    """Each folder's class, and its side in `fold`."""
-    labels, sides = {}, {}
+    """Return the class of each capture, and its side in `fold`, both by the folder's name in lower case."""
+    labels = {}
+    sides = {}
     for name in contents(folder, lambda name: bool(_LIST.fullmatch(name)))[0]:
         side, number = _LIST.findall(name)[0]
         with open_text(folder / name) as lines:
             for line in filter(str.strip, decoded_lines(lines, str(folder / name))):
                 label, _, capture = line.split()[0].replace("\\", "/").lower().partition("/")
-                labels[capture] = line.strip()[: len(label)]
+                labels[capture] = line.strip()[: len(label)]  # In its own letter case.
                 if int(number) == fold:
                     sides[capture] = side.lower()
     if not labels or (fold and len(set(sides.values())) < 2):
         raise InputError(f"{folder}: has no train{fold or 1}.txt and test{fold or 1}.txt; check --fold")
     return labels, sides
-
-
-def _paired(folder: Path, pairing: str) -> Iterator[tuple[int, str, str | None]]:
-    """Each view with its file and its partner's. A view that is only a partner gets no row."""
-    names = [(int(found[1]), name) for name in contents(folder)[0] if (found := _VIEW.search(name))]
-    files, is_base = dict(names), PAIRINGS[pairing]
-    for view, name in sorted(names):
-        if is_base(view) and view + 1 in files:
-            yield view, name, files[view + 1]
-        elif not (is_base(view - 1) and view - 1 in files):
-            yield view, name, None

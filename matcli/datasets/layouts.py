@@ -1,12 +1,15 @@
-"""Folders of photos, as people arrange them and as the public data sets unpack."""
+"""Listing a folder of photos as a manifest, as people arrange them and as the public data sets unpack.
+
+Each layout is a function from a folder and a fold to columns and rows. `_LAYOUTS` names them, and `detect_layout`
+recognises them.
+"""
 
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-from matcli.datasets.gtos import colour_folder, gtos_rows
+from matcli.datasets.gtos import GtosOptions, colour_folder, gtos_rows
+from matcli.datasets.kth_tips import POSE_COLUMNS, add_poses, has_kth_samples
 from matcli.datasets.unlisted import unlisted_folders
 from matcli.datasets.voc import OTHER_FOLDERS, voc_root, voc_rows
 from matcli.errors import InputError, UsageError, listing
@@ -18,11 +21,6 @@ from matcli.progress import log
 from matcli.tables.csv_tables import Row, decoded_lines, open_text
 from matcli.tables.groups import leaks
 from matcli.tables.manifests import SIMULATED, SPLITS, Manifest, is_misspelling, split_name
-
-_KTH_SAMPLE = re.compile(r"sample_([a-d])", re.IGNORECASE)
-_KTH_PHOTO = re.compile(r"scale_(\d+)_im_(\d+)")
-# KTH-TIPS2's image numbers, by pose and then by light. The poses are 22.5 degrees apart.
-_KTH_POSES = {"-22.5": (7, 8, 9, 12), "0": (1, 2, 3, 10), "22.5": (4, 5, 6, 11)}
 
 # A file of this name marks a folder of photos as simulated, and every result from it then says so.
 SIMULATED_MARKER = "SIMULATED"
@@ -36,50 +34,45 @@ _UNLISTED_FOLDERS = {
 }
 
 Rows = Callable[[], Iterator[Row]]
-Listing = tuple[list[str], Rows]
+Listing = tuple[list[str], Rows]  # The columns, and a function that starts a pass over the rows.
+
+
+class _WrongLayout(Exception):
+    """A folder does not fit the layout or the fold. `index_folder` puts the folder's name before the message."""
+
+    pass
 
 
 def index_folder(
-    folder: Location, layout: str = "auto", fold: int | None = None, for_gtos: Mapping[str, Any] | None = None
+    folder: Location, layout: str = "auto", fold: int | None = None, gtos_options: GtosOptions | None = None
 ) -> Manifest:
+    """Return a manifest of the photos in a folder. With `fold`, from 1, it is split by the data set's own lists."""
     root = real_path(folder)
     require_existing(folder)
     if not root.is_dir():
         raise InputError(f"{folder}: is not a folder; give the folder that holds the photos")
     if layout == "auto":
         layout = detect_layout(root)
-    if for_gtos and layout != "gtos":
+    if gtos_options and layout != "gtos":
         raise UsageError("--pairing and --stored-diffs are for the gtos layout")
     try:
-        columns, rows = _gtos(root, fold, **for_gtos or {}) if layout == "gtos" else _LAYOUTS[layout](root, fold)
+        columns, rows = _gtos(root, fold, gtos_options) if gtos_options else _LAYOUTS[layout](root, fold)
     except _WrongLayout as error:
         raise InputError(f"{folder}: {error}") from error
     if next(rows(), None) is None:
         raise InputError(f"{folder}: holds no photos; expected one folder of JPEG, PNG or TIFF files per class")
     manifest = Manifest(os.fspath(folder), columns, rows)
-    if unlisted := [] if layout == "scenes" else unlisted_folders(root, manifest, _UNLISTED_FOLDERS.get(layout, ())):
+    if layout != "scenes" and (unlisted := unlisted_folders(root, manifest, _UNLISTED_FOLDERS.get(layout, ()))):
         log.warning(f"{folder}: left out folders with no photo of the layout '{layout}': {listing(unlisted)}")
     if fold and layout in ("dtd", "minc", "gtos"):
         manifest = _without_copies_of_test_photos(manifest)
     if (root / SIMULATED_MARKER).is_file():
-        listed = manifest
-        manifest = Manifest(listed.name, [*columns, SIMULATED], lambda: (row | {SIMULATED: "yes"} for row in listed))
+        manifest = _marked_simulated(manifest)
     return manifest
 
 
-def _without_copies_of_test_photos(manifest: Manifest) -> Manifest:
-    """Official lists have some photos on both sides. Dropping those from train keeps the official test side whole."""
-    leaking = {row["path"] for row, shared in leaks(manifest) if not shared.startswith("sample")}
-    if leaking:
-        log.warning(f"{manifest.name}: left out {len(leaking)} training photos that the test side has too")
-
-    def rows() -> Iterator[Row]:
-        return (row for row in manifest if row["split"] != "train" or row["path"] not in leaking)
-
-    return Manifest(manifest.name, manifest.columns, rows)
-
-
 def detect_layout(root: Path) -> str:
+    """Return the name of the layout that a folder has. It is `folders` if no other fits."""
     folders = subfolders(root)
     if "images" in folders and "labels" in folders and _list_file(root, "train", 1):
         return "minc" if _list_file(root, "validate", 1) else "dtd"
@@ -96,74 +89,89 @@ def detect_layout(root: Path) -> str:
     sides = {split_name(name) for name in folders}
     if sides & set(SPLITS) and sum(side in SPLITS or is_misspelling(side, SPLITS) for side in sides) > 1:
         return "gtos-mobile"
-    if folders and all(any(map(_KTH_SAMPLE.fullmatch, subfolders(folder))) for folder in folders.values()):
+    if folders and all(map(has_kth_samples, folders.values())):
         return "kth-tips"
     return "folders"
 
 
-class _WrongLayout(Exception):
-    pass
+def _without_copies_of_test_photos(manifest: Manifest) -> Manifest:
+    """Drop from train the photos that official lists have on both sides. The official test side stays whole."""
+    leaking = {row["path"] for row, shared in leaks(manifest) if not shared.startswith("sample")}
+    if leaking:
+        log.warning(f"{manifest.name}: left out {len(leaking)} training photos that the test side has too")
+
+    def rows() -> Iterator[Row]:
+        return (row for row in manifest if row["split"] != "train" or row["path"] not in leaking)
+
+    return Manifest(manifest.name, manifest.columns, rows)
+
+
+def _marked_simulated(manifest: Manifest) -> Manifest:
+    columns = [*manifest.columns, SIMULATED]
+    return Manifest(manifest.name, columns, lambda: (row | {SIMULATED: "yes"} for row in manifest))
+
+
+def _listing_of(rows: list[Row]) -> Listing:
+    """Return a listing of rows that all have the same columns. Each pass gets its own copies to change."""
+    columns = list(rows[0]) if rows else []
+    return columns, lambda: (dict(row) for row in rows)
 
 
 def _class_rows(root: Path) -> Iterator[Row]:
+    """Yield a row for each photo below `root`. The first folder is its label, and the first two names its sample."""
     for path, *parts in walk(root):
         yield {"path": path, "label": parts[0] if len(parts) > 1 else "", "sample": "/".join(parts[:2])}
 
 
 def _class_columns(*roots: Path) -> list[str]:
+    """Return the columns that the folders call for: `label` if there are classes, `sample` if those have folders."""
     classes = [root / name for root in roots for name in contents(root)[1]]
+    if not classes:
+        return ["path"]
     has_samples = any(contents(folder)[1] for folder in classes)
-    return ["path", *["label"] * bool(classes), *["sample"] * has_samples]
+    return ["path", "label", "sample"] if has_samples else ["path", "label"]
 
 
-def _only(columns: list[str], rows: Rows) -> Listing:
+def _with_only(columns: list[str], rows: Rows) -> Listing:
+    """Return a listing whose rows have only these columns."""
     return columns, lambda: ({column: row[column] for column in columns} for row in rows())
 
 
 def _class_folders(root: Path, fold: int | None) -> Listing:
+    """List <class>/<photo> or <class>/<sample>/<photo>."""
     if fold:
         raise _WrongLayout("has no official folds; leave out --fold and use `matcli split`")
-    return _only(_class_columns(root), lambda: _class_rows(root))
+    return _with_only(_class_columns(root), lambda: _class_rows(root))
 
 
 def _fmd(root: Path, fold: int | None) -> Listing:
+    """List the Flickr Material Database, which has image/<class>/."""
     return _class_folders(subfolders(root).get("image", root), fold)
 
 
-def _gtos(root: Path, fold: int | None, pairing: str = "even-odd", stored_diffs: bool = False) -> Listing:
-    rows = gtos_rows(root, fold, pairing, stored_diffs)
-    return list(rows[0]) if rows else [], lambda: (dict(row) for row in rows)
+def _gtos(root: Path, fold: int | None, options: GtosOptions | None = None) -> Listing:
+    """List GTOS, as `matcli.datasets.gtos` describes it."""
+    return _listing_of(gtos_rows(root, fold, options or GtosOptions()))
 
 
 def _kth_tips(root: Path, fold: int | None) -> Listing:
-    columns, rows = _class_columns(root), list(_class_rows(root))
+    """List KTH-TIPS2. Folds 1 to 4 test on the samples a to d."""
+    columns = _class_columns(root)
+    rows = list(_class_rows(root))
     if fold:
         if fold > 4 or "sample" not in columns:
             raise _WrongLayout("--fold takes 1 to 4 and holds out the folders sample_a to sample_d, which must exist")
         columns.append("split")
+        test_folder = "/sample_" + "abcd"[fold - 1]
         for row in rows:
-            row["split"] = "test" if row["sample"].lower().endswith("/sample_" + "abcd"[fold - 1]) else "train"
-    if _add_poses(rows):
-        columns += ["scale", "capture", "view", "offset"]
-    return _only(columns, lambda: iter(rows))
-
-
-def _add_poses(rows: list[Row]) -> bool:
-    """A capture is one scale and light. A side view's partner is the frontal one, whose own is the right one."""
-    poses = {number: (pose, light) for pose, numbers in _KTH_POSES.items() for light, number in enumerate(numbers, 1)}
-    for row in rows:
-        found = _KTH_PHOTO.search(Path(row["path"]).name)
-        row |= {"scale": found[1] if found else "", "capture": Path(row["path"]).name, "view": ""}
-        if found and int(found[2]) in poses:
-            row["view"], light = poses[int(found[2])]
-            row["capture"] = f"scale_{found[1]}_light_{light}"
-    paths = {(row["sample"], row["capture"], row["view"]): row["path"] for row in rows if row["view"]}
-    for row in rows:
-        row["offset"] = paths.get((row["sample"], row["capture"], "22.5" if row["view"] == "0" else "0"), "")
-    return bool(paths)
+            row["split"] = "test" if row["sample"].lower().endswith(test_folder) else "train"
+    if add_poses(rows):
+        columns += POSE_COLUMNS
+    return _with_only(columns, lambda: iter(rows))
 
 
 def _split_folders(root: Path, fold: int | None) -> Listing:
+    """List a data set that is split into folders, as in train/<class>/ and test/<class>/."""
     names = contents(root)[1]
     if misspelt := [name for name in names if is_misspelling(split_name(name), SPLITS)]:
         raise _WrongLayout(f"its folder '{misspelt[0]}' seems to be a side of the split; name it train, val or test")
@@ -176,19 +184,20 @@ def _split_folders(root: Path, fold: int | None) -> Listing:
         for side, folder in sides:
             for row in _class_rows(folder):
                 # Photos that merely share a name across the sides are different surfaces; folders that do are one.
-                own = f"{folder.name}/" if has_photo_suffix(row["sample"]) else ""
-                yield row | {"split": side, "sample": own + row["sample"]}
+                prefix = f"{folder.name}/" if has_photo_suffix(row["sample"]) else ""
+                yield row | {"split": side, "sample": prefix + row["sample"]}
 
-    return _only([*columns, "split"], rows)
+    return _with_only([*columns, "split"], rows)
 
 
 def _list_file(root: Path, stem: str, fold: int) -> Path | None:
+    """Return the official list labels/<stem><fold>.txt, or None if it is missing."""
     path = subfolders(root).get("labels", root / "labels") / f"{stem}{fold}.txt"
     return path if path.is_file() else None
 
 
 def _official_lists(sides: dict[str, str]) -> Callable[[Path, int | None], Listing]:
-    """A layout of images/<class>/ with labels/<stem><fold>.txt; `sides` maps each stem to its split."""
+    """Return the layout of images/<class>/ with labels/<stem><fold>.txt. `sides` maps each stem to its split."""
 
     def listed(root: Path, fold: int | None) -> Listing:
         images = subfolders(root).get("images")
@@ -205,43 +214,50 @@ def _official_lists(sides: dict[str, str]) -> Callable[[Path, int | None], Listi
                 for line in filter(None, map(str.strip, decoded_lines(lines, str(path)))):
                     label, _, name = line.replace("\\", "/").removeprefix("images/").partition("/")
                     rows.append({"path": str(images.resolve() / label / name), "label": label, "split": side})
-        return ["path", "label", "split"], lambda: (dict(row) for row in rows)
+        return _listing_of(rows)
 
     return listed
 
 
 def _masked_folders(root: Path) -> list[Path]:
-    """The folder itself, or those of its subfolders, that hold images/ beside masks/."""
+    """Return the folder itself if it holds images/ beside masks/, or else those of its subfolders that do."""
 
     def is_masked(folder: Path) -> bool:
         inner = subfolders(folder)
         return {"images", "masks"} <= set(inner) and bool(contents(inner["images"])[0])
 
-    return [root] if is_masked(root) else list(filter(is_masked, (root / name for name in contents(root)[1])))
+    if is_masked(root):
+        return [root]
+    return [root / name for name in contents(root)[1] if is_masked(root / name)]
 
 
 def _masks(root: Path, fold: int | None) -> Listing:
-    regions, rows = _masked_folders(root), []
+    """List images/ with the mask of the same name in masks/, for one region or for a folder of regions."""
+    regions = _masked_folders(root)
     if fold or not regions:
         raise _WrongLayout("this layout has images/ beside masks/, and no folds; check --layout and --fold")
+    rows = []
     for region in regions:
-        images, masks = (subfolders(region)[name].resolve() for name in ("images", "masks"))
+        folders = subfolders(region)
+        images = folders["images"].resolve()
+        masks = folders["masks"].resolve()
         by_stem = {Path(name).stem.lower(): str(masks / name) for name in contents(masks)[0]}
         for name in contents(images)[0]:
-            sample, mask = name if region == root else region.name, by_stem.get(Path(name).stem.lower(), "")
+            sample = name if region == root else region.name
+            mask = by_stem.get(Path(name).stem.lower(), "")
             # Without a mask of its own, an image would pass for another view of the region's other such images.
             rows.append({"path": str(images / name), "sample": sample if mask else f"{sample}/{name}", "mask": mask})
-    return ["path", "sample", "mask"], lambda: (dict(row) for row in rows)
+    return _listing_of(rows)
 
 
 def _voc(root: Path, fold: int | None) -> Listing:
+    """List a Pascal VOC export, as `matcli.datasets.voc` describes it."""
     export = voc_root(root)
     if fold or export is None:
         raise _WrongLayout(
             "this layout has JPEGImages/ beside SegmentationClass/, and no folds; check --layout and --fold"
         )
-    rows = voc_rows(export)
-    return list(rows[0]) if rows else [], lambda: (dict(row) for row in rows)
+    return _listing_of(voc_rows(export))
 
 
 def _is_scene(folder: Path) -> bool:
@@ -249,6 +265,7 @@ def _is_scene(folder: Path) -> bool:
 
 
 def _scenes(root: Path, fold: int | None) -> Listing:
+    """List the views of a satellite scene, or of a folder of scenes."""
     from matcli.satellite.vendors.deliveries import delivered_scenes
 
     if fold:
@@ -270,6 +287,7 @@ _LAYOUTS: dict[str, Callable[[Path, int | None], Listing]] = {
     "scenes": _scenes,
     "fmd": _fmd,
     "kth-tips": _kth_tips,
+    "gtos": _gtos,
     "gtos-mobile": _split_folders,
     # Published DTD figures train on train + val; MINC's keep the validation photos apart.
     "dtd": _official_lists({"train": "train", "val": "train", "test": "test"}),

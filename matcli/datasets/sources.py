@@ -1,4 +1,4 @@
-"""Opening what the photo stages take: photos, folders, manifests, path lists, feature files and models."""
+"""Opening a stage's inputs, and making one manifest of the photos, folders, manifests and path lists among them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,11 +13,20 @@ from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import Manifest, absolute, join_manifests, read_manifest
 from matcli.tables.shards import merged, parse_shard, shard_of, whole_runs
 
+# An input as it was given, a path at which it can be read, and its kind.
 Source = tuple[Location, Path, Kind]
+
+# How messages describe an input that gives no photos.
+_WRONG_KINDS = {
+    "model": "a model",
+    "arrays": "a feature file, a workbook or an archive",
+    "json": "JSON",
+    "other": "neither a table nor a photo in a format that can be read",
+}
 
 
 def open_sources(stack: ExitStack, inputs: Sequence[Location]) -> list[Source]:
-    """Each input with a path to read it at, and its kind. Spooled pipes last as long as `stack`."""
+    """Return a `Source` for each input. A pipe is copied to a temporary file, which lasts as long as `stack`."""
     if sum(map(is_standard, inputs)) > 1:
         raise UsageError("standard input can be read only once; give '-' once")
     paths = [stack.enter_context(seekable(location)) for location in inputs]
@@ -25,7 +34,10 @@ def open_sources(stack: ExitStack, inputs: Sequence[Location]) -> list[Source]:
 
 
 def photo_manifest(sources: Sequence[Source], shard: str | None = None) -> Manifest:
-    """One manifest of all the sources, in order, with shards joined. A stage's own `shard` may come alone."""
+    """Return one manifest of all the sources, in order, with the shards of each run joined.
+
+    The shard that the stage itself works on, `shard`, may be given without the others.
+    """
     parts = [as_manifest(*source) for source in sources]
     if is_own_shard(parts, shard):
         return parts[0]
@@ -33,11 +45,13 @@ def photo_manifest(sources: Sequence[Source], shard: str | None = None) -> Manif
 
 
 def is_own_shard(parts: Sequence[Manifest], shard: str | None) -> bool:
+    """Return whether the parts are just one shard, and the very one that `--shard` names."""
     given = shard_of(parts[0].columns) if len(parts) == 1 else None
     return bool(shard and given and given[:2] == parse_shard(shard)[:2])
 
 
 def as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
+    """Return the manifest of one source. Raises InputError for a kind of file that gives no photos."""
     if kind == "folder":
         return index_folder(location)
     if kind == "photo":
@@ -47,13 +61,7 @@ def as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
         return read_manifest(path, location)
     if kind == "video":
         raise InputError(f"{display_name(location)}: is a video; take photos from it with `matcli frames`")
-    what = {
-        "model": "a model",
-        "arrays": "a feature file, a workbook or an archive",
-        "json": "JSON",
-        "other": "neither a table nor a photo in a format that can be read",
-    }[kind]
-    raise InputError(f"{display_name(location)}: is {what}; give photos, a folder or a CSV manifest here")
+    raise InputError(f"{display_name(location)}: is {_WRONG_KINDS[kind]}; give photos, a folder or a CSV manifest here")
 
 
 def with_piped_names(rows: Iterable[Row], sources: Sequence[Source]) -> Iterator[Row]:

@@ -16,17 +16,19 @@ def unlisted_folders(root: Path, manifest: Manifest, expected: Collection[str]) 
     """
     used = {row[column].rpartition(os.sep)[0] for row in manifest for column in PATH_COLUMNS if row.get(column)}
 
-    def search(folder: Path, above: tuple[Path, ...]) -> tuple[bool, list[Path]]:
+    def search(folder: Path, ancestors: tuple[Path, ...]) -> tuple[bool, list[Path]]:
         """Return whether the folder or one below it is used, and the unused ones below it."""
         real = real_path(folder)
-        if real in above:  # A link back up, whose files are listed under their own folder.
+        if real in ancestors:  # A link back up, whose files are listed under their own folder.
             return False, []
-        is_used, unused = str(real) in used, list(_broken_links(folder))
+        is_used = str(real) in used
+        unused = list(_broken_links(folder))
         for name in contents(folder, lambda _: False)[1]:
             if name.lower() not in expected:
-                holds_used, below = search(folder / name, (*above, real))
+                holds_used, below = search(folder / name, (*ancestors, real))
                 is_used |= holds_used
-                unused += below if holds_used or real_path(folder / name) in (*above, real) else [folder / name]
+                is_link_up = real_path(folder / name) in (*ancestors, real)
+                unused += below if holds_used or is_link_up else [folder / name]
         return is_used, unused
 
     return [os.fspath(path.relative_to(root)) for path in search(root, ())[1]]

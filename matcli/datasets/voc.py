@@ -10,6 +10,7 @@ from matcli.tables.manifests import SPLITS, split_name
 
 # LabelMe keeps arrays in SegmentationClass, and the pictures in the first of these.
 _MASK_FOLDERS = ("segmentationclasspng", "segmentationclass")
+# The folders of an export that are expected to give no row.
 OTHER_FOLDERS = (
     *("annotations", "annotationsvisualization", "imagesets", "segmentationclass", "segmentationclassnpy"),
     *("segmentationclassvisualization", "segmentationobject", "segmentationobjectnpy", "segmentationobjectpng"),
@@ -22,7 +23,10 @@ def voc_root(folder: Path) -> Path | None:
     inner = subfolders(folder)
     if "jpegimages" in inner:
         return folder
-    return voc_root(next(iter(inner.values()))) if len(inner) == 1 and next(iter(inner)).startswith("voc") else None
+    if len(inner) != 1:
+        return None
+    [(name, child)] = inner.items()
+    return voc_root(child) if name.startswith("voc") else None
 
 
 def voc_rows(root: Path) -> list[Row]:
@@ -32,13 +36,16 @@ def voc_rows(root: Path) -> list[Row]:
     masks = {_key(parts): path for path, *parts in walk(mask_folder)} if mask_folder else {}
     if not masks:
         raise InputError(f"{root}: is a Pascal VOC export with no masks in SegmentationClass/; export it with masks")
-    sides, rows, left_out = _sides(folders), [], 0
+    sides = _sides(folders)
+    rows = []
+    left_out = 0
     for path, *parts in walk(folders["jpegimages"]):
         key = _key(parts)
         if key in masks and (key in sides or not sides):
-            rows.append(
-                {"path": path, "sample": "/".join(parts), "mask": masks[key]} | ({"split": sides[key]} if sides else {})
-            )
+            row = {"path": path, "sample": "/".join(parts), "mask": masks[key]}
+            if sides:
+                row["split"] = sides[key]
+            rows.append(row)
         else:
             left_out += 1
     if left_out:
@@ -47,14 +54,18 @@ def voc_rows(root: Path) -> list[Row]:
 
 
 def _key(parts: list[str]) -> str:
+    """Return what a photo, its mask and its line in a list share: the path in lower case, without a suffix."""
     return "/".join([*parts[:-1], Path(parts[-1]).stem]).lower()
 
 
 def _sides(folders: dict[str, Path]) -> dict[str, str]:
+    """Return each listed photo's split, by its key. The result is empty unless there are at least two sides."""
     lists = subfolders(folders["imagesets"]).get("segmentation") if "imagesets" in folders else None
+    if lists is None:
+        return {}
     sides: dict[str, str] = {}
-    for name in contents(lists, lambda name: name.lower().endswith(".txt"))[0] if lists else ():
-        if lists and (side := split_name(Path(name).stem)) in SPLITS:
+    for name in contents(lists, lambda name: name.lower().endswith(".txt"))[0]:
+        if (side := split_name(Path(name).stem)) in SPLITS:
             with open_text(lists / name) as stream:
                 sides |= {line.strip().lower(): side for line in decoded_lines(stream, str(lists / name))}
     return sides if len(set(sides.values())) > 1 else {}

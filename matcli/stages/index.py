@@ -1,5 +1,8 @@
+"""The `index` stage, which lists a folder of photos in a manifest."""
+
 from pathlib import Path
 
+from matcli.datasets.gtos import GtosOptions
 from matcli.datasets.layouts import index_folder
 from matcli.errors import InputError, listing
 from matcli.io import streams
@@ -24,20 +27,32 @@ def index(
     stored_diffs: bool = False,
     classes: Location | None = None,
 ) -> None:
-    """List a folder's photos in a manifest; with `fold`, split by the official lists. A manifest is copied."""
-    options = given(pairing=pairing, stored_diffs=stored_diffs or None)
-    if Path(folder).is_file() and layout == "auto" and not (fold or options):
+    """List the photos of a folder in a manifest.
+
+    Args:
+        folder: A folder of photos or a data set. A manifest is copied instead, with `classes` applied.
+        output: The manifest to write. None or `-` is standard output.
+        layout: How the folder is arranged, such as `folders`, `dtd` or `gtos`. With `auto`, it is detected.
+        fold: Split the rows by this fold, from 1, of the data set's official lists.
+        pairing: For GTOS, which views are pairs: `even-odd` (the default), `odd-even`, `next` or `none`.
+        stored_diffs: For GTOS, list the data set's own differential images instead of pairs.
+        classes: A table with the columns `from` and `to` that renames classes. An empty `to` leaves a class out.
+    """
+    gtos_settings = given(pairing=pairing, stored_diffs=stored_diffs or None)
+    gtos_options = GtosOptions(**gtos_settings) if gtos_settings else None
+    if Path(folder).is_file() and layout == "auto" and not (fold or gtos_options):
         manifest = read_manifest(Path(folder), folder)
     else:
-        manifest = index_folder(folder, layout, fold, options)
+        manifest = index_folder(folder, layout, fold, gtos_options)
     refuse_leaks(manifest)
     with streams.output(output, files_read([], manifest)) as scratch:
         write_manifest(scratch, output, manifest.columns, _renamed(manifest, classes) if classes else manifest)
 
 
 def _renamed(manifest: Manifest, source: Location) -> Manifest:
-    """By a table of `from,to`. An empty `to` leaves a class out, and a class that it does not list stays."""
-    name, targets = display_name(source), dict[str, str]()
+    """Return the manifest with its classes renamed by a table of `from,to`. A class that it does not list stays."""
+    name = display_name(source)
+    targets: dict[str, str] = {}
     for row in read_small_table(source, ("from", "to"), ("from", "to")):
         if targets.setdefault(class_key(row["from"]), row["to"]) != row["to"]:
             raise InputError(f"{name}: maps '{row['from']}' twice; keep one row")

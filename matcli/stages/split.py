@@ -1,3 +1,5 @@
+"""The `split` stage, which marks each row as train or test and keeps every sample on one side."""
+
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -32,23 +34,32 @@ def split(
 ) -> None:
     """Add a `split` column to a manifest, a folder's listing or a feature file.
 
-    The test side is the fraction `test` of each class's samples, fold `fold` (from 1) of `folds`, or the samples
-    that match the shell pattern `test_samples`.
+    Give at most one of `test`, `folds` and `test_samples`.
+
+    Args:
+        data: Photos, folders, manifests or lists of paths, or else a feature file or its shards.
+        output: The manifest to write, or the feature file if `data` is one. None or `-` is standard output.
+        test: The fraction of each class's samples to hold out. The default is 0.25.
+        folds: The number of folds for cross-validation. It needs `fold`.
+        fold: The fold to hold out, from 1 to `folds`.
+        test_samples: Hold out the samples whose names match this shell pattern.
+        resplit: Replace a split that the rows already have, instead of refusing.
+        seed: The seed of the random choice of samples.
     """
     if (folds is None) != (fold is None) or (folds and fold and fold > folds):
         raise UsageError("give --folds N together with --fold K, from 1 to N")
-    if sum(way is not None for way in (test, folds, test_samples)) > 1:
+    if sum(option is not None for option in (test, folds, test_samples)) > 1:
         raise UsageError("give only one of --test, --folds and --test-samples")
     with ExitStack() as stack:
         sources = open_sources(stack, as_list(data))
-        stored = None
+        feature_file = None
         if all(kind == "arrays" for _, _, kind in sources):
             from matcli.photo.feature_files import one_feature_file, open_features
             from matcli.tables.features import write_features
 
-            stored = one_feature_file(open_features(sources, None))
-        manifest = stored.manifest if stored else photo_manifest(sources)
-        scratch = stack.enter_context(streams.output(output, files_read([], manifest), binary=bool(stored)))
+            feature_file = one_feature_file(open_features(sources, None))
+        manifest = feature_file.manifest if feature_file else photo_manifest(sources)
+        scratch = stack.enter_context(streams.output(output, files_read([], manifest), binary=bool(feature_file)))
         rows = list(manifest)
         if not rows:
             raise no_rows(manifest.name, None)
@@ -62,22 +73,25 @@ def split(
             )
         if test_samples is None:
             classes = samples_by_class(groups, [class_key(row.get("label", "")) for row in rows], seed)
-            held_out = _drawn(manifest.name, classes, test or DEFAULT_TEST_FRACTION, folds, fold)
+            held_out = _random_groups(manifest.name, classes, test or DEFAULT_TEST_FRACTION, folds, fold)
         else:
-            held_out = _matching(manifest.name, dict(zip(samples, groups, strict=True)), test_samples)
+            held_out = _matching_groups(manifest.name, dict(zip(samples, groups, strict=True)), test_samples)
         for row, group in zip(rows, groups, strict=True):
             row["split"] = "test" if group in held_out else "train"
         columns = list(dict.fromkeys([*manifest.columns, "split"]))
         result = Manifest(manifest.name, columns, lambda: iter(rows))
-        if stored:
-            write_features(scratch, replace(stored, manifest=result))
+        if feature_file:
+            write_features(scratch, replace(feature_file, manifest=result))
         else:
             write_manifest(scratch, output, columns, with_piped_names(rows, sources))
 
 
-def _drawn(name: str, classes: dict[str, list[str]], fraction: float, folds: int | None, fold: int | None) -> set[str]:
+def _random_groups(
+    name: str, classes: dict[str, list[str]], fraction: float, folds: int | None, fold: int | None
+) -> set[str]:
+    """Return the groups to hold out: fold `fold` of `folds` if those are given, or else `fraction` of each class."""
     if folds and fold:
-        held_out = {sample for sample, own in deal_folds(classes, folds).items() if own == fold - 1}
+        held_out = {sample for sample, number in deal_folds(classes, folds).items() if number == fold - 1}
     else:
         held_out = held_out_samples(classes, fraction)
     if not held_out:
@@ -91,7 +105,7 @@ def _drawn(name: str, classes: dict[str, list[str]], fraction: float, folds: int
     return held_out
 
 
-def _matching(name: str, samples: dict[str, str], pattern: str) -> set[str]:
+def _matching_groups(name: str, samples: dict[str, str], pattern: str) -> set[str]:
     """Return the groups of the samples that match. `samples` gives each sample's group."""
     held_out = {group for sample, group in samples.items() if fnmatchcase(sample, pattern)}
     if len(held_out) in (0, len(set(samples.values()))):

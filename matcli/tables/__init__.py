@@ -1,1 +1,1 @@
-"""CSV tables: manifests, feature files, shards, splits and captures."""
+"""Tables of photos: CSV, manifests, feature files, shards, splits, captures and class names."""

@@ -14,7 +14,11 @@ PER_VIEW_COLUMNS = ("view", "offset", "diff", REGISTERED)
 
 
 def captures_of(rows: Sequence[Row]) -> list[list[int]]:
-    """Each capture's row numbers, in the order of their views. With no `capture`, a sample is one."""
+    """Return the row numbers of each capture, in the order of its views.
+
+    Rows with no `capture` are grouped by their sample, and a row with neither stands alone. Raises InputError if the
+    views of a capture differ in their label or split.
+    """
     groups: dict[tuple[str, ...], list[int]] = {}
     for number, row in enumerate(rows):
         key = row.get("sample", ""), row.get("capture", "")
@@ -32,32 +36,41 @@ def captures_of(rows: Sequence[Row]) -> list[list[int]]:
 
 
 def _view_order(view: str) -> tuple[float, list[str]]:
-    """Numbers, such as angles, by value; names as a file manager sorts them."""
+    """Return a sort key that orders numbers, such as angles, by value, and names as a file manager does."""
     if re.fullmatch(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", view):
         return float(view.replace(",", ".")), []
     return 0, [part.zfill(20) if part.isdecimal() else part.lower() for part in re.split(r"(\d+)", view)]
 
 
 def window(members: Sequence[int], start: int, views: int) -> list[int]:
-    """So many consecutive views. A capture with fewer repeats its last one, which leaves a maximum unchanged."""
+    """Return `views` consecutive members of a capture, from position `start`.
+
+    A capture that has too few repeats its last view, which leaves a maximum over the views unchanged.
+    """
     return [members[min(start + step, len(members) - 1)] for step in range(views)]
 
 
 def covering_windows(members: Sequence[int], views: int) -> list[list[int]]:
-    last = max(len(members) - views, 0)
-    return [window(members, min(start, last), views) for start in range(0, len(members), views)]
+    """Return windows of `views` members that together cover a capture. The last may overlap the one before it."""
+    last_start = max(len(members) - views, 0)
+    return [window(members, min(start, last_start), views) for start in range(0, len(members), views)]
 
 
 def middle_views(members: list[int], views: int | None) -> list[int]:
-    return members if views is None else members[max(len(members) - views, 0) // 2 :][:views]
+    """Return the `views` members in the middle of a capture, or all of them if `views` is None."""
+    if views is None:
+        return members
+    start = max(len(members) - views, 0) // 2
+    return members[start : start + views]
 
 
 def capture_columns(columns: Iterable[str]) -> list[str]:
+    """Return the columns of a table that has a row for each capture, given those of its views."""
     return [*(column for column in columns if column not in (*PER_VIEW_COLUMNS, "views")), "views"]
 
 
 def capture_row(rows: Sequence[Row]) -> Row:
-    """The first view's row stands for the capture."""
+    """Return one row for a capture's rows. It is the first view's, with the number of views in `views`."""
     row = {key: value for key, value in rows[0].items() if key not in PER_VIEW_COLUMNS} | {"views": str(len(rows))}
     if PHOTO_HASHES in row:
         row[PHOTO_HASHES] = " ".join(view.get(PHOTO_HASHES, "") for view in rows)

@@ -1,4 +1,4 @@
-"""CSV tables, as programs write them and as spreadsheets save them."""
+"""Reading and writing CSV tables, as programs write them and as spreadsheets save them."""
 
 import csv
 import re
@@ -9,39 +9,64 @@ from typing import Any, TextIO
 
 from matcli.errors import InputError
 from matcli.io.kinds import has_photo_suffix
-from matcli.io.locations import (
-    Location,
-    display_name,
-)
+from matcli.io.locations import Location, display_name
 from matcli.io.protection import note_read
 from matcli.io.streams import seekable
 
 Row = dict[str, str]
 
 _SEPARATORS = ",;\t|"
-_MAX_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50  # The header must be among this many first lines.
+_MAX_LINE_LENGTH = 1_000_000
 # A spreadsheet would run such a cell as a formula. An apostrophe in front keeps it text; reading takes one off.
 _FORMULA = re.compile(r"'*[=+\-@\t\r].", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
+def open_text(path: Location | int) -> TextIO:
+    """Open a file, or a file descriptor, as UTF-8 text."""
+    note_read([] if isinstance(path, int) else [path])
+    return open(path, encoding="utf-8-sig", newline="", closefd=not isinstance(path, int))
+
+
+def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
+    """Yield the lines of a text stream. Raises InputError if it is not UTF-8, or if a line is far too long."""
+    try:
+        while line := stream.readline(_MAX_LINE_LENGTH + 1):
+            if "\0" in line:
+                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'")
+            if len(line) > _MAX_LINE_LENGTH:
+                raise InputError(
+                    f"{name}: has a line past the limit of {_MAX_LINE_LENGTH:,} characters; give a CSV table"
+                )
+            yield line.removeprefix("\ufeff")  # `cat` leaves the byte-order mark of each file that it appends.
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error
+
+
 def read_table(
     lines: Iterable[str], name: str, required: Collection[str], known: Collection[str]
 ) -> tuple[list[str], Iterator[Row]]:
-    """The columns, and the rows one at a time. The header is the first line that has every `required` column.
+    """Return a table's columns, and an iterator that reads its rows one at a time.
 
-    The `known` columns are recognised in any letter case and lose the spaces around their cells; others pass through.
+    Args:
+        lines: The text. Its separator may be a comma, a semicolon, a tab or a vertical bar.
+        name: What messages call the table.
+        required: The header is the first line that has all these columns.
+        known: These columns are recognised in any letter case, and lose the spaces around their cells. Other
+            columns pass through unchanged.
     """
     lines = iter(lines)
     for number, line in enumerate(islice(lines, _MAX_TITLE_LINES), 1):
         for separator in _SEPARATORS:
-            form = {"delimiter": separator, "skipinitialspace": f"{separator} " in line}
-            header = [_column_name(cell, known) for cell in next(_cells([line], form, name, number - 1))[1]]
+            dialect = {"delimiter": separator, "skipinitialspace": f"{separator} " in line}
+            _, cells = next(_records([line], dialect, name, number - 1))
+            header = [_column_name(cell, known) for cell in cells]
             if all(column in header for column in required):
                 columns = [column for column in header if column]
-                if twice := [column for column, count in Counter(columns).items() if count > 1]:
-                    raise InputError(f"{name}: has two columns named '{twice[0]}'; rename one")
-                return columns, _rows(_cells(lines, form, name, number), header, known, name, separator)
+                if repeated := [column for column, count in Counter(columns).items() if count > 1]:
+                    raise InputError(f"{name}: has two columns named '{repeated[0]}'; rename one")
+                return columns, _rows(_records(lines, dialect, name, number), header, known, name, separator)
     wanted = " and ".join(f"'{column}'" for column in required)
     raise InputError(f"{name}: has no header line with the column {wanted}; add one above the rows")
 
@@ -56,13 +81,29 @@ def read_small_table(source: Location, required: Collection[str], known: Collect
         return list(read_table(decoded_lines(stream, name), name, required, known)[1])
 
 
+def table_writer(stream: TextIO, columns: Sequence[str]) -> Callable[[Row], None]:
+    """Write the header, and return a function that writes one row. A missing cell is left empty."""
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(map(_guard, columns))
+    return lambda row: writer.writerow(_guard(row.get(column, "")) for column in columns)
+
+
+def write_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    """Write the header and all the rows."""
+    write = table_writer(stream, columns)
+    for row in rows:
+        write(row)
+
+
 def _column_name(cell: str, known: Collection[str]) -> str:
     cell = _unguard(cell.strip())
     return cell.lower() if cell.lower() in known else cell
 
 
-def _cells(lines: Iterable[str], form: dict[str, Any], name: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:
-    """Yield each record with the number of its first line."""
+def _records(
+    lines: Iterable[str], dialect: dict[str, Any], name: str, lines_before: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number of each record's first line, and the record's cells."""
     record: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -72,19 +113,19 @@ def _cells(lines: Iterable[str], form: dict[str, Any], name: str, lines_before: 
 
     number = lines_before + 1
     try:
-        for cells in csv.reader(remembered(), **form):
+        for cells in csv.reader(remembered(), **dialect):
             if len(record) > 1:  # Only a record of several lines can have swallowed rows, so only it must be strict.
-                next(csv.reader(record, strict=True, **form))
+                next(csv.reader(record, strict=True, **dialect))
             yield number, cells
             number += len(record)
             record.clear()
     except csv.Error as error:
         if len(record) > 1:
-            raise _open_quote(name, number) from error
+            raise _open_quote_error(name, number) from error
         raise InputError(f"{name}, line {number}: {error}; check its quotes") from error
 
 
-def _open_quote(name: str, number: int) -> InputError:
+def _open_quote_error(name: str, number: int) -> InputError:
     return InputError(
         f"{name}, line {number}: a quote is left open, so that a cell runs into the lines below; "
         "close it on this line or remove it"
@@ -94,16 +135,17 @@ def _open_quote(name: str, number: int) -> InputError:
 def _rows(
     records: Iterable[tuple[int, list[str]]], header: Sequence[str], known: Collection[str], name: str, separator: str
 ) -> Iterator[Row]:
+    """Yield a row for each record. Blank records and repeated headers are skipped."""
     names = {column.lower(): column for column in header if column}
     for number, cells in records:
         if not any(cell.strip() for cell in cells):
             continue
         if any(cell.strip().lower() in names for cell in cells[:2]):
-            again = [_unguard(cell.strip()).lower() for cell in cells]
-            if set(again) - {""} == names.keys():  # The header again, from `cat`, perhaps in another order.
-                header = [names.get(cell, "") for cell in again]
+            as_names = [_unguard(cell.strip()).lower() for cell in cells]
+            if set(as_names) - {""} == names.keys():  # `cat` repeats the header, perhaps in another order.
+                header = [names.get(cell, "") for cell in as_names]
                 continue
-            if sum(cell in names and cell in known for cell in set(again)) > 1:
+            if sum(cell in names and cell in known for cell in set(as_names)) > 1:
                 raise InputError(f"{name}, line {number}: is a header with other columns; give the tables apart")
         if any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(
@@ -117,7 +159,7 @@ def _rows(
         }
         for column, cell in row.items():
             if ("\n" in cell or "\r" in cell) and (column in known or _holds_rows(cell, separator)):
-                raise _open_quote(name, number)
+                raise _open_quote_error(name, number)
         yield row
 
 
@@ -130,42 +172,10 @@ def _holds_rows(cell: str, separator: str) -> bool:
 
 
 def _unguard(cell: str) -> str:
+    """Undo `_guard`."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _guard(cell: str) -> str:
+    """Return a cell that a spreadsheet will not run as a formula."""
     return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-
-
-def table_writer(stream: TextIO, columns: Sequence[str]) -> Callable[[Row], None]:
-    """Writes the header, and returns the function that writes a row."""
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_guard, columns))
-    return lambda row: writer.writerow(_guard(row.get(column, "")) for column in columns)
-
-
-def write_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
-    write = table_writer(stream, columns)
-    for row in rows:
-        write(row)
-
-
-_LONGEST_LINE = 1_000_000
-
-
-def open_text(path: Location | int) -> TextIO:
-    """Open a file, or a file descriptor, as UTF-8 text."""
-    note_read([] if isinstance(path, int) else [path])
-    return open(path, encoding="utf-8-sig", newline="", closefd=not isinstance(path, int))
-
-
-def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
-    try:
-        while line := stream.readline(_LONGEST_LINE + 1):
-            if "\0" in line:
-                raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'")
-            if len(line) > _LONGEST_LINE:
-                raise InputError(f"{name}: has a line past the limit of {_LONGEST_LINE:,} characters; give a CSV table")
-            yield line.removeprefix("\ufeff")  # `cat` leaves the byte-order mark of each file that it appends.
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error

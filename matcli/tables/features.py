@@ -17,16 +17,22 @@ from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import Manifest, absolute, base_folder, split_name
 from matcli.tables.shards import shard_column
 
+_ROWS_AT_ONCE = 1024  # The vectors may be larger than memory, so they are checked in blocks.
 _HASHES = re.compile(r"[0-9a-f]{16}( +[0-9a-f]{16})* *")
+# The names of the file's own arrays, which a manifest's columns cannot take.
 _RESERVED = ("features", "emphasis", "encoder_photos", PHOTO_HASHES, "meta")
 
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """`emphasis` is how much the encoder wants each feature to count in a classifier.
+    """The content of a feature file.
 
-    `encoder_photos` is the encoder's memory of the photos that it was fine-tuned on. The manifest's rows carry the
-    hashes of their photos, which are not among its columns.
+    Attributes:
+        vectors: Rows x features.
+        emphasis: How much the encoder wants each feature to count in a classifier, or None for equal weights.
+        manifest: A row for each vector. The rows carry the hashes of their photos, which are not among the columns.
+        meta: The file's description.
+        encoder_photos: The hashes, as int64, of the photos that the encoder was fine-tuned on.
     """
 
     vectors: np.ndarray
@@ -37,27 +43,26 @@ class FeatureFile:
 
 
 def write_features(path: Path, file: FeatureFile) -> None:
-    columns, rows = [column for column in file.manifest.columns if column not in _RESERVED], list(file.manifest)
-    columns += [PHOTO_HASHES] * any(PHOTO_HASHES in row for row in rows)
-    texts = {column: np.array([row.get(column, "") for row in rows], str) for column in columns}
-    emphasis = {} if file.emphasis is None else {"emphasis": file.emphasis}
-    memory = {"encoder_photos": file.encoder_photos} if file.encoder_photos.size else {}
-    write_arrays(path, {"features": file.vectors, **emphasis, **memory, **texts}, file.meta)
+    """Write a feature file as .npz, with an array of strings for each of the manifest's columns."""
+    rows = list(file.manifest)
+    columns = [column for column in file.manifest.columns if column not in _RESERVED]
+    if any(PHOTO_HASHES in row for row in rows):
+        columns.append(PHOTO_HASHES)
+    arrays = {"features": file.vectors}
+    if file.emphasis is not None:
+        arrays["emphasis"] = file.emphasis
+    if file.encoder_photos.size:
+        arrays["encoder_photos"] = file.encoder_photos
+    for column in columns:
+        arrays[column] = np.array([row.get(column, "") for row in rows], str)
+    write_arrays(path, arrays, file.meta)
 
 
 def read_features(path: Path, source: Location) -> FeatureFile:
+    """Read and check the feature file at `path`, which holds the content of `source`."""
     name = display_name(source)
     arrays, meta = read_arrays(path, name)
-    vectors = arrays.pop("features", None)
-    if (
-        vectors is None
-        or vectors.ndim != 2
-        or vectors.dtype.kind not in "fiu"
-        or not (vectors.size or shard_column(arrays))
-    ):
-        raise InputError(f"{name}: has no n x d array named 'features'; make it with `matcli features`")
-    if not all(np.isfinite(vectors[start : start + 1024]).all() for start in range(0, len(vectors), 1024)):
-        raise InputError(f"{name}: its features hold NaN or infinity; make it again")
+    vectors = _pop_vectors(arrays, name)
     emphasis = arrays.pop("emphasis", None)
     if emphasis is not None and (emphasis.shape != vectors.shape[1:] or emphasis.dtype.kind != "f"):
         raise InputError(
@@ -87,6 +92,22 @@ def read_features(path: Path, source: Location) -> FeatureFile:
 
     columns = [column for column in texts if column != PHOTO_HASHES]
     return FeatureFile(vectors, emphasis, Manifest(name, columns, rows), cast(FeatureMeta, meta), encoder_photos)
+
+
+def _pop_vectors(arrays: dict[str, np.ndarray], name: str) -> np.ndarray:
+    """Take the rows x features array out of `arrays`, and check it. Only a shard may have no rows."""
+    vectors = arrays.pop("features", None)
+    if (
+        vectors is None
+        or vectors.ndim != 2
+        or vectors.dtype.kind not in "fiu"
+        or not (vectors.size or shard_column(arrays))
+    ):
+        raise InputError(f"{name}: has no n x d array named 'features'; make it with `matcli features`")
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        if not np.isfinite(vectors[start : start + _ROWS_AT_ONCE]).all():
+            raise InputError(f"{name}: its features hold NaN or infinity; make it again")
+    return vectors
 
 
 def _as_text(array: np.ndarray, column: str, name: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from matcli.tables.splits import sample_of
 
 _PHOTO_COLUMNS = ("path", "offset")
 
-Tie = tuple[str, str]  # What kind of thing a row shows, and which one.
+Tie = tuple[str, str]  # Something that a row shows, as its kind and its name, such as ("sample", "brick/1").
 
 
 def _copies_among(rows: Iterable[Row]) -> dict[str, str]:
@@ -20,14 +20,18 @@ def _copies_among(rows: Iterable[Row]) -> dict[str, str]:
 
 
 def _photo_ties(row: Row, copies: Mapping[str, str]) -> Iterator[Tie]:
+    """Yield a tie for each of a row's photos. `copies` maps a path to the first path with the same content."""
     for column in _PHOTO_COLUMNS:
         if path := row.get(column):
             yield "photo", copies.get(path, path)
-    yield from (("content", one) for one in row.get(PHOTO_HASHES, "").split())
+    yield from (("content", content_hash) for content_hash in row.get(PHOTO_HASHES, "").split())
 
 
 def _surface_ties(row: Row) -> Iterator[Tie]:
-    """A capture's name counts only without a sample, since samples may share names such as `scale_1_light_2`."""
+    """Yield a tie for a row's sample, or else for its capture.
+
+    A capture counts only without a sample, since samples may share capture names such as `scale_1_light_2`.
+    """
     for column in ("sample", "capture"):
         if row.get(column):
             yield column, row[column]
@@ -41,7 +45,7 @@ def group_names(rows: Sequence[Row], by_surface: bool = True) -> list[str]:
     they are also tied by their sample, or without one by their capture or their mask.
     """
     copies = _copies_among(rows)
-    parents = list(range(len(rows)))
+    parents = list(range(len(rows)))  # A union-find forest of the rows.
 
     def root(number: int) -> int:
         while parents[number] != number:
@@ -53,13 +57,16 @@ def group_names(rows: Sequence[Row], by_surface: bool = True) -> list[str]:
     for number, row in enumerate(rows):
         ties = list(_photo_ties(row, copies))
         if by_surface:
-            ties += list(_surface_ties(row)) or ([("mask", row["mask"])] if row.get("mask") else [])
+            if surface_ties := list(_surface_ties(row)):
+                ties += surface_ties
+            elif row.get("mask"):
+                ties.append(("mask", row["mask"]))
         for tie in ties:
             parents[root(first_rows.setdefault(tie, number))] = root(number)
     names: dict[int, str] = {}
-    for number, row in enumerate(rows):  # The lowest name, so that the order of the rows does not matter.
-        own = sample_of(row, number) if by_surface else f"{number:09}"
-        names[root(number)] = min(names.get(root(number), own), own)
+    for number, row in enumerate(rows):  # A group takes its lowest name, so that the order of the rows does not matter.
+        name = sample_of(row, number) if by_surface else f"{number:09}"
+        names[root(number)] = min(names.get(root(number), name), name)
     return [names[root(number)] for number in range(len(rows))]
 
 
@@ -79,12 +86,14 @@ def leaks(manifest: Manifest, held_out: str = "test") -> Iterator[tuple[Row, str
                 yield row, _described(tie, row.get("path", ""), held[tie])
 
 
-def _described(tie: Tie, own_path: str, other_path: str) -> str:
-    if tie[0] in ("sample", "capture"):
-        return f"{tie[0]} '{tie[1]}'"
-    if own_path == other_path:
-        return f"path '{own_path}'"
-    return f"one photo, in the rows of '{own_path}' and '{other_path}' (a copy, a link or a pair's offset),"
+def _described(tie: Tie, train_path: str, held_out_path: str) -> str:
+    """Return what a train row and a held-out row have in common, as a phrase for a message."""
+    kind, name = tie
+    if kind in ("sample", "capture"):
+        return f"{kind} '{name}'"
+    if train_path == held_out_path:
+        return f"path '{train_path}'"
+    return f"one photo, in the rows of '{train_path}' and '{held_out_path}' (a copy, a link or a pair's offset),"
 
 
 def refuse_leaks(manifest: Manifest, held_out: str = "test") -> None:

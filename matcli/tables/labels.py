@@ -10,11 +10,12 @@ MAX_CLASSES = 2000
 
 
 def class_key(label: str) -> str:
+    """Return a label in the form that all its spellings share, for comparing and sorting."""
     return unicodedata.normalize("NFKC", label).strip().casefold()
 
 
 def class_names(labels: Iterable[str], source: str) -> list[str]:
-    """The classes in alphabetical order, each in its commonest spelling."""
+    """Return the classes in alphabetical order, each in its commonest spelling. Messages name the `source`."""
     names: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
         names.setdefault(class_key(label), label)
@@ -24,5 +25,6 @@ def class_names(labels: Iterable[str], source: str) -> list[str]:
 
 
 def class_numbers(labels: Iterable[str], classes: Iterable[str]) -> list[int]:
+    """Return each label's index in `classes`. Raises KeyError for a label that is not among them."""
     numbers = {class_key(name): number for number, name in enumerate(classes)}
     return [numbers[class_key(label)] for label in labels]

@@ -29,21 +29,27 @@ def numbered_shard(
         return manifest.columns, lambda: enumerate(manifest)
     earlier = shard_of(manifest.columns)
     old_column = shard_column(manifest.columns)
-    wanted = parse_shard(shard)._replace(run=digest([earlier.run if earlier else rows_digest(manifest), settings]))
+    wanted = parse_shard(shard)
+    inputs_hash = earlier.run if earlier else rows_digest(manifest)
+    wanted = wanted._replace(run=digest([inputs_hash, settings]))
 
     def rows() -> Iterator[tuple[int, Row]]:
-        turns: dict[str, int] = {}
+        shard_by_sample: dict[str, int] = {}
         for number, row in enumerate(manifest):
             if old_column:
                 row[wanted.column] = row.pop(old_column)
                 yield number, row
-            elif turns.setdefault(sample_of(row, number), len(turns) % wanted.total) == wanted.number:
+            elif (
+                shard_by_sample.setdefault(sample_of(row, number), len(shard_by_sample) % wanted.total) == wanted.number
+            ):
                 yield number, row | {wanted.column: str(number)}
 
     return [*(name for name in manifest.columns if name != old_column), wanted.column], rows
 
 
 def run_size(manifest: Manifest) -> int:
-    """The rows of the whole run; from one shard of it, about as many."""
+    """Return the number of rows in the whole run. From one shard, it is an estimate by the highest row number."""
     column = shard_column(manifest.columns)
-    return max((int(row[column]) + 1 for row in manifest), default=0) if column else sum(1 for _ in manifest)
+    if column is None:
+        return sum(1 for _ in manifest)
+    return max((int(row[column]) + 1 for row in manifest), default=0)
