@@ -1,6 +1,8 @@
 """What a pixel's value is and whether it is valid, for rasters as GDAL, QGIS and vendors write them."""
 
 import os
+import subprocess
+import sys
 import threading
 import zipfile
 from pathlib import Path
@@ -300,6 +302,28 @@ def test_a_photo_is_upright_as_a_raster_too(suffix):
         f"a.{suffix}", exif=exif.tobytes(), **{"quality": 95} if suffix == "heic" else {}
     )
     assert np.abs(values(f"a.{suffix}") - np.moveaxis(upright, 2, 0)).mean() < 15
+
+
+def test_plain_images_raise_no_warning_and_importing_installs_no_filter():
+    textured_photo(0).save("a.png")
+    script = """
+import warnings
+from rasterio.errors import NotGeoreferencedWarning
+from matcli.stages.superpixel import superpixel
+
+assert all(category is not NotGeoreferencedWarning for _, _, category, _, _ in warnings.filters)
+with warnings.catch_warnings():
+    superpixel("a.png", "first.tif")
+superpixel("a.png", "second.tif")
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("options", [{"PHOTOMETRIC": "YCBCR"}, {"COMPRESS": "LZW", "PREDICTOR": "3"}])
+def test_a_write_that_gdal_refuses_is_an_input_error(options):
+    with pytest.raises(InputError, match="cannot be written"):
+        superpixel(write("a.tif", texture((64, 64)), **UTM), "segments.tif", co=options)
 
 
 def test_a_proj_data_of_another_installation_does_no_harm():

@@ -1,6 +1,8 @@
 """Opening a GDAL dataset, and what can be learned of it without reading pixels."""
 
 import os
+import threading
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import numpy as np
 import rasterio
 from rasterio.crs import CRS
-from rasterio.errors import RasterioError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from matcli.errors import InputError, first_line
 from matcli.geo.gdal_setup import gdal_settings
@@ -18,6 +20,28 @@ from matcli.io.locations import Location, is_virtual
 MAX_PIXELS = 10**10  # A panchromatic strip of 60 km.
 
 _MAX_VRT_DEPTH = 8
+_PLAIN_IMAGE_FILTER = ("ignore", None, NotGeoreferencedWarning, None, 0)  # As `warnings.filters` lists it.
+_FILTER_LOCK = threading.Lock()
+
+
+def open_quietly(*arguments: Any, **options: Any) -> Any:
+    """Call `rasterio.open` without its NotGeoreferencedWarning, since photos and masks are ordinary inputs.
+
+    The warning filter is installed on first use and stays, because `warnings.catch_warnings` is not thread-safe.
+    """
+    with _FILTER_LOCK:
+        # Checked every time, since a caller's own `catch_warnings` block removes the filter when it ends.
+        if _PLAIN_IMAGE_FILTER not in warnings.filters:
+            warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+    return rasterio.open(*arguments, **options)
+
+
+def is_rasterio_error(error: Exception) -> bool:
+    """Return whether an error is one of rasterio's own.
+
+    `RasterioError` does not cover them all: some of GDAL's failures arrive as CPLE_ classes that have no public name.
+    """
+    return type(error).__module__.partition(".")[0] == "rasterio"
 
 
 def gdal_name(location: Location, path: Path) -> str:
@@ -28,7 +52,7 @@ def gdal_name(location: Location, path: Path) -> str:
 def open_dataset(name: str, shown_as: str) -> Any:
     """Open a raster for reading, or raise InputError with GDAL's reason."""
     try:
-        return rasterio.open(name)
+        return open_quietly(name)
     except RasterioError as error:
         cause = first_line(error).replace(f"'{name}' ", "")
         raise InputError(f"{shown_as}: is not a raster that GDAL reads ({cause}); give a GeoTIFF") from error
@@ -38,7 +62,7 @@ def is_raster(location: Location, path: Path, kind: Kind) -> bool:
     """Return whether an input is an image, or anything else that GDAL opens as a raster."""
     if kind == "photo":
         return True
-    with suppress(RasterioError), gdal_settings(), rasterio.open(gdal_name(location, path)):
+    with suppress(RasterioError), gdal_settings(), open_quietly(gdal_name(location, path)):
         return True
     return False
 
@@ -72,13 +96,13 @@ def source_files(dataset: Any, depth: int = _MAX_VRT_DEPTH) -> list[str]:
     files = list(dataset.files)
     for part in files[1:] if dataset.driver == "VRT" and depth else ():
         if part.lower().endswith((".vrt", ".til")):
-            with suppress(RasterioError), rasterio.open(part) as nested:
+            with suppress(RasterioError), open_quietly(part) as nested:
                 files += source_files(nested, depth - 1)
     return list(dict.fromkeys(files))
 
 
 def files_of_raster(path: Path) -> list[str]:
     """Return `source_files` for the raster at `path`, or nothing if it is not one."""
-    with suppress(RasterioError), gdal_settings(), rasterio.open(path.absolute()) as dataset:
+    with suppress(RasterioError), gdal_settings(), open_quietly(path.absolute()) as dataset:
         return source_files(dataset)
     return []

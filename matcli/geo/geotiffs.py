@@ -15,11 +15,10 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from matcli.errors import InputError, UsageError, first_line
-from matcli.geo.gdal_datasets import MAX_PIXELS
+from matcli.geo.gdal_datasets import MAX_PIXELS, is_rasterio_error, open_quietly
 from matcli.geo.rasters import DESCRIPTION_TAG, Grid, Raster
 from matcli.io import streams
 from matcli.io.locations import Location, is_plain_file
@@ -135,12 +134,14 @@ def raster_writer(
                 dataset.close()
                 with path.open("r+b") as file:
                     os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
-                dataset = stack.enter_context(rasterio.open(path, "r+"))
+                dataset = stack.enter_context(open_quietly(path, "r+"))
             dataset.nodata = layout.nodata
             yield lambda tile, pixels: dataset.write(pixels, window=((tile.top, tile.bottom), (tile.left, tile.right)))
         if "SPARSE_OK" not in options:
             _check_whole(path, layout)
-    except (RasterioError, CPLE_BaseError) as error:
+    except Exception as error:
+        if not is_rasterio_error(error):
+            raise
         cause = first_line(error.__cause__ or error).replace(f"{path.parent}/", "").replace(path.name, "the output")
         raise InputError(f"the GeoTIFF cannot be written ({cause}); check the free space and --co") from error
 
@@ -150,7 +151,7 @@ def _created(path: Path, **profile: Any) -> Any:
     logger, records = logging.getLogger("rasterio"), BufferingHandler(capacity=10_000)
     logger.addHandler(records)
     try:
-        dataset = rasterio.open(path, "w", "GTiff", **profile)
+        dataset = open_quietly(path, "w", "GTiff", **profile)
     finally:
         logger.removeHandler(records)
     for record in records.buffer:
@@ -181,7 +182,7 @@ def _describe(dataset: Any, layout: Layout) -> None:
 
 def _check_whole(path: Path, layout: Layout) -> None:
     """GDAL writes its last blocks on closing, where a full disk raises no error."""
-    with rasterio.open(path) as dataset:
+    with open_quietly(path) as dataset:
         if (dataset.nodata is None) != (layout.nodata is None):
             raise RasterioError("its header came out cut off")
         size, (rows, columns) = path.stat().st_size, dataset.block_shapes[0]

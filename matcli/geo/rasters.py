@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,10 +12,9 @@ import numpy as np
 import rasterio
 from affine import Affine
 from rasterio.crs import CRS
-from rasterio.errors import NotGeoreferencedWarning
 
 from matcli.errors import InputError
-from matcli.geo.gdal_datasets import check_usable, gdal_name, horizontal_crs, open_dataset, source_files
+from matcli.geo.gdal_datasets import check_usable, gdal_name, horizontal_crs, open_dataset, open_quietly, source_files
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.raster_handles import Handles
 from matcli.geo.raster_pixels import StoredPixels
@@ -34,8 +32,6 @@ DESCRIPTION_TAG = "MATCLI"
 SIMULATED_TAG = "MATCLI_SIMULATED"
 
 _UNITS_OF_STORED_NUMBERS = ("DN", "8-bit")
-
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
 @dataclass(frozen=True)
@@ -110,7 +106,7 @@ class Raster:
                 raise
         self._decoded = _photo_bands(self.path)
         _, height, width = self._decoded.shape
-        return rasterio.open("", "w+", "MEM", width, height, 3, dtype="uint8")
+        return open_quietly("", "w+", "MEM", width, height, 3, dtype="uint8")
 
     def _turn_upright(self) -> None:
         """GDAL knows nothing of EXIF orientation, colour profiles or CMYK, so such a photo is decoded whole."""
