@@ -1,3 +1,5 @@
+"""`matcli evaluate`."""
+
 from typing import Any
 
 import click
@@ -10,10 +12,21 @@ from matcli.cli.running import stage
 @click.argument("predictions", nargs=-1, required=True, type=options.PATH)
 @options.output
 @click.option("--split", metavar="NAME", help="Score the rows of this split.  [default: test]")
-@click.option("--truth", multiple=True, type=options.PATH, metavar="FILE", help="For maps: once, or once for each.")
+@click.option(
+    "--truth",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="Score maps against these labels. Give it once for all the maps, or once for each.",
+)
 @options.legend
-@click.option("--report", type=options.PATH, metavar="OUT.html", help="Also draw a self-contained page.")
-@click.option("--order", type=options.PATH, metavar="MANIFOLD", help="Sort the classes as they lie on this manifold.")
+@click.option("--report", type=options.PATH, metavar="OUT.html", help="Also write a self-contained HTML report.")
+@click.option(
+    "--order",
+    type=options.PATH,
+    metavar="MANIFOLD",
+    help="List the classes of photos in the order in which they lie on this manifold, from `embed-manifold --save`.",
+)
 def command(**given: Any) -> None:
     """Score PREDICTIONS against their labels, or maps against --truth, as JSON.
 

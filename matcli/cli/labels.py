@@ -1,3 +1,5 @@
+"""`matcli labels`."""
+
 from typing import Any
 
 import click
@@ -9,17 +11,33 @@ from matcli.cli.running import stage
 @stage
 @click.argument("file", type=options.PATH)
 @options.output
-@click.option("--like", type=options.PATH, metavar="RASTER", help="The grid to draw the labels on.")
+@click.option("--like", type=options.PATH, metavar="RASTER", help="Draw the labels on the grid of this raster.")
 @options.legend
-@click.option("--layer", metavar="NAME", help="The layer with the polygons, if the file has several.")
-@click.option("--field", metavar="NAME", help="The polygons' class field.  [default: class, label, material or name]")
+@click.option("--layer", metavar="NAME", help="Read the polygons from this layer, if the file has several.")
+@click.option(
+    "--field",
+    metavar="NAME",
+    help="Take each polygon's class from this field.  [default: class, label, material or name]",
+)
 @click.option(
     "--test",
     metavar="FRACTION",
-    help="Hold out whole polygons, in spatial blocks: `train` skips them and `evaluate` scores only them.",
+    help="Hold out about this fraction of the polygons, in spatial blocks. `train` skips them, and `evaluate` scores "
+    "only them.",
 )
-@click.option("--fill", type=options.PATH, metavar="MAP", help="Give unlabelled pixels this map's class, for training.")
-@click.option("--from", "from_map", type=options.PATH, metavar="MAP", help="Give each outline its majority class.")
+@click.option(
+    "--fill",
+    type=options.PATH,
+    metavar="MAP",
+    help="Give the unlabelled pixels their class in this map. They are trained on, but never scored.",
+)
+@click.option(
+    "--from",
+    "from_map",
+    type=options.PATH,
+    metavar="MAP",
+    help="Write the polygons with their majority class in this map, instead of a label raster.",
+)
 @options.seed
 @options.co
 def command(**given: Any) -> None:

@@ -1,7 +1,8 @@
 """The area of each class over several maps, with ground that more than one of them shows counted once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -13,44 +14,65 @@ from matcli.tiles import Window, map_tiles
 
 @dataclass(frozen=True)
 class MappedGround:
-    """A map's place, and its pixel count for each id. Off any map, maps with the same `scene` show the same ground."""
+    """What is needed of a map to measure its classes' areas.
+
+    Attributes:
+        grid: Where the map lies.
+        scene: For maps without a CRS, a key that is equal for those that show the same ground.
+        counts: Its number of pixels with each id, ID_COUNT in all.
+        read: Reads a window of it, as `Mask.read` does.
+    """
 
     grid: Grid
-    scene: object
+    scene: Hashable
     counts: np.ndarray
-    read: Callable[[Window], np.ndarray]  # As `Mask.read`.
+    read: Callable[[Window], np.ndarray]
 
 
 def shared_counts(maps: Sequence[MappedGround]) -> list[np.ndarray]:
     """Return each map's pixel count for each id, where a pixel that n maps classify counts as 1/n in each."""
-    groups: dict[object, list[int]] = {}
-    for index, one in enumerate(maps):
-        place = (one.grid.crs.wkt, one.grid.transform) if one.grid.crs else one.scene
-        groups.setdefault((one.grid.shape, place), []).append(index)
-    placed = [members for members in groups.values() if maps[members[0]].grid.crs]
-    bounds = np.array([geographic_bounds(maps[members[0]].grid) for members in placed])
-    counts = [one.counts.astype(float) for one in maps]
-    for members in groups.values():
-        grid, neighbours = maps[members[0]].grid, []
-        if grid.crs:
-            near = [placed[number] for number in np.flatnonzero(may_overlap(geographic_bounds(grid), bounds))]
-            touching = [group for group in near if group is not members and window_in(grid, maps[group[0]].grid).area]
-            neighbours = [maps[index] for group in touching for index in group]
+    groups = _group_by_grid(maps)
+    grids = [maps[group[0]].grid for group in groups]
+    counts = [ground.counts.astype(float) for ground in maps]
+    for group, overlapping in zip(groups, _overlapping_grids(grids), strict=True):
+        members = [maps[index] for index in group]
+        neighbours = [maps[index] for other in overlapping for index in groups[other]]
         if len(members) > 1 or neighbours:
-            for index, weighted in zip(members, _weighted([maps[index] for index in members], neighbours), strict=True):
+            for index, weighted in zip(group, _weighted_counts(members, neighbours), strict=True):
                 counts[index] = weighted
     return counts
 
 
-def _weighted(maps: Sequence[MappedGround], neighbours: Sequence[MappedGround]) -> np.ndarray:
-    """Return maps x ids, for maps on one grid. `neighbours` lie on other grids that overlap it."""
+def _group_by_grid(maps: Sequence[MappedGround]) -> list[list[int]]:
+    """Return the maps' indices, in groups that show the same ground pixel for pixel."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, ground in enumerate(maps):
+        grid = ground.grid
+        place = (grid.crs.wkt, grid.transform) if grid.crs else ground.scene
+        groups.setdefault((grid.shape, place), []).append(index)
+    return list(groups.values())
+
+
+def _overlapping_grids(grids: Sequence[Grid]) -> Iterator[list[int]]:
+    """Yield, for each grid, the indices of the others that overlap it. A grid without a CRS overlaps none."""
+    placed = [index for index, grid in enumerate(grids) if grid.crs]
+    bounds = np.array([geographic_bounds(grids[index]) for index in placed])
+    for index, grid in enumerate(grids):
+        nearby = compress(placed, may_overlap(geographic_bounds(grid), bounds)) if grid.crs else ()
+        yield [other for other in nearby if other != index and window_in(grid, grids[other]).area]
+
+
+def _weighted_counts(maps: Sequence[MappedGround], neighbours: Sequence[MappedGround]) -> np.ndarray:
+    """Return the shared counts of maps on one grid, as maps x ID_COUNT. `neighbours` lie on grids that overlap it."""
     grid = maps[0].grid
-    others = [regridded(one.read, one.grid, grid, np.array([UNLABELLED, 0], np.uint16)) for one in neighbours]
+    no_class = np.array([UNLABELLED, 0], np.uint16)
+    neighbour_readers = [regridded(ground.read, ground.grid, grid, no_class) for ground in neighbours]
 
     def count(tile: Window) -> np.ndarray:
-        ids = [one.read(tile)[0].ravel() for one in maps]
-        cover = sum(own != UNLABELLED for own in ids) + sum(read(tile)[0].ravel() != UNLABELLED for read in others)
-        weights = 1 / np.maximum(cover, 1)
-        return np.array([np.bincount(own, weights, ID_COUNT) for own in ids])
+        ids_by_map = [ground.read(tile)[0].ravel() for ground in maps]
+        times_mapped = sum(ids != UNLABELLED for ids in ids_by_map)
+        times_mapped += sum(read(tile)[0].ravel() != UNLABELLED for read in neighbour_readers)
+        weights = 1 / np.maximum(times_mapped, 1)
+        return np.array([np.bincount(ids, weights, ID_COUNT) for ids in ids_by_map])
 
     return sum((counts for _, counts in map_tiles(count, grid.shape, "measuring areas")), np.zeros(ID_COUNT))

@@ -1,75 +1,110 @@
-"""Figures of merit from true and predicted classes."""
+"""The formulas of the metrics: accuracy, precision, F1, IoU and calibration error."""
 
 import statistics
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from matcli.classifiers.class_order import similar_classes_order
+from matcli.evaluation.metric_types import ClassMetrics, ConfusionFigures, MapClassMetrics, MapFigures
 
 _CONFIDENCE_BINS = 10
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Rows are true classes, columns predicted ones."""
+    """Return the classes x classes counts for two arrays of class numbers. Rows are true classes, columns predicted."""
     return np.bincount(truth * classes + predicted, minlength=classes * classes).reshape(classes, classes)
 
 
-def summarise(confusion: np.ndarray, classes: Sequence[str], unanswered: np.ndarray | int = 0) -> dict[str, Any]:
-    """A class with no test rows has no accuracy, and stays out of the mean. `unanswered` rows count as wrong."""
-    right, actual, claimed = np.diag(confusion), confusion.sum(1) + unanswered, confusion.sum(0)
-    per_class = {
+def summarise(
+    confusion: np.ndarray, classes: Sequence[str], unanswered: np.ndarray | int = 0
+) -> ConfusionFigures[ClassMetrics]:
+    """Return the figures that follow from a classes x classes confusion matrix.
+
+    `unanswered` has each true class's number of rows without a prediction, which count as wrong. A class with no
+    labelled rows has no accuracy, and stays out of the mean.
+    """
+    correct = np.diag(confusion)
+    labelled = confusion.sum(1) + unanswered
+    predicted = confusion.sum(0)
+    per_class: dict[str, ClassMetrics] = {
         name: {
-            "n": int(actual[index]),
-            "accuracy": float(right[index] / actual[index]) if actual[index] else None,
-            "precision": float(right[index] / claimed[index]) if claimed[index] else None,
-            "f1": float(2 * right[index] / total) if (total := actual[index] + claimed[index]) else None,
+            "n": int(labelled[index]),
+            "accuracy": _ratio(correct[index], labelled[index]),
+            "precision": _ratio(correct[index], predicted[index]),
+            "f1": _ratio(2 * correct[index], labelled[index] + predicted[index]),
         }
         for index, name in enumerate(classes)
     }
     return {
-        "n": int(actual.sum()),
-        "accuracy": float(right.sum() / actual.sum()),
-        "mean_class_accuracy": float(np.mean(right[actual > 0] / actual[actual > 0])),
+        "n": int(labelled.sum()),
+        "accuracy": float(correct.sum() / labelled.sum()),
+        "mean_class_accuracy": _mean_ratio(correct, labelled),
         "classes": list(classes),
         "per_class": per_class,
         "confusion": confusion.tolist(),
     }
 
 
-def summarise_map(counts: np.ndarray, classes: Sequence[str], pixels: np.ndarray, areas: np.ndarray) -> dict[str, Any]:
-    """`counts` is a confusion matrix with a first row for unlabelled pixels and a first column for unmapped ones.
+def summarise_map(counts: np.ndarray, classes: Sequence[str], pixels: np.ndarray, areas: np.ndarray) -> MapFigures:
+    """Return the figures of a map.
 
-    `pixels` and `areas` are each class's extent on the maps. The mean IoU is over the classes that the truth or
-    the map has among the scored pixels.
+    Args:
+        counts: A confusion matrix with an extra first row for unlabelled pixels and first column for unmapped ones.
+        classes: The names of the other rows and columns.
+        pixels: Each class's number of pixels on the maps.
+        areas: Each class's area on the maps in square metres, or NaN if that is unknown.
     """
     confusion = counts[1:, 1:]
-    figures, unions = summarise(confusion, classes), confusion.sum(0) + confusion.sum(1) - np.diag(confusion)
-    for index, name in enumerate(classes):
-        figures["per_class"][name] |= {
-            "iou": float(confusion[index, index] / unions[index]) if unions[index] else None,
+    figures = summarise(confusion, classes)
+    intersections = np.diag(confusion)
+    unions = confusion.sum(0) + confusion.sum(1) - intersections
+    has_areas = np.isfinite(areas).all()
+    per_class: dict[str, MapClassMetrics] = {
+        name: {
+            **figures["per_class"][name],
+            "iou": _ratio(intersections[index], unions[index]),
             "mapped_pixels": round(pixels[index]),
-            "area": float(areas[index]) if np.isfinite(areas).all() else None,
+            "area": float(areas[index]) if has_areas else None,
         }
-    miou = float(np.mean(np.diag(confusion)[unions > 0] / unions[unions > 0]))
-    unmapped = float(counts[1:, 0].sum() / counts[1:].sum())
-    return {"pixel_accuracy": figures["accuracy"], "miou": miou, "unmapped": unmapped, **figures}
+        for index, name in enumerate(classes)
+    }
+    return {
+        "pixel_accuracy": figures["accuracy"],
+        "miou": _mean_ratio(intersections, unions),
+        "unmapped": float(counts[1:, 0].sum() / counts[1:].sum()),
+        "n": figures["n"],
+        "accuracy": figures["accuracy"],
+        "mean_class_accuracy": figures["mean_class_accuracy"],
+        "classes": figures["classes"],
+        "per_class": per_class,
+        "confusion": figures["confusion"],
+    }
+
+
+def _ratio(numerator: int, denominator: int) -> float | None:
+    return float(numerator / denominator) if denominator else None
+
+
+def _mean_ratio(numerators: np.ndarray, denominators: np.ndarray) -> float:
+    """Return the mean of the ratios whose denominator is not 0."""
+    is_defined = denominators > 0
+    return float(np.mean(numerators[is_defined] / denominators[is_defined]))
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
-    """The gap between claimed and actual accuracy, averaged over ten equal bins of confidence."""
+    """Return the expected calibration error: the gap between claimed and actual accuracy, over ten bins of confidence.
+
+    `confidence` has each answer's probability, and `correct` whether it is right. Bins are weighted by their counts.
+    """
     bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(int), _CONFIDENCE_BINS - 1)
     return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
 
 
-def mean_over_runs(runs: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[str, float]:
-    """Each key's mean, and its sample standard deviation as `<key>_std`."""
-    figures: dict[str, float] = {}
-    for key in keys:
-        values = [run[key] for run in runs]
-        figures |= {key: statistics.fmean(values), f"{key}_std": statistics.stdev(values)}
-    return figures
+def mean_and_deviation(figures: Iterable[float]) -> tuple[float, float]:
+    """Return the mean and the sample standard deviation of a figure over two or more runs."""
+    values = list(figures)
+    return statistics.fmean(values), statistics.stdev(values)
 
 
 def confused_classes_order(confusion: np.ndarray) -> list[int]:

@@ -2,41 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.evaluation.metrics import calibration_error, confusion_matrix, mean_over_runs, summarise
+from matcli.evaluation.metric_types import PhotoFigures, PhotoMetrics, PhotoRun
+from matcli.evaluation.metrics import calibration_error, confusion_matrix, mean_and_deviation, summarise
+from matcli.evaluation.runs import held_out_rows, lists_maps
 from matcli.progress import log
 from matcli.tables.csv_tables import Row
-from matcli.tables.groups import refuse_leaks
 from matcli.tables.labels import class_key, class_names, class_numbers
-from matcli.tables.manifests import (
-    COLOUR_ONLY,
-    SIMULATED,
-    TRAINED_ON,
-    Manifest,
-    is_yes,
-    join_manifests,
-    split_name,
-)
-from matcli.tables.selection import no_rows, select_split
-
-_HEADLINES = ("accuracy", "mean_class_accuracy")
-
-
-def held_out_rows(table: Manifest, split: str | None) -> list[Row]:
-    sides = {row.get("split") for row in table} - {None, ""}
-    split = split_name(split) if split else "test" if sides else None
-    if split and split != "train":
-        refuse_leaks(table, split)
-    rows = list(select_split(table, split))
-    if not rows and "val" in sides:
-        raise InputError(f"{table.name}: has no rows whose split is '{split}'; to score its val rows, pass --split val")
-    if not rows:
-        raise no_rows(table.name, split)
-    return rows
+from matcli.tables.manifests import COLOUR_ONLY, SIMULATED, TRAINED_ON, Manifest, is_yes, join_manifests
 
 
 class Mistake(NamedTuple):
@@ -48,7 +25,7 @@ class Mistake(NamedTuple):
 
 def score_tables(
     tables: Sequence[Manifest], split: str | None, order: list[str] | None
-) -> tuple[dict[str, Any], Iterator[Mistake]]:
+) -> tuple[PhotoMetrics, Iterator[Mistake]]:
     """Return the metrics of tables of predictions, and their mistakes with the most confident first.
 
     Each table is one run. `order` lists the classes in the order that the metrics should have, if not alphabetical.
@@ -56,48 +33,24 @@ def score_tables(
     labelled = [_labelled_rows(table, split) for table in tables]
     runs = [_unseen_rows(table.name, rows) for table, rows in zip(tables, labelled, strict=True)]
     rows = [row for run in runs for row in run]
-    names = filter(None, (row[column] for row in rows for column in ("label", "pred")))
-    classes = class_names(names, join_manifests(tables).name)
-    if order:
-        places = {class_key(name): place for place, name in enumerate(order)}
-        classes.sort(key=lambda name: places.get(class_key(name), len(places)))
-    metrics = _score(rows, classes)
+    classes = _ordered_classes(rows, join_manifests(tables).name, order)
+    figures = _score_rows(rows, classes)
     if len(runs) > 1:
-        scores = [_score(run, classes) for run in runs]
-        metrics |= mean_over_runs(scores, _HEADLINES)
-        metrics["runs"] = [
-            {"file": table.name, **{key: score[key] for key in ("n", *_HEADLINES)}}
-            for table, score in zip(tables, scores, strict=True)
-        ]
-    metrics["trained_on"] = sum(map(len, labelled)) - len(rows)
-    metrics["colour_only"] = sum(is_yes(row, COLOUR_ONLY) for row in rows)
-    metrics["unanswered"] = sum(not row["pred"] for row in rows)
-    metrics["simulated"] = any(is_yes(row, SIMULATED) for row in rows)
-    deviation = f" ± {metrics['accuracy_std']:.1%} over {len(runs)} runs" if len(runs) > 1 else ""
-    log.info(
-        f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} {'simulated ' * metrics['simulated']}rows"
-    )
-    if metrics["colour_only"]:
-        log.info(f"{metrics['colour_only']} of them have no usable pair, and were classified from their colour view")
-    if metrics["unanswered"]:
-        log.warning(f"{metrics['unanswered']} of them have no pred, and count as wrong")
+        _average_runs(figures, [_score_run(table.name, run, classes) for table, run in zip(tables, runs, strict=True)])
+    metrics: PhotoMetrics = {
+        **figures,
+        "trained_on": sum(map(len, labelled)) - len(rows),
+        "colour_only": sum(is_yes(row, COLOUR_ONLY) for row in rows),
+        "unanswered": sum(not row["pred"] for row in rows),
+        "simulated": any(is_yes(row, SIMULATED) for row in rows),
+    }
+    _log_summary(metrics)
     return metrics, _mistakes(rows, classes)
 
 
-def _unseen_rows(name: str, rows: list[Row]) -> list[Row]:
-    unseen = [row for row in rows if not is_yes(row, TRAINED_ON)]
-    if not unseen:
-        raise InputError(
-            f"{name}: the model was trained on every photo here, which would inflate accuracy; "
-            "hold some out with `matcli split`, and train on the rest"
-        )
-    if len(unseen) < len(rows):
-        log.warning(f"{name}: left out {len(rows) - len(unseen)} of {len(rows)} rows, which the model was trained on")
-    return unseen
-
-
 def _labelled_rows(table: Manifest, split: str | None) -> list[Row]:
-    if "pred" not in table.columns:
+    """Return the held-out rows that have a label, after checking that they can be scored."""
+    if lists_maps(table):
         raise InputError(f"{table.name}: lists maps; evaluate it apart from predictions for photos")
     rows = held_out_rows(table, split)
     labelled = [row for row in rows if row["label"]]
@@ -113,8 +66,31 @@ def _labelled_rows(table: Manifest, split: str | None) -> list[Row]:
     return labelled
 
 
+def _unseen_rows(name: str, rows: list[Row]) -> list[Row]:
+    """Return the rows that the model was not trained on."""
+    unseen = [row for row in rows if not is_yes(row, TRAINED_ON)]
+    if not unseen:
+        raise InputError(
+            f"{name}: the model was trained on every photo here, which would inflate accuracy; "
+            "hold some out with `matcli split`, and train on the rest"
+        )
+    if len(unseen) < len(rows):
+        log.warning(f"{name}: left out {len(rows) - len(unseen)} of {len(rows)} rows, which the model was trained on")
+    return unseen
+
+
+def _ordered_classes(rows: Sequence[Row], source: str, order: list[str] | None) -> list[str]:
+    """Return the classes among the labels and the predictions: first those in `order`, then the rest alphabetically."""
+    names = (row[column] for row in rows for column in ("label", "pred") if row[column])
+    classes = class_names(names, source)
+    if order:
+        ranks = {class_key(name): rank for rank, name in enumerate(order)}
+        classes.sort(key=lambda name: ranks.get(class_key(name), len(ranks)))
+    return classes
+
+
 def _probability(row: Row) -> float:
-    """NaN if missing. A spreadsheet may have saved it with a decimal comma or as a percentage."""
+    """Return a row's `prob`, or NaN if it has none. A spreadsheet may have saved it as 0,9 or as 90%."""
     text = row.get("prob", "").replace(",", ".")
     try:
         return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
@@ -122,25 +98,55 @@ def _probability(row: Row) -> float:
         return math.nan
 
 
-def _numbered(rows: Sequence[Row], classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the true and the predicted class numbers, and `prob`. No answer is the number after the last class."""
-    truth, predicted = (
-        np.array(class_numbers((row[key] for row in rows), [*classes, ""])) for key in ("label", "pred")
-    )
+def _as_arrays(rows: Sequence[Row], classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's true class number, predicted class number and probability. No answer is `len(classes)`."""
+    with_no_answer = [*classes, ""]
+    truth = np.array(class_numbers((row["label"] for row in rows), with_no_answer))
+    predicted = np.array(class_numbers((row["pred"] for row in rows), with_no_answer))
     return truth, predicted, np.array([_probability(row) for row in rows])
 
 
-def _score(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
-    truth, predicted, confidence = _numbered(rows, classes)
+def _score_rows(rows: Sequence[Row], classes: Sequence[str]) -> PhotoFigures:
+    truth, predicted, confidence = _as_arrays(rows, classes)
     answered = predicted < len(classes)
     has_probabilities = answered.any() and np.isfinite(confidence[answered]).all()
     error = calibration_error(confidence[answered], (truth == predicted)[answered]) if has_probabilities else None
-    counts = confusion_matrix(truth, predicted, len(classes) + 1)[:-1]
-    return {"calibration_error": error, **summarise(counts[:, :-1], classes, unanswered=counts[:, -1])}
+    counts = confusion_matrix(truth, predicted, len(classes) + 1)  # The last column counts the unanswered rows.
+    return {"calibration_error": error, **summarise(counts[:-1, :-1], classes, unanswered=counts[:-1, -1])}
+
+
+def _score_run(name: str, rows: Sequence[Row], classes: Sequence[str]) -> PhotoRun:
+    figures = _score_rows(rows, classes)
+    return {
+        "file": name,
+        "n": figures["n"],
+        "accuracy": figures["accuracy"],
+        "mean_class_accuracy": figures["mean_class_accuracy"],
+    }
+
+
+def _average_runs(figures: PhotoFigures, runs: list[PhotoRun]) -> None:
+    """Replace the pooled headline figures by their means over the runs, and add their deviations and the runs."""
+    figures["accuracy"], figures["accuracy_std"] = mean_and_deviation(run["accuracy"] for run in runs)
+    figures["mean_class_accuracy"], figures["mean_class_accuracy_std"] = mean_and_deviation(
+        run["mean_class_accuracy"] for run in runs
+    )
+    figures["runs"] = runs
+
+
+def _log_summary(metrics: PhotoMetrics) -> None:
+    deviation = f" ± {metrics['accuracy_std']:.1%} over {len(metrics['runs'])} runs" if "runs" in metrics else ""
+    counted = "simulated rows" if metrics["simulated"] else "rows"
+    log.info(f"accuracy {metrics['accuracy']:.1%}{deviation}, on {metrics['n']} {counted}")
+    if metrics["colour_only"]:
+        log.info(f"{metrics['colour_only']} of them have no usable pair, and were classified from their colour view")
+    if metrics["unanswered"]:
+        log.warning(f"{metrics['unanswered']} of them have no pred, and count as wrong")
 
 
 def _mistakes(rows: Sequence[Row], classes: Sequence[str]) -> Iterator[Mistake]:
-    truth, predicted, confidence = _numbered(rows, classes)
+    """Yield the rows with a wrong answer, the most confident first."""
+    truth, predicted, confidence = _as_arrays(rows, classes)
     for index in np.argsort(-np.nan_to_num(confidence), kind="stable"):
         if rows[index]["pred"] and truth[index] != predicted[index]:
             yield Mistake(rows[index], confidence[index])

@@ -1,1 +1,35 @@
-"""Rasters, map grids, vectors, labels and legends."""
+"""Rasters, map grids, vectors, labels and legends. Start with `rasters.py`, and for labels with `masks.py`.
+
+Reading rasters:
+    rasters          `open_raster`, `Raster` and `Grid`: the one reader, which every stage uses
+    raster_pixels    behind it: the stored numbers, and which of them are missing
+    raster_bands     behind it: band names, and telling alpha from imagery
+    raster_handles   behind it: reading one file from several threads
+    raster_pool      reading from more rasters than can be open at once
+    gdal_datasets    opening and checking a GDAL dataset
+    gdal_setup       the settings of GDAL and PROJ
+
+Writing rasters:
+    geotiffs         tiled GeoTIFFs that describe themselves
+    class_rasters    label rasters and maps, with their colours and class names
+
+Positions on the ground:
+    grids            choosing a map grid, and moving points between coordinate systems
+    regridding       reading one grid's pixels on another
+    geodesy          longitudes and distances on the ellipsoid
+
+Labels:
+    legends          the id, name and colour of each class
+    masks            `Mask`: a scene's labels, whatever file they came from
+    mask_files       `open_mask`, which chooses between the next two
+    raster_masks     labels from a raster of ids or colours
+    polygon_masks    labels from polygons
+    footprints       the pixels that a model was trained on
+
+Vectors and segments:
+    vectors          reading and writing polygon files
+    polygons         rasterising polygons, and holding some out for testing
+    class_fields     finding the attribute that holds the class
+    polygon_classes  giving each polygon its majority class in a map
+    segments         rasters of superpixel ids, and their histogram files
+"""

@@ -9,35 +9,48 @@ from matcli.geo.legends import Legend
 from matcli.tables.labels import class_key
 
 _CLASS_FIELD = re.compile(r"(class|label|material)([ _-]?(name|id|code))?")
-_NAMING = "name the one that holds the classes with `matcli labels --field`"
+_REMEDY = "name the one that holds the classes with `matcli labels --field`"
 _MAX_NAMES_WITHOUT_REPEAT = 12  # More polygons than this, each with a name of its own, are objects and not classes.
 
-Fields = Mapping[str, Sequence[Any]]
+Fields = Mapping[str, Sequence[Any]]  # Each attribute's value for each polygon.
 
 
 def cell_text(value: Any) -> str:
     """Return an attribute as text. A whole number reads the same whether it is stored as an integer or a float."""
-    return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value).strip()
+    if value is None:
+        return ""
+    return f"{value:.15g}" if isinstance(value, float) else str(value).strip()
 
 
 def field_texts(fields: Fields, name: str, count: int) -> list[str]:
-    """Return a field's values as text. Fields whose names differ only in letter case fill each other's gaps."""
+    """Return the text in the field `name`, given in lower case, for each of `count` polygons.
+
+    Fields whose names differ only in letter case fill each other's gaps. A missing field gives empty texts.
+    """
     columns = [values for field, values in fields.items() if field.strip().lower() == name]
     return [next(filter(None, (cell_text(values[row]) for values in columns)), "") for row in range(count)]
 
 
 def checked_by_person(fields: Fields, classes: Sequence[str]) -> list[bool]:
-    """Return False for each outline that has the class that `labels --from` gave it, which nobody has confirmed."""
-    confirmed, predicted = (field_texts(fields, name, len(classes)) for name in ("checked", "predicted"))
+    """Return for each polygon whether a person gave or confirmed its class.
+
+    That is false only if it still has the class that `labels --from` predicted, and `checked` is not ticked.
+    """
+    ticks = field_texts(fields, "checked", len(classes))
+    predictions = field_texts(fields, "predicted", len(classes))
     return [
-        is_confirmed.lower() in ("true", "1", "yes") or class_key(guess) != class_key(own)
-        for is_confirmed, guess, own in zip(confirmed, predicted, classes, strict=True)
+        tick.lower() in ("true", "1", "yes") or class_key(predicted) != class_key(current)
+        for tick, predicted, current in zip(ticks, predictions, classes, strict=True)
     ]
 
 
 def class_field(file: str, fields: Fields, count: int, given: str | None, legend: Legend) -> str:
-    """Return the name, in lower case, of the field that holds the classes. Raises rather than guess between two."""
-    texts = {name: field_texts(fields, name, count) for name in dict.fromkeys(key.strip().lower() for key in fields)}
+    """Return the name, in lower case, of the field that holds the classes of `count` polygons.
+
+    `given` is the user's choice, if any. This raises InputError rather than guess between two fields that disagree.
+    """
+    names = dict.fromkeys(field.strip().lower() for field in fields)
+    texts = {name: field_texts(fields, name, count) for name in names}
     filled = {name: values for name, values in texts.items() if any(values)}
     if given:
         candidates = [name for name in filled if name == given.strip().lower()]
@@ -47,17 +60,21 @@ def class_field(file: str, fields: Fields, count: int, given: str | None, legend
         candidates = _plausible_fields(filled, legend)
     if not candidates:
         wanted = given or "class, label, material or name"
-        raise InputError(f"{file}: has no filled field named {wanted} (it has: {listing(filled) or 'none'}); {_NAMING}")
-    best = min(candidates, key=lambda name: _are_ids(filled[name]))
+        raise InputError(f"{file}: has no filled field named {wanted} (it has: {listing(filled) or 'none'}); {_REMEDY}")
+    best = min(candidates, key=lambda name: _are_ids(filled[name]))  # Names come before ids.
     if not all(_says_the_same(filled[best], filled[name]) for name in candidates):
-        raise InputError(f"{file}: the classes could be in any of the fields {listing(candidates)}; {_NAMING}")
-    if best == "name" and not (given or legend) and len(set(filled[best])) == count > _MAX_NAMES_WITHOUT_REPEAT:
-        raise InputError(f"{file}: every polygon has a name of its own, so those are not its classes; {_NAMING}")
+        raise InputError(f"{file}: the classes could be in any of the fields {listing(candidates)}; {_REMEDY}")
+    are_all_different = len(set(filled[best])) == count
+    if best == "name" and not (given or legend) and are_all_different and count > _MAX_NAMES_WITHOUT_REPEAT:
+        raise InputError(f"{file}: every polygon has a name of its own, so those are not its classes; {_REMEDY}")
     return best
 
 
 def _plausible_fields(filled: Mapping[str, list[str]], legend: Legend) -> list[str]:
-    """Return the fields with a class-like name. Failing those, `name` and any other text field that repeats a value."""
+    """Return the fields with a class-like name, or else `name` and any other text field that repeats a value.
+
+    If the legend knows all the values of some of those fields, only they are returned.
+    """
     candidates = list(filter(_CLASS_FIELD.fullmatch, filled))
     if not candidates and "name" in filled:
         repeating = (name for name, values in filled.items() if 1 < len(set(values)) < len(values))
@@ -79,4 +96,5 @@ def _says_the_same(names: Sequence[str], other: Sequence[str]) -> bool:
     pairs = set(zip(map(class_key, names), map(class_key, other), strict=True))
     if not _are_ids(other) or _are_ids(names):
         return all(first == second for first, second in pairs)
+    # Names and ids must pair up one to one.
     return len(pairs) == len({first for first, _ in pairs}) == len({second for _, second in pairs})

@@ -17,9 +17,13 @@ from matcli.tiles import Window
 
 @contextmanager
 def class_output(target: Location | None, legend: Legend, inputs: Iterable[Location | None] = ()) -> Iterator[Path]:
-    """As `raster_output`. A GIS takes class names only from a sidecar, so a file gets one."""
+    """Yield a scratch path for a class raster, as `raster_output` does.
+
+    A GIS takes class names only from an .aux.xml sidecar, so an output that is a plain file gets one.
+    """
     root = ElementTree.Element("PAMDataset")
-    names = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+    band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
+    names = ElementTree.SubElement(band, "CategoryNames")
     for number in range(max(legend, default=0) + 1):
         ElementTree.SubElement(names, "Category").text = title(number, legend[number]) if number in legend else ""
     with raster_output(target, inputs, ElementTree.tostring(root, "utf-8")) as scratch:
@@ -35,7 +39,11 @@ def write_classes(
     creation: Mapping[str, str] | None,
     bands: tuple[str, ...] = ("class",),
 ) -> None:
-    """Write `tiles` of bands x height x width, whose first band holds class ids or UNLABELLED."""
+    """Write a compressed 8-bit GeoTIFF on the grid of `like`, with the legend's colours as its palette.
+
+    Each of `tiles` is bands x height x width, and its first band holds class ids or UNLABELLED. `creation` overrides
+    GDAL's creation options.
+    """
     nodata = nodata_id(legend)
     palette = {number: (*rgb(colour_of(number, entry)), 255) for number, entry in legend.items()}
     palette[nodata] = (0, 0, 0, 0)

@@ -11,13 +11,14 @@ import numpy as np
 import rasterio
 from rasterio.crs import CRS
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
 
 from matcli.errors import InputError, first_line
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.io.kinds import Kind
 from matcli.io.locations import Location, is_virtual
 
-MAX_PIXELS = 10**10  # A panchromatic strip of 60 km.
+MAX_PIXELS = 10**10  # The limit for an output: a panchromatic strip of 60 km. An input may have 100 times as many.
 
 _MAX_VRT_DEPTH = 8
 _PLAIN_IMAGE_FILTER = ("ignore", None, NotGeoreferencedWarning, None, 0)  # As `warnings.filters` lists it.
@@ -49,8 +50,8 @@ def gdal_name(location: Location, path: Path) -> str:
     return os.fspath(location if is_virtual(location) else path.absolute())
 
 
-def open_dataset(name: str, shown_as: str) -> Any:
-    """Open a raster for reading, or raise InputError with GDAL's reason."""
+def open_dataset(name: str, shown_as: str) -> DatasetReader:
+    """Open a raster by its GDAL name, or raise InputError with GDAL's reason. The message calls it `shown_as`."""
     try:
         return open_quietly(name)
     except RasterioError as error:
@@ -67,7 +68,7 @@ def is_raster(location: Location, path: Path, kind: Kind) -> bool:
     return False
 
 
-def check_usable(dataset: Any, name: str) -> None:
+def check_usable(dataset: DatasetReader, name: str) -> None:
     """Raise InputError for a dataset that opens but has no pixels that a stage could use."""
     if not dataset.count and dataset.subdatasets:
         driver, _, rest = dataset.subdatasets[0].partition(":")
@@ -83,7 +84,7 @@ def check_usable(dataset: Any, name: str) -> None:
             raise InputError(f"{name}: is cut off, with fewer bytes than its header states; copy it again")
 
 
-def horizontal_crs(dataset: Any) -> CRS | None:
+def horizontal_crs(dataset: DatasetReader) -> CRS | None:
     """Return the CRS without its vertical part, which says nothing about where the pixels lie."""
     crs = None if dataset.transform.is_identity else dataset.crs
     if crs and crs.wkt.startswith(("COMPD_CS", "COMPOUNDCRS")):
@@ -91,12 +92,13 @@ def horizontal_crs(dataset: Any) -> CRS | None:
     return crs
 
 
-def source_files(dataset: Any, depth: int = _MAX_VRT_DEPTH) -> list[str]:
+def source_files(dataset: DatasetReader, depth: int = _MAX_VRT_DEPTH) -> list[str]:
     """Return every file that a dataset is read from: its own, its sidecars, and the parts of a mosaic of mosaics."""
     files = list(dataset.files)
-    for part in files[1:] if dataset.driver == "VRT" and depth else ():
-        if part.lower().endswith((".vrt", ".til")):
-            with suppress(RasterioError), open_quietly(part) as nested:
+    if dataset.driver == "VRT" and depth:
+        mosaics = [part for part in files[1:] if part.lower().endswith((".vrt", ".til"))]
+        for mosaic in mosaics:
+            with suppress(RasterioError), open_quietly(mosaic) as nested:
                 files += source_files(nested, depth - 1)
     return list(dict.fromkeys(files))
 

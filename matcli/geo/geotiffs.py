@@ -9,13 +9,14 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import product
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import rasterio
 from rasterio.errors import RasterioError
+from rasterio.io import DatasetWriter
 
 from matcli.errors import InputError, UsageError, first_line
 from matcli.geo.gdal_datasets import MAX_PIXELS, is_rasterio_error, open_quietly
@@ -27,16 +28,26 @@ from matcli.io.protection import replacing
 from matcli.threads import thread_count
 from matcli.tiles import TILE, Window
 
-_STORAGE_TAGS = ("AREA_OR_POINT", "TIFFTAG_", "STATISTICS_")
-_DERIVED_SIDECARS = (".aux.xml", ".ovr", ".msk")
+_STORAGE_TAGS = ("AREA_OR_POINT", "TIFFTAG_", "STATISTICS_")  # These describe one file, and are not carried along.
+_DERIVED_SIDECARS = (".aux.xml", ".ovr", ".msk")  # Statistics, overviews and masks, as a GIS leaves them.
+_MAX_SIDE = 10**6  # In pixels.
+_BLOCK_MULTIPLE = 16  # The sides of a TIFF's tiles must be multiples of this.
 
 
 @dataclass(frozen=True)
 class Layout:
     """Everything about a GeoTIFF but its pixels.
 
-    `like` lends its RPCs and control points, and `carries` its tags. With `keeps_scale` the pixels are the stored
-    numbers of `carries`, whose band scales and offsets then still apply.
+    Attributes:
+        grid: Its size and its place on the ground.
+        dtype: The type of its pixels.
+        bands: The name of each band.
+        nodata: The value that marks a missing pixel, if any does.
+        meta: The description for its MATCLI tag.
+        like: A raster with the same geometry, whose RPCs and control points it gets.
+        carries: A raster whose tags it gets.
+        keeps_scale: Whether the pixels are the stored numbers of `carries`, whose scales and offsets then still apply.
+        palette: The RGBA colour of each value of the first band.
     """
 
     grid: Grid
@@ -51,7 +62,10 @@ class Layout:
 
 
 def fill_value(dtype: np.dtype, source: Raster) -> float:
-    """The nodata of a result: NaN for floats; for integers the source's own, or else the lowest value."""
+    """Return the nodata value for a result of this type that is made from `source`.
+
+    It is NaN for floats. For integers it is the source's own if the type can hold it, and otherwise the lowest value.
+    """
     if dtype.kind == "f":
         return math.nan
     limits = np.iinfo(dtype)
@@ -60,7 +74,8 @@ def fill_value(dtype: np.dtype, source: Raster) -> float:
 
 
 def check_size(grid: Grid, name: str) -> None:
-    if grid.shape[0] * grid.shape[1] > MAX_PIXELS or max(grid.shape) > 10**6:
+    """Raise InputError if a grid is too large to write. The message begins with `name`."""
+    if math.prod(grid.shape) > MAX_PIXELS or max(grid.shape) > _MAX_SIDE:
         raise InputError(
             f"{name}: a grid of {grid.shape[1]:,} x {grid.shape[0]:,} pixels is past the limit of {MAX_PIXELS:,}; "
             "check the resolution (it is in the CRS's units) and the area"
@@ -71,9 +86,10 @@ def check_size(grid: Grid, name: str) -> None:
 def raster_output(
     target: Location | None, inputs: Iterable[Location | None] = (), sidecar: bytes = b""
 ) -> Iterator[Path]:
-    """As `streams.output`. Statistics and overviews that a GIS made of an older output go with it.
+    """Yield a scratch path for a GeoTIFF, which becomes `target` on success, as in `streams.output`.
 
-    `sidecar` becomes its .aux.xml. That comes first, since Make takes the raster as the sign that all is done.
+    Statistics and overviews that a GIS made of an older output are removed. `sidecar` becomes the new .aux.xml. It is
+    written before the raster appears, since Make takes the raster as the sign that all is done.
     """
     if target is not None and Path(target).suffix.lower() in (".png", ".jpg", ".jpeg"):
         raise UsageError(f"{target}: this stage writes a GeoTIFF; name it .tif, and draw it with `matcli show`")
@@ -93,7 +109,7 @@ def raster_output(
 def write_raster(
     path: Path, layout: Layout, tiles: Iterable[tuple[Window, np.ndarray]], creation: Mapping[str, str] | None = None
 ) -> None:
-    """`tiles` hold bands x height x width. `creation` overrides GDAL's creation options."""
+    """Write a GeoTIFF from `tiles`, each bands x height x width. `creation` overrides GDAL's creation options."""
     with raster_writer(path, layout, creation) as write:
         for tile, pixels in tiles:
             write(tile, pixels)
@@ -103,31 +119,19 @@ def write_raster(
 def raster_writer(
     path: Path, layout: Layout, creation: Mapping[str, str] | None
 ) -> Iterator[Callable[[Window, np.ndarray], None]]:
-    grid = layout.grid
-    check_size(grid, "the output")
-    block = min(TILE, 16 * math.ceil(max(grid.shape) / 16))
-    options = {"TILED": "YES", "BLOCKXSIZE": block, "BLOCKYSIZE": block, "INTERLEAVE": "BAND", "BIGTIFF": "IF_SAFER"}
-    options |= {"PHOTOMETRIC": "RGB" if list(layout.bands) == ["red", "green", "blue"] else "MINISBLACK"}
-    options |= {"PHOTOMETRIC": "PALETTE"} if layout.palette else {}
-    options |= {"NUM_THREADS": thread_count(), **{name.upper(): value for name, value in (creation or {}).items()}}
-    if options["TILED"] in ("NO", "no"):
-        del options["BLOCKXSIZE"]
-    size = grid.shape[0] * grid.shape[1] * len(layout.bands) * layout.dtype.itemsize
+    """Create a GeoTIFF, and yield a function that writes bands x height x width pixels to a window of it.
+
+    `creation` overrides GDAL's creation options. A write that fails, even on closing, raises InputError.
+    """
+    check_size(layout.grid, "the output")
+    options = _creation_options(layout, creation or {})
     is_full_size = "COMPRESS" not in options and "SPARSE_OK" not in options
-    if is_full_size and size > (free := shutil.disk_usage(path.parent).free):
-        raise InputError(
-            f"the output needs {size / 1e9:.3g} GB and {free / 1e9:.3g} GB are free; make room, or --co COMPRESS=ZSTD"
-        )
-    if is_full_size and 0 <= (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) < size:
-        raise InputError(
-            f"the GeoTIFF cannot be written: it needs {size:,} bytes, and `ulimit -f` allows {limit:,}; raise that"
-        )
-    profile = {"height": grid.shape[0], "width": grid.shape[1], "count": len(layout.bands), "dtype": layout.dtype}
-    profile |= {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
+    if is_full_size:
+        _check_room(path, layout)
     try:
         with rasterio.Env(GDAL_PAM_ENABLED=False), ExitStack() as stack:
-            dataset = stack.enter_context(_created(path, **profile, **options))
-            _describe(dataset, layout)
+            dataset = stack.enter_context(_create(path, layout, options))
+            _write_metadata(dataset, layout)
             if is_full_size and hasattr(os, "posix_fallocate"):
                 # Closed while it has no nodata, the file is laid out at once and left as a hole. With the hole
                 # allocated, GDAL writes whole blocks in place, several times faster than it appends them.
@@ -146,12 +150,58 @@ def raster_writer(
         raise InputError(f"the GeoTIFF cannot be written ({cause}); check the free space and --co") from error
 
 
-def _created(path: Path, **profile: Any) -> Any:
-    """GDAL only logs a creation option that it does not know, and rasterio's log is silent."""
-    logger, records = logging.getLogger("rasterio"), BufferingHandler(capacity=10_000)
+def _creation_options(layout: Layout, overrides: Mapping[str, str]) -> dict[str, str | int]:
+    """Return GDAL's creation options: matcli's defaults, overridden by the user's."""
+    block_side = min(TILE, _BLOCK_MULTIPLE * math.ceil(max(layout.grid.shape) / _BLOCK_MULTIPLE))
+    if layout.palette:
+        photometric = "PALETTE"
+    elif list(layout.bands) == ["red", "green", "blue"]:
+        photometric = "RGB"
+    else:
+        photometric = "MINISBLACK"
+    options: dict[str, str | int] = {
+        "TILED": "YES",
+        "BLOCKXSIZE": block_side,
+        "BLOCKYSIZE": block_side,
+        "INTERLEAVE": "BAND",
+        "BIGTIFF": "IF_SAFER",
+        "PHOTOMETRIC": photometric,
+        "NUM_THREADS": thread_count(),
+    }
+    options |= {name.upper(): value for name, value in overrides.items()}
+    if options["TILED"] in ("NO", "no"):
+        del options["BLOCKXSIZE"]
+    return options
+
+
+def _check_room(path: Path, layout: Layout) -> None:
+    """Raise InputError if the uncompressed pixels would not fit on the disk or under the limit on file size."""
+    size = math.prod(layout.grid.shape) * len(layout.bands) * layout.dtype.itemsize
+    free = shutil.disk_usage(path.parent).free
+    if size > free:
+        raise InputError(
+            f"the output needs {size / 1e9:.3g} GB and {free / 1e9:.3g} GB are free; make room, or --co COMPRESS=ZSTD"
+        )
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    if 0 <= limit < size:
+        raise InputError(
+            f"the GeoTIFF cannot be written: it needs {size:,} bytes, and `ulimit -f` allows {limit:,}; raise that"
+        )
+
+
+def _create(path: Path, layout: Layout, options: Mapping[str, str | int]) -> DatasetWriter:
+    """Create the empty GeoTIFF, or raise UsageError for a creation option that GDAL does not know."""
+    grid = layout.grid
+    height, width = grid.shape
+    position = {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
+    # GDAL only logs an unknown option, and rasterio's log is silent, so its records are collected here.
+    logger = logging.getLogger("rasterio")
+    records = BufferingHandler(capacity=10_000)
     logger.addHandler(records)
     try:
-        dataset = open_quietly(path, "w", "GTiff", **profile)
+        dataset = open_quietly(
+            path, "w", "GTiff", width, height, len(layout.bands), dtype=layout.dtype, **position, **options
+        )
     finally:
         logger.removeHandler(records)
     for record in records.buffer:
@@ -161,14 +211,17 @@ def _created(path: Path, **profile: Any) -> Any:
     return dataset
 
 
-def _describe(dataset: Any, layout: Layout) -> None:
+def _write_metadata(dataset: DatasetWriter, layout: Layout) -> None:
+    """Give a new dataset its tags, band names, scales, palette, units, RPCs and control points."""
     tags = layout.carries.dataset.tags() if layout.carries else {}
     tags = {key: value for key, value in tags.items() if not key.startswith(_STORAGE_TAGS) and key.isupper()}
     tags |= {angle.upper(): value for angle, value in layout.meta.get("angles", {}).items()}
-    dataset.update_tags(**tags | {DESCRIPTION_TAG: json.dumps(layout.meta)})
+    tags[DESCRIPTION_TAG] = json.dumps(layout.meta)
+    dataset.update_tags(**tags)
     dataset.descriptions = layout.bands
     if layout.carries and layout.keeps_scale and layout.carries.is_scaled:
-        dataset.scales, dataset.offsets = layout.carries.scales.tolist(), layout.carries.offsets.tolist()
+        dataset.scales = layout.carries.scales.tolist()
+        dataset.offsets = layout.carries.offsets.tolist()
     if layout.palette:
         dataset.write_colormap(1, layout.palette)
     dataset.units = [layout.meta.get("units") or ""] * len(layout.bands)
@@ -176,22 +229,22 @@ def _describe(dataset: Any, layout: Layout) -> None:
         source = layout.like.dataset
         if rpcs := source.tags(ns="RPC"):
             dataset.update_tags(ns="RPC", **rpcs)
-        if source.gcps[0] and source.gcps[1] and layout.grid.transform.is_identity:
+        control_points, control_crs = source.gcps
+        if control_points and control_crs and layout.grid.transform.is_identity:
             dataset.gcps = source.gcps
 
 
 def _check_whole(path: Path, layout: Layout) -> None:
-    """GDAL writes its last blocks on closing, where a full disk raises no error."""
+    """Raise RasterioError if a block is missing. GDAL writes the last on closing, where a full disk goes unnoticed."""
     with open_quietly(path) as dataset:
         if (dataset.nodata is None) != (layout.nodata is None):
             raise RasterioError("its header came out cut off")
-        size, (rows, columns) = path.stat().st_size, dataset.block_shapes[0]
-        for band in dataset.indexes:
-            for row in range(math.ceil(dataset.height / rows)):
-                for column in range(math.ceil(dataset.width / columns)):
-                    start, length = (
-                        int(dataset.get_tag_item(f"BLOCK_{key}_{column}_{row}", "TIFF", band) or 0)
-                        for key in ("OFFSET", "SIZE")
-                    )
-                    if not length or start + length > size:
-                        raise RasterioError("it came out cut off")
+        file_size = path.stat().st_size
+        block_height, block_width = dataset.block_shapes[0]
+        rows = range(math.ceil(dataset.height / block_height))
+        columns = range(math.ceil(dataset.width / block_width))
+        for band, row, column in product(dataset.indexes, rows, columns):
+            start = int(dataset.get_tag_item(f"BLOCK_OFFSET_{column}_{row}", "TIFF", band) or 0)
+            length = int(dataset.get_tag_item(f"BLOCK_SIZE_{column}_{row}", "TIFF", band) or 0)
+            if not length or start + length > file_size:
+                raise RasterioError("it came out cut off")

@@ -12,9 +12,9 @@ from matcli.io.metadata import LegendItem
 from matcli.io.streams import seekable
 from matcli.tables.csv_tables import decoded_lines, open_text, read_small_table
 
-MAX_ID = 255
-UNLABELLED = MAX_ID + 1  # In memory, where 0 may be a class.
-ID_COUNT = UNLABELLED + 1
+MAX_ID = 255  # Label rasters and maps have 8 bits.
+UNLABELLED = MAX_ID + 1  # Marks a pixel without a class in memory, where 0 may be a class. Files use `nodata_id`.
+ID_COUNT = UNLABELLED + 1  # The length of an array that is indexed by class id.
 
 # Under the id 0 or 255, these names mark the pixels that have no class.
 _NO_CLASS = re.compile(
@@ -22,32 +22,43 @@ _NO_CLASS = re.compile(
 )
 
 _MATERIAL_COLOURS = {
-    **{"asphalt": "#4d4d4d", "concrete": "#c8c3b4", "glass": "#7fdbe8", "tree": "#1b6e2e", "grass": "#8fd05a"},
-    **{"metal": "#9467bd", "ceramic": "#d9542b", "solar panel": "#f2c80f", "water": "#1f5fd0", "polymer": "#f28ec2"},
+    "asphalt": "#4d4d4d",
+    "concrete": "#c8c3b4",
+    "glass": "#7fdbe8",
+    "tree": "#1b6e2e",
+    "grass": "#8fd05a",
+    "metal": "#9467bd",
+    "ceramic": "#d9542b",
+    "solar panel": "#f2c80f",
+    "water": "#1f5fd0",
+    "polymer": "#f28ec2",
     "soil": "#8c613c",
 }
 
 
 class LegendEntry(NamedTuple):
+    """The name and the colour of one class."""
+
     name: str  # Empty for a class that is known by its id alone.
     colour: str | None  # As #rrggbb.
 
 
-Legend = dict[int, LegendEntry]
+Legend = dict[int, LegendEntry]  # By class id.
 
 
 def read_legend(source: Location | None) -> Legend:
-    """Read a CSV of `id,name,color`, or the labelmap.txt of a Pascal VOC export. No file is an empty legend."""
+    """Read a CSV of `id,name,color`, or the labelmap.txt of a Pascal VOC export. None gives an empty legend."""
     if source is None:
         return {}
+    name = display_name(source)
     with seekable(source) as path:
-        legend = _label_map(path, display_name(source)) or _parsed(path, display_name(source))
+        legend = _read_voc_label_map(path, name) or _read_csv_legend(path, name)
     if max(legend, default=0) > MAX_ID or len(classes_of(legend)) > MAX_ID:
-        raise InputError(f"{display_name(source)}: maps hold {MAX_ID} classes, with ids up to {MAX_ID}; renumber it")
+        raise InputError(f"{name}: maps hold {MAX_ID} classes, with ids up to {MAX_ID}; renumber it")
     return legend
 
 
-def _label_map(path: Path, name: str) -> Legend:
+def _read_voc_label_map(path: Path, name: str) -> Legend:
     """Return the classes in lines such as `road:128,0,0::`, numbered from 0; or none, if the file has other lines."""
     legend: Legend = {}
     with open_text(path) as stream:
@@ -60,10 +71,11 @@ def _label_map(path: Path, name: str) -> Legend:
     return legend
 
 
-def _parsed(path: Path, name: str) -> Legend:
+def _read_csv_legend(path: Path, name: str) -> Legend:
     legend: Legend = {}
     for row in read_small_table(path, ("id", "name"), ("id", "name", "color", "colour"), name):
-        number, colour = re.fullmatch(r"(\d{1,9})([.,]0*)?", row["id"]), row.get("color") or row.get("colour")
+        number = re.fullmatch(r"(\d{1,9})([.,]0*)?", row["id"])  # A spreadsheet may have saved 3 as 3.0 or 3,0.
+        colour = row.get("color") or row.get("colour")
         if not number or (colour and not re.fullmatch("#?[0-9a-fA-F]{6}", colour)):
             raise InputError(
                 f"{name}: the row of '{row['name']}' needs a whole id and a color like #3C1098; correct it"
@@ -89,25 +101,35 @@ def nodata_id(legend: Legend) -> int:
 
 
 def title(number: int, entry: LegendEntry) -> str:
+    """Return what to call the class with the id `number`: its name, or else `class 7`."""
     return entry.name or f"class {number}"
 
 
 def colour_of(number: int, entry: LegendEntry) -> str:
-    """Its own, that of a well-known material, or one that differs from those of nearby ids."""
-    hue, value = number * 0.618034 % 1, (0.9, 0.65, 0.8)[number % 3]
-    spaced = "#" + bytes(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, value)).hex()
-    return entry.colour or _MATERIAL_COLOURS.get(entry.name.lower().replace("_", " "), spaced)
+    """Return a class's colour as #rrggbb: its own, that of a well-known material, or one made from its id."""
+    material = entry.name.lower().replace("_", " ")
+    return entry.colour or _MATERIAL_COLOURS.get(material) or _colour_from_id(number)
+
+
+def _colour_from_id(number: int) -> str:
+    """Return a colour that differs clearly from those of nearby ids."""
+    hue = number * 0.618034 % 1  # Steps of the golden ratio spread evenly round the colour wheel.
+    brightness = (0.9, 0.65, 0.8)[number % 3]
+    return "#" + bytes(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.7, brightness)).hex()
 
 
 def rgb(colour: str) -> tuple[int, ...]:
+    """Return the red, green and blue of a colour #rrggbb, each from 0 to 255."""
     return tuple(bytes.fromhex(colour[1:]))
 
 
 def legend_to_json(legend: Legend) -> list[LegendItem]:
+    """Return a legend as the descriptions of rasters and models hold it. Every class gets a colour."""
     return [{"id": number, "name": entry.name, "color": colour_of(number, entry)} for number, entry in legend.items()]
 
 
 def legend_from_json(entries: Iterable[LegendItem]) -> Legend:
+    """Return the legend that `legend_to_json` stored. A damaged one raises KeyError, TypeError or ValueError."""
     return {
         int(entry["id"]): LegendEntry(str(entry["name"]), f"#{int(entry['color'][1:], 16):06x}") for entry in entries
     }

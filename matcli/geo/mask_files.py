@@ -21,7 +21,14 @@ from matcli.progress import log
 
 @dataclass(frozen=True)
 class PolygonOptions:
-    """Which layer and field of a vector file give the classes, and the share of the polygons to hold out."""
+    """How to make labels of a vector file.
+
+    Attributes:
+        layer: The layer with the polygons. It is needed only if several layers have some.
+        field: The attribute that holds the classes. By default it is found by its name.
+        test: The fraction of each class's polygons to hold out for testing.
+        seed: The seed for choosing those polygons.
+    """
 
     layer: str | None = None
     field: str | None = None
@@ -37,7 +44,16 @@ def open_mask(
     options: PolygonOptions | None = None,
     zero_is_class: bool = False,
 ) -> Mask:
-    """Return the labels on the grid of `like`, which polygons need. `zero_is_class` is as in `mask_of_raster`."""
+    """Open a raster or a vector file of labels.
+
+    Args:
+        stack: Keeps the file open. The mask can be read until it closes.
+        source: The file of labels.
+        like: The image on whose grid the labels are wanted. Polygons need one; a raster can keep its own grid.
+        legend: The user's legend, which may be empty.
+        options: How to read polygons.
+        zero_is_class: Take a raster's id 0 as a class even if `legend` does not name it.
+    """
     path = stack.enter_context(seekable(source))
     name = display_name(source)
     options = options or PolygonOptions()
@@ -61,30 +77,39 @@ def open_mask(
 def _was_drawn_on_stored_pixels(raster: Raster, like: Raster) -> bool:
     """Return whether a mask fits its photo only as that is stored, before the photo's EXIF orientation is applied."""
     is_sideways = raster.grid.shape != like.grid.shape and raster.grid.shape == like.grid.shape[::-1]
-    return raster.is_photo and raster.orientation == UPRIGHT and like.orientation > 4 and is_sideways
+    photo_was_turned = like.orientation > 4  # The EXIF orientations 5 to 8 swap height and width.
+    return raster.is_photo and raster.orientation == UPRIGHT and photo_was_turned and is_sideways
 
 
 def on_grid_of(like: Raster, mask: Mask) -> Mask:
-    """Return the labels of a raster, moved by their map position onto the grid of `like` if theirs is another."""
+    """Return the labels of a raster on the grid of `like`.
+
+    If both are on a map, each pixel takes the nearest label. Otherwise they must already have the same pixels.
+    """
     raster = mask.raster
     assert raster
-    if not (raster.grid.transform.is_identity or like.grid.transform.is_identity):
-        if raster.grid.matches(like.grid):
-            return mask
-        if not window_in(like.grid, raster.grid).area:
+    if raster.grid.transform.is_identity or like.grid.transform.is_identity:
+        if not _have_same_pixels(raster, like):
             raise InputError(
-                f"{mask.name}: lies outside {like.name} ({raster.grid} against {like.grid}); check its CRS"
+                f"{mask.name}: is on another grid ({raster.grid}) than {like.name} ({like.grid}), and they are not "
+                "both on a map; draw the labels on that image, or put both on a map"
             )
-        log.info(f"{mask.name}: moved onto the grid of {like.name}, by the nearest pixel")
-        return replace(mask, read=regridded(mask.read, raster.grid, like.grid, np.array([UNLABELLED, 0], np.uint16)))
-    # An image with no position at all may be a plain copy of the other. One with RPCs has a geometry of its own.
-    is_same_camera = raster.dataset.tags(ns="RPC") == like.dataset.tags(ns="RPC")
+        return mask
+    if raster.grid.matches(like.grid):
+        return mask
+    if not window_in(like.grid, raster.grid).area:
+        raise InputError(f"{mask.name}: lies outside {like.name} ({raster.grid} against {like.grid}); check its CRS")
+    log.info(f"{mask.name}: moved onto the grid of {like.name}, by the nearest pixel")
+    no_label = np.array([UNLABELLED, 0], np.uint16)
+    return replace(mask, read=regridded(mask.read, raster.grid, like.grid, no_label))
+
+
+def _have_same_pixels(raster: Raster, like: Raster) -> bool:
+    """Return whether two rasters that are not both on a map can be taken to line up pixel for pixel."""
+    if raster.grid.shape != like.grid.shape:
+        return False
+    if raster.is_photo or like.is_photo:  # An image with no position at all may be a plain copy of the other.
+        return True
+    # An image with RPCs has a geometry of its own, which only another raw image with the same RPCs shares.
     are_both_raw = raster.grid.transform.is_identity and like.grid.transform.is_identity
-    if raster.grid.shape != like.grid.shape or not (
-        raster.is_photo or like.is_photo or (are_both_raw and is_same_camera)
-    ):
-        raise InputError(
-            f"{mask.name}: is on another grid ({raster.grid}) than {like.name} ({like.grid}), and they are not both "
-            "on a map; draw the labels on that image, or put both on a map"
-        )
-    return mask
+    return are_both_raw and raster.dataset.tags(ns="RPC") == like.dataset.tags(ns="RPC")

@@ -1,4 +1,4 @@
-"""Labels from polygons."""
+"""Labels from polygons, which are rasterised window by window as they are read."""
 
 from collections.abc import Sequence
 
@@ -18,40 +18,55 @@ from matcli.tables.labels import class_key, class_names
 def mask_of_polygons(
     file: Outlines, like: Raster, legend: Legend, field: str | None, test: float | None, seed: int
 ) -> Mask:
-    """Return the polygons' classes on the grid of `like`, with about the share `test` of them held out."""
-    placed = PixelPolygons(file, like)
+    """Return the polygons' classes on the grid of `like`. `field`, `test` and `seed` are as in `PolygonOptions`."""
+    polygons = PixelPolygons(file, like)
     field = class_field(file.name, file.fields, len(file.polygons), field, legend)
     log.info(f"{file.name}: the classes come from its field '{field}'")
     texts = field_texts(file.fields, field, len(file.polygons))
-    legend, ids = _numbered(file.name, texts, legend)
-    use = np.where(checked_by_person(file.fields, texts), TRAIN, MODEL_MADE)
+    classes, ids = _class_ids(file.name, texts, legend)
+    uses = np.where(checked_by_person(file.fields, texts), TRAIN, MODEL_MADE)
     if test:
-        own = np.intersect1d(placed.inside, np.flatnonzero((use == TRAIN) & (ids != UNLABELLED)))
-        if len(own):
-            use[own[held_out_polygons(placed.boxes[own], ids[own], test, seed)]] = TEST
-        if not (use == TEST).any():
+        eligible = np.intersect1d(polygons.inside, np.flatnonzero((uses == TRAIN) & (ids != UNLABELLED)))
+        if len(eligible):
+            is_held_out = held_out_polygons(polygons.boxes[eligible], ids[eligible], test, seed)
+            uses[eligible[is_held_out]] = TEST
+        if not (uses == TEST).any():
             raise InputError(f"{file.name}: has too few polygons to hold some out; draw several of each class, apart")
     if left_out := file.others + texts.count(""):
         log.warning(f"{file.name}: left out {left_out} features that have no {field} or are not polygons")
-    table = np.concatenate([[[UNLABELLED], [0]], [ids, use]], axis=1).astype(np.uint16)
-    return Mask(file.name, legend, lambda window: table.take(placed.burn(window), axis=1), bool(test))
+    # `burn` numbers the polygons from 1, so column 0 is for the pixels outside all of them.
+    ids_and_uses = np.concatenate([[[UNLABELLED], [0]], [ids, uses]], axis=1).astype(np.uint16)
+    return Mask(file.name, classes, lambda window: ids_and_uses.take(polygons.burn(window), axis=1), bool(test))
 
 
-def _numbered(name: str, texts: Sequence[str], legend: Legend) -> tuple[Legend, np.ndarray]:
-    """Return the classes, and each polygon's id or UNLABELLED. A polygon gives its class by name or by id."""
-    names = class_names(filter(None, texts), name)
-    classes = classes_of(legend)
-    if not legend:
-        are_ids = all(text.isdecimal() and len(text) < 9 and int(text) <= MAX_ID for text in names)
-        if len(names) > MAX_ID:
-            raise InputError(f"{name}: has {len(names)} classes, past the limit of {MAX_ID}; check --field")
-        entries = ((int(text), "") for text in names) if are_ids else enumerate(names, 1)
-        legend = classes = {number: LegendEntry(text, None) for number, text in sorted(entries)}
-    known = {str(number): number for number in legend}
-    known |= {class_key(entry.name): number for number, entry in legend.items()} | {"": UNLABELLED}
-    keys = [
-        key if (key := class_key(text)) in known or not key.isdecimal() else key.lstrip("0") or "0" for text in texts
-    ]
-    if unknown := sorted(set(keys) - set(known)):
-        raise InputError(f"{name}: has classes that --legend lacks: {listing(unknown)}; add or correct them")
-    return classes, np.array([known[key] if known[key] in classes else UNLABELLED for key in keys])
+def _class_ids(file: str, texts: Sequence[str], legend: Legend) -> tuple[Legend, np.ndarray]:
+    """Return the classes, and each polygon's id or UNLABELLED. Each of `texts` gives a class by name or by id."""
+    names = class_names(filter(None, texts), file)
+    if legend:
+        classes = classes_of(legend)
+    else:
+        classes = legend = _default_legend(file, names)
+    id_of_key = {str(class_id): class_id for class_id in legend}
+    id_of_key |= {class_key(entry.name): class_id for class_id, entry in legend.items()}
+    id_of_key[""] = UNLABELLED
+
+    def key_of(text: str) -> str:
+        key = class_key(text)
+        if key.isdecimal() and key not in id_of_key:
+            return key.lstrip("0") or "0"  # 007 is the id 7.
+        return key
+
+    keys = [key_of(text) for text in texts]
+    if unknown := sorted(set(keys) - set(id_of_key)):
+        raise InputError(f"{file}: has classes that --legend lacks: {listing(unknown)}; add or correct them")
+    ids = (id_of_key[key] for key in keys)
+    return classes, np.array([class_id if class_id in classes else UNLABELLED for class_id in ids])
+
+
+def _default_legend(file: str, names: Sequence[str]) -> Legend:
+    """Return the legend for polygons that come without one. Names are numbered from 1, unless they all are ids."""
+    if len(names) > MAX_ID:
+        raise InputError(f"{file}: has {len(names)} classes, past the limit of {MAX_ID}; check --field")
+    if all(name.isdecimal() and len(name) < 9 and int(name) <= MAX_ID for name in names):
+        return {class_id: LegendEntry("", None) for class_id in sorted(map(int, names))}
+    return {class_id: LegendEntry(name, None) for class_id, name in enumerate(names, 1)}

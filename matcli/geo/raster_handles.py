@@ -3,32 +3,34 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
-_MAX_READERS = 8
+from rasterio.io import DatasetReader
+
+_MAX_READERS = 8  # The threads that may read one raster at once.
 # These formats read their own file only, so a handle can pass from thread to thread with the blocks that it has cached.
 _SELF_CONTAINED = ("GTiff", "PNG", "JPEG", "JP2OpenJPEG", "NITF", "HFA", "ENVI", "EHdr")
 
 
 class Handles:
-    """The open handles of a raster.
+    """A pool of open handles on one raster, which grows as threads need them.
 
     A mosaic such as a TIL shares its tiles among all the handles that one thread opened, and reading through two of
     those at once corrupts pixels. So for such formats each thread keeps the handle that it opened itself.
     """
 
-    def __init__(self, open_handle: Callable[[], Any], driver: str, is_striped: bool) -> None:
+    def __init__(self, open_handle: Callable[[], DatasetReader], driver: str, is_striped: bool) -> None:
         self._open_handle = open_handle
-        self._may_pass = driver in _SELF_CONTAINED
+        self._are_shareable = driver in _SELF_CONTAINED
         # Each handle keeps its own blocks, so several would each decode the same full-width strips.
-        self._turns = threading.Semaphore(1 if is_striped and self._may_pass else _MAX_READERS)
-        self._idle: dict[int | None, list[Any]] = {}
+        self._readers = threading.Semaphore(1 if is_striped and self._are_shareable else _MAX_READERS)
+        # By the id of the thread that they belong to, or under None if any thread may use them.
+        self._idle: dict[int | None, list[DatasetReader]] = {}
 
     @contextmanager
-    def borrowed(self) -> Iterator[Any]:
+    def borrowed(self) -> Iterator[DatasetReader]:
         """Yield a handle that no other thread is using."""
-        idle = self._idle.setdefault(None if self._may_pass else threading.get_ident(), [])
-        with self._turns:
+        idle = self._idle.setdefault(None if self._are_shareable else threading.get_ident(), [])
+        with self._readers:
             try:
                 handle = idle.pop()
             except IndexError:

@@ -1,4 +1,11 @@
-"""The one reader of rasters. It decides what a pixel's value is and whether it is valid, for every stage."""
+"""The one reader of rasters. It decides what a pixel's value is and whether it is valid, for every stage.
+
+    with open_raster("ortho.tif") as raster:
+        pixels = raster.read_float(Window(top=0, left=0, height=512, width=512))  # bands x 512 x 512
+
+A pixel's *stored number* is what the file holds. Its *value* is that number times the band's scale, plus the band's
+offset, such as a reflectance of 0.25 that is stored as 2500. Most stages want values, and call `Raster.read_float`.
+"""
 
 import json
 import math
@@ -6,12 +13,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import rasterio
 from affine import Affine
 from rasterio.crs import CRS
+from rasterio.io import DatasetReader
 
 from matcli.errors import InputError
 from matcli.geo.gdal_datasets import check_usable, gdal_name, horizontal_crs, open_dataset, open_quietly, source_files
@@ -28,26 +36,37 @@ from matcli.io.protection import note_read
 from matcli.io.streams import seekable
 from matcli.tiles import TILE, Shape, Window
 
-DESCRIPTION_TAG = "MATCLI"
+DESCRIPTION_TAG = "MATCLI"  # The GeoTIFF tag that holds a file's `RasterMeta` as JSON.
 SIMULATED_TAG = "MATCLI_SIMULATED"
 
-_UNITS_OF_STORED_NUMBERS = ("DN", "8-bit")
+_UNITS_OF_STORED_NUMBERS = ("DN", "8-bit")  # These say nothing about a value once a scale is applied.
+_GRID_TOLERANCE = 0.01  # In pixels.
+_SINGLE_PASS_CACHE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where the pixels lie. A photo or a raw satellite image has no CRS."""
+    """Where a raster's pixels lie on the ground.
+
+    Attributes:
+        shape: The height and width in pixels.
+        transform: Maps a pixel corner's (column, row) to (x, y) in the CRS. It is the identity off any map.
+        crs: The horizontal coordinate system. A photo or a raw satellite image has none.
+    """
 
     shape: Shape
     transform: Affine
     crs: CRS | None
 
     def matches(self, other: "Grid") -> bool:
-        """The same pixels, to a hundredth of one."""
+        """Return whether both grids have the same pixels, to within a hundredth of a pixel."""
         if self.shape != other.shape or self.crs != other.crs:
             return False
-        corners = [(0, 0), (self.shape[1], 0), (0, self.shape[0])]
-        return all(math.dist(~self.transform @ (other.transform @ corner), corner) < 0.01 for corner in corners)
+        height, width = self.shape
+        return all(
+            math.dist(~self.transform @ (other.transform @ corner), corner) < _GRID_TOLERANCE
+            for corner in [(0, 0), (width, 0), (0, height)]
+        )
 
     def __str__(self) -> str:
         size = f"{self.shape[1]} x {self.shape[0]}"
@@ -58,11 +77,32 @@ class Grid:
 
 
 class Raster:
-    """An image without its alpha band, upright, and with a palette's colours in place of its indices.
+    """An open raster, which any number of threads may read by window. Get one from `open_raster`.
 
-    `read` gives the stored numbers, in which a missing one is `nodata` or NaN. `read_float` gives their values, with
-    each band's scale and offset applied. A raster that is opened `as_classes` holds class ids or class colours: it
-    keeps a palette's indices, and has no scale and no implied nodata.
+    It presents the image upright, without its alpha band, and with a palette's colours in place of its indices.
+    A raster that is opened `as_classes` holds class ids or class colours: it keeps a palette's indices, and has no
+    scale and no implied nodata.
+
+    Attributes:
+        source: The input as the user gave it.
+        path: Where its content is. For a pipe, that is a temporary file.
+        name: What messages call it.
+        is_piped: Whether `source` is anything other than a plain file.
+        dataset: rasterio's dataset, for metadata only. Read pixels with the methods of this class.
+        files: Every file that it is read from, including sidecars and the parts of a mosaic.
+        meta: The description that matcli wrote into it, which is empty for another program's file.
+        grid: Its size and its place on the ground.
+        is_striped: Whether it is stored in full-width strips that are wider than a tile.
+        bands: The name of each band, which is empty for a band without one.
+        has_own_names: Whether those names were given on purpose, and are not just a writer's default colour tags.
+        stored_order: The index of each of `bands` among the file's bands other than alpha.
+        dtype: The type of the stored numbers.
+        scales: Each band's scale.
+        offsets: Each band's offset.
+        nodata: The stored number that marks a missing value in what `read` returns, or NaN if no number does.
+        declared_nodata: The nodata value that the file states for its first band, or NaN.
+        palette: The colour table as entries x RGBA uint8, if the file has one.
+        orientation: The EXIF orientation by which it was turned upright on opening.
     """
 
     def __init__(self, path: Path, source: Location, as_classes: bool = False) -> None:
@@ -71,81 +111,78 @@ class Raster:
         self.name = display_name(source)
         self.is_piped = not is_plain_file(source)
         self._decoded: np.ndarray | None = None  # All the pixels, for a photo that cannot be read by window.
-        self.dataset = dataset = self._open_or_decode()  # For metadata; pixels come through `_handles`.
+
+        self.dataset = dataset = self._open_or_decode()
         check_usable(dataset, self.name)
         self.files = source_files(dataset)
         note_read(self.files)
-        self.meta = _description(dataset, self.name)
+        self.meta = _read_description(dataset, self.name)
         self.grid = Grid(dataset.shape, dataset.transform, horizontal_crs(dataset))
-        self.is_striped = dataset.block_shapes[0][1] == dataset.width > TILE
+        block_width = dataset.block_shapes[0][1]
+        self.is_striped = block_width == dataset.width and dataset.width > TILE
 
         as_classes = as_classes or "classes" in self.meta
         self._handles = Handles(self._open, dataset.driver, self.is_striped)
-        self._stored = stored = StoredPixels(dataset, self._handles, self.name, as_classes, not self.meta)
-        self.bands, self.has_own_names = stored.bands, stored.has_own_names
-        self.dtype, self.palette = stored.dtype, stored.palette
-        self.nodata, self.declared_nodata = stored.nodata, stored.declared_nodata
+        # matcli's own files declare their nodata, so only those of other programs may hide fill values.
+        self._stored = stored = StoredPixels(dataset, self._handles, self.name, as_classes, may_have_fill=not self.meta)
+        self.bands = stored.bands
+        self.has_own_names = stored.has_own_names
+        self.stored_order = list(range(len(self.bands)))
+        self.dtype = stored.dtype
+        self.palette = stored.palette
+        self.nodata = stored.nodata
+        self.declared_nodata = stored.declared_nodata
         self.scales = np.array(dataset.scales)[np.array(stored.numbers) - 1]
         self.offsets = np.array(dataset.offsets)[np.array(stored.numbers) - 1]
+
         self.orientation = UPRIGHT
-        self.stored_order = list(range(len(self.bands)))
         if self.is_photo and not is_virtual(source):
             self._turn_upright()
-        if as_classes or len(self.scales) != len(self.bands):
+        became_rgb = len(self.scales) != len(self.bands)  # As a palette or a grey JPEG does.
+        if as_classes or became_rgb:
             self.ignore_scale()
 
-    def _open(self) -> Any:
-        return open_dataset(gdal_name(self.source, self.path), self.name)
+    def read(self, window: Window, bands: Sequence[int] | None = None) -> np.ndarray:
+        """Return the stored numbers as bands x height x width. `window` lies inside the image; `bands` count from 0.
 
-    def _open_or_decode(self) -> Any:
-        """Open the dataset. A photo that GDAL has no driver for, such as HEIC, gets an empty one of its size."""
-        try:
-            return self._open()
-        except InputError:
-            if kind_of(self.path) != "photo" or may_be_raster(self.path):
-                raise
-        self._decoded = _photo_bands(self.path)
-        _, height, width = self._decoded.shape
-        return open_quietly("", "w+", "MEM", width, height, 3, dtype="uint8")
-
-    def _turn_upright(self) -> None:
-        """GDAL knows nothing of EXIF orientation, colour profiles or CMYK, so such a photo is decoded whole."""
-        driver = self.dataset.driver
-        if driver in ("JPEG", "GTiff", "PNG", "WEBP") and not self.meta:
-            self.orientation = orientation_of(self.path, driver == "GTiff")
-        if driver in ("JPEG", "MEM"):
-            self._decoded = _photo_bands(self.path) if self._decoded is None else self._decoded
-            self.grid = Grid(self._decoded.shape[1:], Affine.identity(), None)
-            self.bands, self.stored_order = list(RGB), [0, 1, 2]
-        elif self.orientation != UPRIGHT:
-            self.turn(self.orientation)
-
-    def turn(self, orientation: int) -> None:
-        """Turn or flip an image that is on no map, as that EXIF orientation says."""
-        self._decoded = turned(self.read(Window(0, 0, *self.grid.shape)), orientation, (1, 2))
-        self.grid = Grid(self._decoded.shape[1:], Affine.identity(), None)
-
-    def ignore_scale(self) -> None:
-        """Take the stored numbers as the values."""
-        self.scales = np.ones(len(self.bands))
-        self.offsets = np.zeros(len(self.bands))
-
-    def bands_like(self, wanted: Sequence[str]) -> list[int] | None:
-        """Return which of its bands are the `wanted` ones, or None if they cannot be matched.
-
-        Imagery under GDAL's default tags for four bands, red, green, blue and alpha, may really be in any order. Such
-        tags are not reason enough to reorder it.
+        They have the file's own type, in which a missing one is `nodata`. If the window has missing pixels that
+        `nodata` cannot mark, they are floats instead, with NaN for those.
         """
-        order = match_bands(self.bands, wanted)
-        has_default_tags = not self.has_own_names and self.dataset.colorinterp[-1].name == "alpha"
-        is_doubtful = has_default_tags and len(self.bands) == len(wanted) == self.dataset.count == 4
-        return None if order and is_doubtful and order != sorted(order) else order
+        chosen = self.stored_order if bands is None else [self.stored_order[band] for band in bands]
+        if self._decoded is None:
+            return self._stored.read(window, chosen)
+        rows, columns = window.slices()
+        return np.ascontiguousarray(self._decoded[:, rows, columns][chosen])
 
-    def select_bands(self, order: list[int]) -> None:
-        """Present only these bands, counted from 0, in this order."""
-        self.bands = [self.bands[band] for band in order]
-        self.stored_order = [self.stored_order[band] for band in order]
-        self.scales, self.offsets = self.scales[order], self.offsets[order]
+    def read_float(self, window: Window, bands: Sequence[int] | None = None) -> np.ndarray:
+        """Return the values as float32 bands x height x width, with NaN for nodata and beyond the image's edges."""
+        inside = window.clipped(self.grid.shape)
+        if inside != window:
+            padded = np.full((len(bands or self.bands), *window.shape), np.nan, np.float32)
+            if inside.area:
+                rows, columns = inside.slices(window)
+                padded[:, rows, columns] = self.read_float(inside, bands)
+            return padded
+        stored = self.read(window, bands)
+        missing = None if math.isnan(self.nodata) else stored == self.nodata
+        with np.errstate(over="ignore"):
+            pixels = stored.astype(np.float32, copy=False)
+        if missing is not None:
+            np.copyto(pixels, np.float32("nan"), where=missing)
+        if self.is_scaled:
+            chosen = slice(None) if bands is None else list(bands)
+            pixels *= self.scales[chosen, None, None].astype(np.float32)
+            pixels += self.offsets[chosen, None, None].astype(np.float32)
+        return pixels
+
+    def read_values(self, window: Window, bands: Sequence[int] | None = None) -> tuple[np.ndarray, float]:
+        """Return the values as bands x height x width, and the number besides NaN that marks a missing one.
+
+        Unlike `read_float`, this keeps the file's own type unless there is a scale or an offset to apply.
+        """
+        if self.is_scaled:
+            return self.read_float(window, bands), math.nan
+        return self.read(window, bands), self.nodata
 
     @property
     def is_photo(self) -> bool:
@@ -170,70 +207,106 @@ class Raster:
 
     @property
     def units(self) -> str | None:
-        """The units of its values, if they are known."""
+        """The units of its values, such as `DN`, `8-bit` or `reflectance`, or None if they are unknown."""
         units = self.meta.get("units") or ("8-bit" if self.dtype == np.uint8 else None)
-        return None if (self.scales != 1).any() and units in _UNITS_OF_STORED_NUMBERS else units
+        if units in _UNITS_OF_STORED_NUMBERS and (self.scales != 1).any():
+            return None
+        return units
 
     @property
     def is_complete(self) -> bool:
-        """Whether it has no way to mark a value as missing."""
-        return self._stored.is_complete and (self._decoded is None or self._decoded.dtype == self.dtype)
+        """Whether every pixel is sure to be valid, because the file has no way to mark a value as missing."""
+        has_transparency = self._decoded is not None and self._decoded.dtype != self.dtype  # It became floats for NaN.
+        return self._stored.is_complete and not has_transparency
 
     @property
     def decoded_bytes(self) -> int:
-        """The memory that a photo takes, since it cannot be read by window."""
+        """The memory taken by a photo that had to be decoded whole. It is 0 for a raster that is read by window."""
         return 0 if self._decoded is None else self._decoded.nbytes
 
-    def read(self, window: Window, bands: Sequence[int] | None = None) -> np.ndarray:
-        """Return the stored numbers as bands x height x width. `window` lies inside the image; `bands` count from 0.
+    def bands_like(self, wanted: Sequence[str]) -> list[int] | None:
+        """Return the index in `bands` of each band that `wanted` names, or None if they cannot be matched.
 
-        They have the file's own type, unless the window has missing pixels that `nodata` cannot mark. Then they are
-        floats, with NaN for those.
+        Imagery under GDAL's default tags for four bands (red, green, blue and alpha) may really be in any order. Such
+        tags are not reason enough to reorder it.
         """
-        chosen = self.stored_order if bands is None else [self.stored_order[band] for band in bands]
-        if self._decoded is None:
-            return self._stored.read(window, chosen)
-        return np.ascontiguousarray(self._decoded[(slice(None), *window.slices())][chosen])
+        order = match_bands(self.bands, wanted)
+        has_default_tags = not self.has_own_names and self.dataset.colorinterp[-1].name == "alpha"
+        is_doubtful = has_default_tags and len(self.bands) == len(wanted) == self.dataset.count == 4
+        if order and is_doubtful and order != sorted(order):
+            return None
+        return order
 
-    def read_float(self, window: Window, bands: Sequence[int] | None = None) -> np.ndarray:
-        """Return the values as float32 bands x height x width, with NaN for nodata and beyond the edges."""
-        inside = window.clipped(self.grid.shape)
-        if inside != window:
-            padded = np.full((len(bands or self.bands), *window.shape), np.nan, np.float32)
-            if inside.area:
-                padded[(slice(None), *inside.slices(window))] = self.read_float(inside, bands)
-            return padded
-        stored = self.read(window, bands)
-        missing = None if math.isnan(self.nodata) else stored == self.nodata
-        with np.errstate(over="ignore"):
-            pixels = stored.astype(np.float32, copy=False)
-        if missing is not None:
-            np.copyto(pixels, np.float32("nan"), where=missing)
-        if self.is_scaled:
-            chosen = slice(None) if bands is None else list(bands)
-            pixels *= self.scales[chosen, None, None].astype(np.float32)
-            pixels += self.offsets[chosen, None, None].astype(np.float32)
-        return pixels
+    def select_bands(self, order: list[int]) -> None:
+        """Present only these bands from here on, in this order. They count from 0."""
+        self.bands = [self.bands[band] for band in order]
+        self.stored_order = [self.stored_order[band] for band in order]
+        self.scales = self.scales[order]
+        self.offsets = self.offsets[order]
 
-    def read_values(self, window: Window, bands: Sequence[int] | None = None) -> tuple[np.ndarray, float]:
-        """Return the values, in the file's own type unless they are scaled, and the number for a missing one."""
-        return (self.read_float(window, bands), math.nan) if self.is_scaled else (self.read(window, bands), self.nodata)
+    def ignore_scale(self) -> None:
+        """Take the stored numbers as the values from here on."""
+        self.scales = np.ones(len(self.bands))
+        self.offsets = np.zeros(len(self.bands))
+
+    def turn(self, orientation: int) -> None:
+        """Turn or flip an image that is on no map, as that EXIF orientation says. This reads all of it into memory."""
+        whole = self.read(Window(0, 0, *self.grid.shape))
+        self._hold_in_memory(turned(whole, orientation, (1, 2)))
 
     def close(self) -> None:
         """Close the file. No thread may be reading."""
         self._handles.close()
         self.dataset.close()
 
+    def _open(self) -> DatasetReader:
+        return open_dataset(gdal_name(self.source, self.path), self.name)
 
-def _photo_bands(path: Path) -> np.ndarray:
+    def _open_or_decode(self) -> DatasetReader:
+        """Open the dataset. A photo that GDAL has no driver for, such as HEIC, is decoded and gets an empty dataset."""
+        try:
+            return self._open()
+        except InputError:
+            if kind_of(self.path) != "photo" or may_be_raster(self.path):
+                raise
+        self._decoded = _decode_photo(self.path)
+        _, height, width = self._decoded.shape
+        return open_quietly("", "w+", "MEM", width, height, 3, dtype="uint8")
+
+    def _turn_upright(self) -> None:
+        """Apply a photo's EXIF orientation.
+
+        GDAL knows nothing of EXIF orientation, colour profiles or CMYK, so a JPEG goes through the photo reader.
+        """
+        driver = self.dataset.driver
+        if driver in ("JPEG", "GTiff", "PNG", "WEBP") and not self.meta:
+            self.orientation = orientation_of(self.path, driver == "GTiff")
+        if driver in ("JPEG", "MEM"):
+            self._hold_in_memory(_decode_photo(self.path) if self._decoded is None else self._decoded)
+            self.bands = list(RGB)
+            self.stored_order = [0, 1, 2]
+        elif self.orientation != UPRIGHT:
+            self.turn(self.orientation)
+
+    def _hold_in_memory(self, pixels: np.ndarray) -> None:
+        """Serve all further reads from `pixels`, bands x height x width, in place of the file."""
+        self._decoded = pixels
+        self.grid = Grid(pixels.shape[1:], Affine.identity(), None)
+
+
+def _decode_photo(path: Path) -> np.ndarray:
+    """Return an upright sRGB photo as 3 x height x width uint8, or as float32 with NaN if it has transparency."""
     from matcli.io.photos import read_with_alpha
 
     pixels, alpha = read_with_alpha(path)
-    pixels = pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
-    return np.moveaxis(pixels if alpha is None else np.where(alpha[..., None] > 0, pixels, np.float32("nan")), 2, 0)
+    if pixels.dtype != np.uint8:
+        pixels = (pixels >> 8).astype(np.uint8)
+    if alpha is not None:
+        pixels = np.where(alpha[..., None] > 0, pixels, np.float32("nan"))
+    return np.moveaxis(pixels, 2, 0)
 
 
-def _description(dataset: Any, name: str) -> RasterMeta:
+def _read_description(dataset: DatasetReader, name: str) -> RasterMeta:
     try:
         return cast(RasterMeta, dict(json.loads(dataset.tags().get(DESCRIPTION_TAG, "{}"))))
     except (ValueError, TypeError) as error:
@@ -242,8 +315,15 @@ def _description(dataset: Any, name: str) -> RasterMeta:
 
 @contextmanager
 def open_raster(source: Location, spooled: Path | None = None, as_classes: bool = False) -> Iterator[Raster]:
-    """Open a raster. `spooled` is where the caller has already put the contents of a pipe."""
-    with gdal_settings(), seekable(source if spooled is None or is_virtual(source) else spooled) as path:
+    """Open a raster for the length of a `with` block.
+
+    Args:
+        source: A file, a pipe, `-` for standard input, or a GDAL name such as `/vsizip/a.zip/a.tif`.
+        spooled: Where the caller has already put the contents of a pipe, which can be read only once.
+        as_classes: Whether the raster holds class ids or class colours, and not imagery.
+    """
+    content = source if spooled is None or is_virtual(source) else spooled
+    with gdal_settings(), seekable(content) as path:
         raster = Raster(path, source, as_classes)
         try:
             yield raster
@@ -252,48 +332,70 @@ def open_raster(source: Location, spooled: Path | None = None, as_classes: bool 
 
 
 def open_views(stack: ExitStack, sources: Sequence[Location], applies_scale: bool = True) -> list[Raster]:
-    """Open rasters that must agree in grid, bands and units. Each presents its bands in the order of the first."""
-    first, *others = views = [stack.enter_context(open_raster(source)) for source in sources]
+    """Open the views of one scene, which must agree in grid, bands and units. They close with `stack`.
+
+    Each presents its bands in the order of the first. Without `applies_scale`, the stored numbers are the values.
+    """
+    views = [stack.enter_context(open_raster(source)) for source in sources]
     if not applies_scale:
         for view in views:
             view.ignore_scale()
+    first, *others = views
     for view in others:
         require_same_grid(view, first)
         order = view.bands_like(first.bands)
-        are_integers = view.dtype.kind != "f" and first.dtype.kind != "f"
-        is_stored_alike = not are_integers or view.holds_digital_numbers == first.holds_digital_numbers
-        if order is None or len(view.bands) != len(first.bands) or view.units != first.units or not is_stored_alike:
+        if order is None or len(view.bands) != len(first.bands) or not _have_same_units(view, first):
             raise InputError(
-                f"{view.name}: has {_content(view)}, but {first.name} has {_content(first)}; give like views"
+                f"{view.name}: has {_describe_content(view)}, but {first.name} has {_describe_content(first)}; "
+                "give like views"
             )
         view.select_bands(order)
     return views
 
 
-def reading_size(views: Sequence[Raster]) -> Shape:
-    """The tiles to read whole rasters by. Square ones would decode a file of strips once for every column of tiles."""
-    width = views[0].grid.shape[1]
-    in_strips = sum(view.is_striped for view in views)
-    return (max(TILE * TILE // width, 1), width) if 2 * in_strips >= len(views) else (TILE, TILE)
+def _have_same_units(view: Raster, other: Raster) -> bool:
+    """Return whether two views' values can be compared. Integers with a scale and integers without one cannot."""
+    are_integers = view.dtype.kind != "f" and other.dtype.kind != "f"
+    if are_integers and view.holds_digital_numbers != other.holds_digital_numbers:
+        return False
+    return view.units == other.units
 
 
-def single_pass(views: Sequence[Raster]) -> rasterio.Env:
-    """For reading each default tile once. If no block spans two tiles, a large cache only costs the time to fill it."""
-    is_aligned = all(TILE % side == 0 for view in views for side in view.dataset.block_shapes[0])
-    return rasterio.Env(**{"GDAL_CACHEMAX": 4 << 20} if is_aligned else {})
-
-
-def _content(raster: Raster) -> str:
+def _describe_content(raster: Raster) -> str:
+    """Return a raster's bands and units as a phrase for a message."""
     scale = " with a scale" if raster.is_scaled else ""
     return f"{describe_bands(raster.bands)} in {raster.units or 'unknown units'}{scale}"
 
 
 def require_same_grid(raster: Raster, reference: Raster) -> None:
+    """Raise InputError unless `raster` lies on the grid of `reference`."""
     if not raster.grid.matches(reference.grid):
         raise InputError(
             f"{raster.name}: is on another grid ({raster.grid}) than {reference.name} ({reference.grid}); "
             "use `orthorectify --like` or `align --ref`"
         )
+
+
+def reading_size(views: Sequence[Raster]) -> Shape:
+    """Return the height and width of the tiles in which to read all of these rasters.
+
+    If at least half are stored in strips, the tiles are strips too. Square tiles would decode each strip once for
+    every column of tiles.
+    """
+    striped = sum(view.is_striped for view in views)
+    if 2 * striped < len(views):
+        return TILE, TILE
+    width = views[0].grid.shape[1]
+    return max(TILE * TILE // width, 1), width
+
+
+def single_pass(views: Sequence[Raster]) -> rasterio.Env:
+    """Return the GDAL environment for reading each default tile of these rasters once.
+
+    If no block of a file spans two tiles, no block is read twice, and a large cache only costs the time to fill it.
+    """
+    is_aligned = all(TILE % side == 0 for view in views for side in view.dataset.block_shapes[0])
+    return rasterio.Env(GDAL_CACHEMAX=_SINGLE_PASS_CACHE_BYTES) if is_aligned else rasterio.Env()
 
 
 def knows_band_scales(meta: FileMeta) -> bool:

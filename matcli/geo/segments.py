@@ -1,4 +1,4 @@
-"""Rasters of segment ids, and the histogram files that belong to them."""
+"""Rasters of segment (superpixel) ids, and the histogram files that belong to them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from matcli.io.metadata import HistogramBins, HistogramMeta
 from matcli.tiles import Window
 
 MAX_SEGMENTS = 50_000_000
-HISTOGRAMS = "angular-histograms"
+HISTOGRAMS = "angular-histograms"  # The `kind` in the description of a histogram file.
 
 
 def read_ids(raster: Raster, window: Window) -> np.ndarray:
-    """Height x width uint32, with 0 for nodata."""
+    """Return a window's segment ids as height x width uint32, with 0 for nodata."""
     if len(raster.bands) != 1 or raster.dtype.kind not in "iu":
         raise InputError(f"{raster.name}: is not one band of integer ids; give the output of `matcli superpixel`")
     ids = raster.read(window, [0])[0]
@@ -30,7 +30,10 @@ def read_ids(raster: Raster, window: Window) -> np.ndarray:
 
 
 def tile_checksum(ids: np.ndarray, window: Window) -> int:
-    """The ids, each times an arbitrary number for its row and one for its column."""
+    """Return a checksum of the height x width `ids` that lie in `window`, for `ids_fingerprint`.
+
+    It is the sum, modulo 2**64, of each id times a pseudo-random weight for its row and another for its column.
+    """
 
     def weights(start: int, stop: int, salt: int) -> np.ndarray:
         mixed = np.arange(start + 1, stop + 1, dtype=np.uint64) * np.uint64(salt)
@@ -41,12 +44,23 @@ def tile_checksum(ids: np.ndarray, window: Window) -> int:
 
 
 def ids_fingerprint(checksums: Iterable[int]) -> str:
-    """It depends on the ids alone, and not on how they were stored or tiled."""
+    """Join the checksums of all tiles into a fingerprint, which does not depend on how the ids are stored or tiled."""
     return f"{sum(checksums) % 2**64:016x}"
 
 
 @dataclass(frozen=True)
 class HistogramFile:
+    """The angular histograms of a scene's segments, as `anghist` writes them. The fields name the file's arrays.
+
+    Attributes:
+        hist: (segments + 1) x bins float32, indexed by segment id. The coarse bins come before the fine ones, and each
+            is divided by `count`.
+        count: Each segment's number of valid observations.
+        coarse_edges: The edges of the coarse bins, in the units of the views.
+        fine_edges: The edges of the fine bins.
+        meta: The file's description.
+    """
+
     hist: np.ndarray
     count: np.ndarray
     coarse_edges: np.ndarray
@@ -68,10 +82,12 @@ _ARRAYS = ("hist", "count", "coarse_edges", "fine_edges")
 
 
 def write_histograms(path: Path, file: HistogramFile) -> None:
+    """Write angular histograms as an .npz file."""
     write_arrays(path, {key: getattr(file, key) for key in _ARRAYS}, file.meta)
 
 
 def read_histograms(path: Path, name: str) -> HistogramFile:
+    """Read and check a file of angular histograms. Messages call it `name`."""
     arrays, meta = read_arrays(path, name)
     if not all(key in arrays for key in _ARRAYS):
         raise InputError(f"{name}: is not a file of angular histograms; make one with `matcli anghist`")

@@ -1,6 +1,7 @@
 """Polygons with their attributes, in any vector format that GDAL reads: GeoPackage, Shapefile, GeoJSON and others."""
 
 import json
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,8 +43,13 @@ _HARMLESS_WARNINGS = (
 class Outlines:
     """The features of one layer that have an area.
 
-    `drawn` has their shapely geometries as the file holds them, and `polygons` the same made valid and flat. `fields`
-    has each attribute's values, with None for an empty one. `others` counts the points, lines and empty features.
+    Attributes:
+        name: What messages call the file.
+        drawn: Their shapely geometries, as the file holds them.
+        polygons: The same geometries, made valid and without heights.
+        fields: Each attribute's value for each feature, with None for an empty one.
+        crs: The coordinate system, or None if the file names no usable one.
+        others: The number of points, lines and empty features, which are left out.
     """
 
     name: str
@@ -70,20 +76,22 @@ def read_outlines(path: Path, source: Location, layer: str | None = None) -> Out
         if not is_virtual(source) and kind_of(path) == "json":
             _check_geojson_length(path, len(encoded))
         drawn = shapely.from_wkb(encoded, on_invalid="fix")
-        crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
-        crs = crs if crs and (crs.is_projected or crs.is_geographic) and "Undefined" not in crs.wkt[:40] else None
+        crs = _usable_crs(meta["crs"])
         _check_coordinates(shapely.get_coordinates(drawn), crs, name)
         polygons = _repaired(shapely.force_2d(drawn))
     kept = np.flatnonzero(shapely.area(polygons) > 0)
     if not len(kept):
         raise InputError(f"{name}: holds no polygon; draw the area as one")
-    types = zip(meta["fields"].tolist(), columns, meta["dtypes"], strict=True)
-    fields = {field: _values(column[kept], dtype) for field, column, dtype in types}
+    fields = {
+        field: _field_values(column[kept], dtype)
+        for field, column, dtype in zip(meta["fields"].tolist(), columns, meta["dtypes"], strict=True)
+    }
     return Outlines(name, drawn[kept], polygons[kept], fields, crs, len(drawn) - len(kept))
 
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
+    """Turn the errors of reading a vector file, and GDAL's warnings of damage, into InputError."""
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -97,15 +105,15 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def _check_shapefile_length(path: Path) -> None:
-    """GDAL gives the features past the end of a cut-off Shapefile as empty ones."""
+    """Raise ValueError if a Shapefile is cut off. GDAL would give the features past its end as empty ones."""
     with path.open("rb") as stream:
-        stated = 2 * int.from_bytes(stream.read(28)[24:], "big")
+        stated = 2 * int.from_bytes(stream.read(28)[24:], "big")  # The header counts 16-bit words.
     if path.stat().st_size < stated:
         raise ValueError("it is cut off")
 
 
 def _check_geojson_length(path: Path, features_read: int) -> None:
-    """GDAL passes over a feature whose `type` is not exactly "Feature"."""
+    """Raise ValueError if GDAL passed over a feature, as it does when `type` is not exactly "Feature"."""
     with suppress(json.JSONDecodeError):  # GDAL also takes one feature a line.
         stated = json.loads(path.read_bytes(), object_hook=lambda members: members.get("features"))
         if isinstance(stated, list) and len(stated) > features_read:
@@ -113,19 +121,34 @@ def _check_geojson_length(path: Path, features_read: int) -> None:
 
 
 def _polygon_layer(dataset: str, name: str, wanted: str | None) -> str:
-    layers = [own for own, kind in pyogrio.list_layers(dataset) if any(one in (kind or "") for one in _POLYGON_TYPES)]
+    """Return the name of the `wanted` layer, or else of the only layer that may hold polygons."""
+    layers = [
+        layer
+        for layer, geometry_type in pyogrio.list_layers(dataset)
+        if any(word in (geometry_type or "") for word in _POLYGON_TYPES)
+    ]
     if not layers:
         raise InputError(f"{name}: holds no polygon; draw the area as one")
     chosen = [layer for layer in layers if wanted is None or layer.lower() == wanted.lower()]
     if len(chosen) != 1:
+        noun = "layers" if len(layers) > 1 else "layer"
         raise InputError(
-            f"{name}: has polygons in the layer{'s' * (len(layers) > 1)} {listing(layers)}; "
+            f"{name}: has polygons in the {noun} {listing(layers)}; "
             "choose one with `matcli labels --layer`, or save it in a file of its own"
         )
     return chosen[0]
 
 
+def _usable_crs(text: str | None) -> CRS | None:
+    """Return a layer's CRS, or None if it has none, a local one, or GeoPackage's "Undefined" placeholder."""
+    crs = CRS.from_user_input(text) if text else None
+    if crs and (crs.is_projected or crs.is_geographic) and "Undefined" not in crs.wkt[:40]:
+        return crs
+    return None
+
+
 def _check_coordinates(points: np.ndarray, crs: CRS | None, name: str) -> None:
+    """Raise InputError if any of the n x 2 points is impossible, as metres are in a file that claims degrees."""
     if not np.isfinite(points).all() or (crs and crs.is_geographic and (np.abs(points) > (360, 90)).any()):
         raise InputError(
             f"{name}: its points are not longitude, latitude, and it names no other CRS; save it with its CRS"
@@ -143,13 +166,15 @@ def _repaired(geometries: np.ndarray) -> np.ndarray:
     return result
 
 
-def _values(column: np.ndarray, declared: str) -> list[Any]:
-    """Return a field's values. pyogrio gives whole numbers and flags as floats if any is empty."""
-    restore = {"int": int, "boo": bool}.get(str(declared)[:3], lambda value: value)
-    return [
-        None if value is None or (isinstance(value, float) and value != value) else restore(value)
-        for value in column.tolist()
-    ]
+def _field_values(column: np.ndarray, declared_type: str) -> list[Any]:
+    """Return a field's values in their declared type, with None for an empty one."""
+    values = [None if isinstance(value, float) and math.isnan(value) else value for value in column.tolist()]
+    # pyogrio gives whole numbers and flags as floats if any is empty.
+    if str(declared_type).startswith("int"):
+        return [None if value is None else int(value) for value in values]
+    if str(declared_type).startswith("bool"):
+        return [None if value is None else bool(value) for value in values]
+    return values
 
 
 def vector_driver(target: Location | None) -> str:
@@ -163,15 +188,20 @@ def vector_driver(target: Location | None) -> str:
 def write_outlines(
     scratch: Path, driver: str, geometries: np.ndarray, fields: Mapping[str, Sequence[Any]], crs: CRS | None
 ) -> None:
-    """Write a layer named `outlines` to `scratch`. A value of None leaves its field empty."""
+    """Write shapely geometries and their attributes to `scratch`, as a layer named `outlines`.
+
+    `driver` comes from `vector_driver`. A value of None leaves its field empty.
+    """
     columns = [_column(values) for values in fields.values()]
     empty = [np.array([value is None for value in values]) for values in fields.values()]
-    types = {geometry.geom_type + " Z" * geometry.has_z for geometry in geometries}
-    # GeoPackage needs its suffix, and keeps the names `fid` and `geom` for itself unless it is given others.
-    path = scratch.with_suffix(".gpkg" if driver == "GPKG" else ".geojson")
-    options = (
-        {"FID": "matcli_fid", "GEOMETRY_NAME": "matcli_geom"} if {"fid", "geom"} & set(map(str.lower, fields)) else {}
-    )
+    types = {f"{geometry.geom_type} Z" if geometry.has_z else geometry.geom_type for geometry in geometries}
+    path = scratch.with_suffix(".gpkg" if driver == "GPKG" else ".geojson")  # GeoPackage needs its suffix.
+    dataset_options = {}
+    layer_options = {}
+    if driver == "GPKG":
+        dataset_options = {"VERSION": "1.2"}  # Older QGIS warns of a newer one.
+        if {"fid", "geom"} & set(map(str.lower, fields)):  # It keeps these names for itself unless it is given others.
+            layer_options = {"FID": "matcli_fid", "GEOMETRY_NAME": "matcli_geom"}
     try:
         with warnings.catch_warnings(action="ignore"):
             raw.write(
@@ -184,8 +214,8 @@ def write_outlines(
                 driver=driver,
                 geometry_type=types.pop() if len(types) == 1 else "Unknown",
                 crs=crs.to_wkt() if crs else None,
-                dataset_options={"VERSION": "1.2"} if driver == "GPKG" else {},  # Older QGIS warns of a newer one.
-                layer_options=options if driver == "GPKG" else {},
+                dataset_options=dataset_options,
+                layer_options=layer_options,
             )
         is_whole = pyogrio.read_info(path)["features"] == len(geometries)  # GDAL reports no full disk on closing.
     except (DataSourceError, DataLayerError) as error:
@@ -200,14 +230,12 @@ def _column(values: Sequence[Any]) -> np.ndarray:
     kinds = {type(value) for value in values if value is not None}
     if kinds and kinds <= {bool, int, float}:
         return np.array([value or 0 for value in values], np.result_type(*kinds))
+    return np.array([_as_text(value) for value in values], object)
 
-    def text(value: Any) -> str | None:
-        if value is None or isinstance(value, str):
-            return value
-        return json.dumps(
-            value,
-            ensure_ascii=False,
-            default=lambda other: other.tolist() if isinstance(other, np.ndarray) else str(other),
-        )
 
-    return np.array([text(value) for value in values], object)
+def _as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(
+        value, ensure_ascii=False, default=lambda item: item.tolist() if isinstance(item, np.ndarray) else str(item)
+    )

@@ -1,114 +1,94 @@
-"""The page behind `evaluate --report`."""
+"""The page that `evaluate --report` writes for photos."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from html import escape
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.evaluation.metrics import confused_classes_order
+from matcli.evaluation.metric_types import PhotoMetrics
 from matcli.evaluation.predictions import Mistake
 from matcli.photo.loading import bits_of, load_view, photo_reader
+from matcli.report.metric_sections import (
+    caveats,
+    confusion_section,
+    headline,
+    percent_with_bar,
+    percent_with_deviation,
+    runs_section,
+)
 from matcli.report.page import inline_image, page, percent, table
 from matcli.threads import ordered_map
 
 _MISTAKES_SHOWN = 24
-_THUMBNAIL = 224
-_RIGHT, _WRONG = "31 95 168", "200 70 30"
+_THUMBNAIL = 224  # The side of a photo in the gallery, in pixels.
 
 
-def evaluation_page(metrics: dict[str, Any], mistakes: Iterable[Mistake], keeps_order: bool = False) -> str:
-    """`mistakes` come worst first."""
+def evaluation_page(metrics: PhotoMetrics, mistakes: Iterable[Mistake], keeps_order: bool = False) -> str:
+    """Return the HTML report on predictions for photos.
+
+    `mistakes` come with the most confident first. With `keeps_order`, the confusion matrix lists the classes as
+    `metrics` does.
+    """
     confusion = np.array(metrics["confusion"])
-    figures = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean class accuracy"}
+    runs = [(run["file"], run["n"], [run["accuracy"]]) for run in metrics.get("runs", [])]
     sections = [
-        headline(metrics, figures | {"calibration_error": "Calibration error"}, "Photos scored"),
-        caveats(metrics, "photos"),
-        runs_section(metrics, "Photos", {"accuracy": "Accuracy"}),
-        _per_class(metrics, confusion),
+        _headline(metrics),
+        _caveats(metrics),
+        runs_section(["Photos", "Accuracy"], runs),
+        _class_table(metrics, confusion),
         confusion_section(metrics["classes"], confusion, keeps_order),
         _gallery(mistakes),
     ]
     return page("Material recognition report", "\n".join(sections))
 
 
-def headline(metrics: dict[str, Any], fractions: dict[str, str], counted: str) -> str:
-    """`fractions` has a caption for each key to show."""
-
-    def with_deviation(key: str) -> str:
-        deviation = metrics.get(f"{key}_std")
-        return percent(metrics[key]) + ("" if deviation is None else f" &plusmn; {deviation * 100:.1f}")
-
-    figures = {caption: with_deviation(key) for key, caption in fractions.items()} | {counted: f"{metrics['n']:,}"}
-    return "<dl>" + "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in figures.items()) + "</dl>"
-
-
-def caveats(metrics: dict[str, Any], counted: str) -> str:
-    """Return what a reader must know to judge the headline figures. `counted` is "photos" or "pixels"."""
-    sentences = {
-        "trained_on": f"{{:,}} labelled {counted} are left out, because the model was trained on them.",
-        "outside_legend": "{:,} pixels of the truth are left out, because the legend lacks their id or colour.",
-        "colour_only": "{:,} of the scored photos have no usable pair, and were classified from their colour view.",
-        "unanswered": "{:,} of the scored photos have no answer, and count as wrong.",
-        "simulated": "<b>The data is simulated.</b> These figures show that the method runs, not how accurate it is.",
+def _headline(metrics: PhotoMetrics) -> str:
+    figures = {
+        "Accuracy": percent_with_deviation(metrics["accuracy"], metrics.get("accuracy_std")),
+        "Mean class accuracy": percent_with_deviation(
+            metrics["mean_class_accuracy"], metrics.get("mean_class_accuracy_std")
+        ),
+        "Calibration error": percent(metrics["calibration_error"]),
+        "Photos scored": f"{metrics['n']:,}",
     }
-    return "".join(f"<p>{sentence.format(metrics[key])}</p>" for key, sentence in sentences.items() if metrics.get(key))
+    return headline(figures)
 
 
-def runs_section(metrics: dict[str, Any], counted: str, fractions: dict[str, str]) -> str:
-    if "runs" not in metrics:
-        return ""
-    rows = (
-        f"<th>{escape(run['file'])}</th><td>{run['n']:,}</td>"
-        + "".join(f"<td>{percent(run[k])}</td>" for k in fractions)
-        for run in metrics["runs"]
-    )
-    header = "".join(f"<th>{caption}</th>" for caption in ("Run", counted, *fractions.values()))
-    note = "<p>The figures above are their mean; the sections below pool them.</p>"
-    return "<h2>Runs</h2>" + note + table("figures", header, rows)
+def _caveats(metrics: PhotoMetrics) -> str:
+    sentences = []
+    if count := metrics["colour_only"]:
+        sentences.append(
+            f"{count:,} of the scored photos have no usable pair, and were classified from their colour view."
+        )
+    if count := metrics["unanswered"]:
+        sentences.append(f"{count:,} of the scored photos have no answer, and count as wrong.")
+    return caveats(metrics, "photos", sentences)
 
 
-def bar(fraction: float | None) -> str:
-    return f'<span class="bar"><span style="width:{fraction or 0:.1%}"></span></span>'
-
-
-def _per_class(metrics: dict[str, Any], confusion: np.ndarray) -> str:
+def _class_table(metrics: PhotoMetrics, confusion: np.ndarray) -> str:
+    """Return the table of each class's figures, with the class that it is most often taken for."""
+    classes = metrics["classes"]
     errors = confusion - np.diag(np.diag(confusion))
     rows = []
-    for name, wrong in zip(metrics["classes"], errors, strict=True):
+    for name, wrong in zip(classes, errors, strict=True):
         figures = metrics["per_class"][name]
-        taken_for = f"{escape(metrics['classes'][wrong.argmax()])} ({wrong.max()})" if wrong.any() else ""
+        taken_for = f"{escape(classes[wrong.argmax()])} ({wrong.max()})" if wrong.any() else ""
         rows.append(
-            f"<th>{escape(name)}</th><td>{figures['n']}</td><td>{percent(figures['accuracy'])}{bar(figures['accuracy'])}</td>"
+            f"<th>{escape(name)}</th><td>{figures['n']}</td><td>{percent_with_bar(figures['accuracy'])}</td>"
             f"<td>{percent(figures['precision'])}</td><td>{percent(figures['f1'])}</td>"
             f'<td class="text">{taken_for}</td>'
         )
-    header = '<th>Class</th><th>Photos</th><th class="text">Accuracy</th><th>Precision</th><th>F1</th>'
-    return "<h2>Classes</h2>" + table("figures", header + '<th class="text">Most often taken for</th>', rows)
-
-
-def confusion_section(classes: Sequence[str], confusion: np.ndarray, keeps_order: bool = False) -> str:
-    order = range(len(classes)) if keeps_order else confused_classes_order(confusion)
-    names, totals = [escape(name) for name in classes], confusion.sum(1)
-
-    def cell(truth: int, predicted: int) -> str:
-        count = confusion[truth, predicted]
-        if not count:
-            return "<td></td>"
-        strength = np.sqrt(count / totals[truth])  # The root keeps a few errors visible.
-        style = f"background:rgb({_RIGHT if truth == predicted else _WRONG} / {strength:.2f})"
-        style += ";color:#fff" if strength > 0.65 else ""
-        return f'<td style="{style}" title="{names[truth]} taken for {names[predicted]}">{count}</td>'
-
-    header = "<th></th>" + "".join(f"<th><span>{names[index]}</span></th>" for index in order)
-    rows = (f"<th>{names[truth]}</th>" + "".join(cell(truth, predicted) for predicted in order) for truth in order)
-    legend = "<p>Rows are true classes, columns predicted ones. Similar classes stand together.</p>"
-    return "<h2>Confusion matrix</h2>" + legend + table("matrix", header, rows)
+    header = (
+        '<th>Class</th><th>Photos</th><th class="text">Accuracy</th><th>Precision</th><th>F1</th>'
+        '<th class="text">Most often taken for</th>'
+    )
+    return "<h2>Classes</h2>" + table("figures", header, rows)
 
 
 def _gallery(mistakes: Iterable[Mistake]) -> str:
+    """Return the section that shows the photos of the first mistakes."""
     shown: dict[str, Mistake] = {}
     for mistake in mistakes:
         shown.setdefault(mistake.row.get("path") or str(len(shown)), mistake)  # Several runs may miss the same photo.
@@ -121,6 +101,7 @@ def _gallery(mistakes: Iterable[Mistake]) -> str:
 
 
 def _figure(mistake: Mistake) -> str:
+    """Return one mistake as a thumbnail with a caption."""
     row = mistake.row
     name = PurePath(row.get("path", "")).name
     try:

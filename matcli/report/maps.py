@@ -1,57 +1,93 @@
-"""The page behind `evaluate --truth --report`."""
+"""The page that `evaluate --report` writes for maps."""
 
 from collections.abc import Sequence
 from html import escape
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
+from matcli.evaluation.maps import MapPreview, MapScores
+from matcli.evaluation.metric_types import MapClassMetrics, MapMetrics
 from matcli.geo.legends import rgb
-from matcli.report.evaluation import bar, caveats, confusion_section, headline, runs_section
+from matcli.report.metric_sections import (
+    caveats,
+    confusion_section,
+    headline,
+    percent_with_bar,
+    percent_with_deviation,
+    runs_section,
+)
 from matcli.report.page import inline_image, page, percent, table
 
-_BLANK, _RIGHT, _WRONG = (255, 255, 255), (200, 206, 214), (200, 40, 30)
+_BLANK_COLOUR = (255, 255, 255)
+_CORRECT_COLOUR = (200, 206, 214)
+_WRONG_COLOUR = (200, 40, 30)
+_SQUARE_METRES_PER_HECTARE = 10_000
 
 
-def map_page(
-    metrics: dict[str, Any], colours: Sequence[str], previews: Sequence[tuple[str, np.ndarray, np.ndarray]]
-) -> str:
-    """A preview is a name, a map and its truth, as places in `metrics["classes"]` counted from 1."""
-    figures = {"pixel_accuracy": "Pixel accuracy", "miou": "Mean IoU", "mean_class_accuracy": "Mean class accuracy"}
+def map_page(scores: MapScores) -> str:
+    """Return the HTML report on maps."""
+    metrics = scores.metrics
+    runs = [(run["file"], run["n"], [run["pixel_accuracy"], run["miou"]]) for run in metrics.get("runs", [])]
     sections = [
-        headline(metrics, figures | {"unmapped": "Labelled but unmapped"}, "Pixels scored"),
-        caveats(metrics, "pixels"),
-        runs_section(metrics, "Pixels", {"pixel_accuracy": "Pixel accuracy", "miou": "Mean IoU"}),
-        _per_class(metrics, colours),
-        *(_pictures(*preview, colours) for preview in previews),
+        _headline(metrics),
+        _caveats(metrics),
+        runs_section(["Pixels", "Pixel accuracy", "Mean IoU"], runs),
+        _class_table(metrics, scores.colours),
+        *(_preview_section(preview, scores.colours) for preview in scores.previews),
         confusion_section(metrics["classes"], np.array(metrics["confusion"])),
     ]
     return page("Material map report", "\n".join(sections))
 
 
-def _per_class(metrics: dict[str, Any], colours: Sequence[str]) -> str:
+def _headline(metrics: MapMetrics) -> str:
+    figures = {
+        "Pixel accuracy": percent_with_deviation(metrics["pixel_accuracy"], metrics.get("pixel_accuracy_std")),
+        "Mean IoU": percent_with_deviation(metrics["miou"], metrics.get("miou_std")),
+        "Mean class accuracy": percent_with_deviation(
+            metrics["mean_class_accuracy"], metrics.get("mean_class_accuracy_std")
+        ),
+        "Labelled but unmapped": percent(metrics["unmapped"]),
+        "Pixels scored": f"{metrics['n']:,}",
+    }
+    return headline(figures)
+
+
+def _caveats(metrics: MapMetrics) -> str:
+    sentences = []
+    if count := metrics["outside_legend"]:
+        sentences.append(f"{count:,} pixels of the truth are left out, because the legend lacks their id or colour.")
+    return caveats(metrics, "pixels", sentences)
+
+
+def _class_table(metrics: MapMetrics, colours: Sequence[str]) -> str:
+    """Return the table of each class's colour and figures."""
     rows = []
     for name, colour in zip(metrics["classes"], colours, strict=True):
         figures = metrics["per_class"][name]
-        area = f"{figures['mapped_pixels']:,} px" if figures["area"] is None else f"{figures['area'] / 1e4:,.2f} ha"
         rows.append(
             f'<th><span class="swatch" style="background:{colour}"></span>{escape(name)}</th><td>{figures["n"]:,}</td>'
-            f"<td>{percent(figures['iou'])}{bar(figures['iou'])}</td><td>{percent(figures['accuracy'])}</td>"
-            f"<td>{percent(figures['precision'])}</td><td>{area}</td>"
+            f"<td>{percent_with_bar(figures['iou'])}</td><td>{percent(figures['accuracy'])}</td>"
+            f"<td>{percent(figures['precision'])}</td><td>{_mapped_extent(figures)}</td>"
         )
     header = '<th>Class</th><th>Pixels</th><th class="text">IoU</th><th>Accuracy</th><th>Precision</th><th>Mapped</th>'
     return "<h2>Classes</h2>" + table("figures", header, rows)
 
 
-def _pictures(name: str, predicted: np.ndarray, truth: np.ndarray, colours: Sequence[str]) -> str:
-    palette = np.array([_BLANK, *map(rgb, colours)], np.uint8)
-    outcome = np.where((truth > 0) & (predicted > 0), 1 + (truth != predicted), 0)
-    pictures = {
-        "Map": palette[predicted],
-        "Truth": palette[truth],
-        "Errors, in red": np.array([_BLANK, _RIGHT, _WRONG], np.uint8)[outcome],
-    }
+def _mapped_extent(figures: MapClassMetrics) -> str:
+    """Return a class's area in hectares, or in pixels if the maps have no CRS."""
+    if figures["area"] is None:
+        return f"{figures['mapped_pixels']:,} px"
+    return f"{figures['area'] / _SQUARE_METRES_PER_HECTARE:,.2f} ha"
+
+
+def _preview_section(preview: MapPreview, colours: Sequence[str]) -> str:
+    """Return three pictures side by side: a map, its truth, and where they differ."""
+    name, predicted, truth = preview
+    palette = np.array([_BLANK_COLOUR, *map(rgb, colours)], np.uint8)
+    errors = np.where((truth == predicted)[..., None], _CORRECT_COLOUR, _WRONG_COLOUR).astype(np.uint8)
+    errors[(truth == 0) | (predicted == 0)] = _BLANK_COLOUR
+    pictures = {"Map": palette[predicted], "Truth": palette[truth], "Errors, in red": errors}
     figures = "".join(
         f"<figure>{inline_image(picture, caption)}<figcaption>{caption}</figcaption></figure>"
         for caption, picture in pictures.items()

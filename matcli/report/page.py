@@ -1,4 +1,4 @@
-"""A self-contained HTML page, which fetches nothing."""
+"""The frame and the building blocks of a self-contained HTML page, which fetches nothing."""
 
 import base64
 import hashlib
@@ -12,12 +12,16 @@ from PIL import Image
 
 
 def page(title: str, body: str, script: str | None = None) -> str:
-    """`script` names a file beside this one. The page's policy lets nothing else run."""
+    """Return a whole HTML page with the plain text `title` and the HTML `body`.
+
+    `script` names a JavaScript file beside this module. The page's content security policy lets nothing else run.
+    """
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
     if script:
         code = files(__package__).joinpath(script).read_text(encoding="utf-8")
-        policy += f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
+        digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+        policy += f"; script-src 'sha256-{digest}'"
         body += f"<script>{code}</script>"
     return f"""<!doctype html>
 <html lang="en">
@@ -37,19 +41,27 @@ def page(title: str, body: str, script: str | None = None) -> str:
 
 
 def inline_image(picture: np.ndarray, description: str) -> str:
-    """An <img> that carries an RGB picture: a photo on 0..1, or flat colours as uint8."""
-    buffer, kind = io.BytesIO(), "png" if picture.dtype == np.uint8 else "jpeg"
-    Image.fromarray(picture if kind == "png" else np.rint(picture * 255).astype(np.uint8)).save(
-        buffer, kind, quality=85
-    )
+    """Return an <img> element that holds a height x width x 3 RGB picture.
+
+    Floats from 0 to 1 are taken as a photo, and stored as JPEG. uint8 is taken as flat colours, and stored as PNG.
+    """
+    if picture.dtype == np.uint8:
+        kind = "png"
+    else:
+        kind = "jpeg"
+        picture = np.rint(picture * 255).astype(np.uint8)
+    buffer = io.BytesIO()
+    Image.fromarray(picture).save(buffer, kind, quality=85)
     content = base64.b64encode(buffer.getvalue()).decode()
     return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{content}">'
 
 
 def table(style: str, header: str, rows: Iterable[str]) -> str:
+    """Return a scrolling table with the CSS class `style`. `header` and each of `rows` are the HTML of their cells."""
     body = "<tbody>" + "\n".join(f"<tr>{row}</tr>" for row in rows) + "</tbody>"
     return f'<div class="scroll"><table class="{style}"><thead><tr>{header}</tr></thead>{body}</table></div>'
 
 
 def percent(fraction: float | None) -> str:
+    """Return a fraction as a percentage with one decimal, or a dash for None and NaN."""
     return "&ndash;" if fraction is None or np.isnan(fraction) else f"{fraction:.1%}"

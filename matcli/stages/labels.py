@@ -1,14 +1,12 @@
-"""The `labels` stage."""
+"""The `labels` stage: making a label raster, or classifying outlines by a map."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from matcli.errors import InputError, UsageError, listing
-from matcli.geo.class_fields import checked_by_person, field_texts
 from matcli.geo.class_rasters import class_output, write_classes
 from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, read_legend, title
 from matcli.geo.mask_files import PolygonOptions, on_grid_of, open_mask
@@ -19,10 +17,11 @@ from matcli.io import streams
 from matcli.io.locations import Location
 from matcli.io.metadata import RasterMeta, provenance
 from matcli.io.streams import seekable
-from matcli.progress import log, track
+from matcli.progress import log
 from matcli.stages import stage_function
-from matcli.threads import ordered_map
-from matcli.tiles import Window, map_tiles, tiles
+from matcli.tiles import Window, map_tiles
+
+_USE_COUNT = MODEL_MADE + 1  # The uses count from 1, and 0 is that of a pixel without a label.
 
 
 @stage_function
@@ -40,100 +39,106 @@ def labels(
     seed: int = 0,
     co: Mapping[str, str] | None = None,
 ) -> None:
-    """Make a label raster from polygons or a mask; or, with `from_map`, give outlines their majority class in it."""
+    """Make a label raster from polygons or a mask. With `from_map`, give outlines their majority class in that map.
+
+    Args:
+        file: Polygons in any vector format that GDAL reads, or a raster of class ids or class colours.
+        output: The GeoTIFF to write, or with `from_map` the GeoPackage or GeoJSON. None or `-` is standard output.
+        like: The raster on whose grid the labels are drawn. The default is `fill`, or else a mask's own grid.
+        legend: A CSV of `id,name,color` that gives the classes.
+        layer: The layer with the polygons, if the file has several.
+        field: The polygons' attribute that holds their class. By default it is found by its name.
+        test: Hold out about this fraction of each class's polygons, in spatial blocks.
+        fill: A map whose classes go to the pixels without a label. They are trained on and never scored.
+        from_map: The map by which to classify the outlines in `file`.
+        seed: The seed for choosing the polygons to hold out.
+        co: GeoTIFF creation options.
+    """
     if from_map and (like or test or fill or field):
         raise UsageError("--from classifies outlines; leave out --like, --field, --test and --fill")
     with ExitStack() as stack:
-        names = read_legend(legend)
+        given_legend = read_legend(legend)
         if from_map:
             mapped = stack.enter_context(open_raster(from_map, as_classes=True))
-            return _classify_outlines(stack, file, layer, mapped, names, output)
-        filler = stack.enter_context(open_raster(fill, as_classes=True)) if fill else None
-        template = stack.enter_context(open_raster(like)) if like else filler
-        mask = open_mask(stack, file, template, names, PolygonOptions(layer, field, test, seed))
+            _classify_outlines(stack, file, layer, mapped, given_legend, output)
+            return
+        fill_raster = stack.enter_context(open_raster(fill, as_classes=True)) if fill else None
+        template = stack.enter_context(open_raster(like)) if like else fill_raster
+        mask = open_mask(stack, file, template, given_legend, PolygonOptions(layer, field, test, seed))
         template = template or mask.raster
         assert template
-        if filler:
-            mask = _filled(mask, on_grid_of(template, mask_of_raster(filler, {}, is_map=True)), template)
-        areas = _areas(mask, template)
-        if not areas.any():
+        if fill_raster:
+            filler = on_grid_of(template, mask_of_raster(fill_raster, {}, is_map=True))
+            mask = _filled(mask, filler, template)
+        counts = _count_labels(mask, template)
+        if not counts.any():
             raise InputError(f"{mask.name}: labels no pixel of {template.name}; check the grid and --legend")
-        classes = dict(sorted((mask.legend | with_unnamed(mask.legend, areas.sum(1))).items()))
+        classes = dict(sorted(_complete_legend(mask, counts).items()))
         if len(classes) == UNLABELLED:
             raise InputError(f"{mask.name}: uses all {UNLABELLED} ids, which leaves none for nodata; give --legend")
         scratch = stack.enter_context(class_output(output, classes))
-        bands = ("class", "use") if areas[:, TEST:].any() else ("class",)
-        parts = map_tiles(lambda tile: mask.read(tile)[: len(bands)], template.grid.shape, "writing")
+        bands = ("class", "use") if counts[:, [TEST, MODEL_MADE]].any() else ("class",)
+        tiles = map_tiles(lambda tile: mask.read(tile)[: len(bands)], template.grid.shape, "writing")
         meta: RasterMeta = {"kind": LABELS, **provenance("labels", test=test, seed=seed), "is_split": mask.is_split}
-        write_classes(scratch, template, classes, meta, parts, co, bands)
-    held_out = f", {areas[:, TEST].sum():,} of them held out" if test else ""
-    log.info(f"{np.count_nonzero(areas.sum(1))} classes on {areas.sum():,} pixels{held_out}")
-    if test and (
-        untested := [title(n, entry) for n, entry in classes.items() if areas[n, TRAIN] and not areas[n, TEST]]
-    ):
-        log.warning(f"with too few polygons apart, and so not tested: {listing(untested)}")
+        write_classes(scratch, template, classes, meta, tiles, co, bands)
+    _log_summary(classes, counts, holds_out=bool(test))
 
 
-def _areas(mask: Mask, like: Raster) -> np.ndarray:
-    """Return the number of labelled pixels, by id and use."""
+def _count_labels(mask: Mask, like: Raster) -> np.ndarray:
+    """Return the number of labelled pixels on the grid of `like`, as class ids x uses."""
 
     def count(tile: Window) -> np.ndarray:
-        ids, use = mask.read(tile)
-        return np.bincount((ids * 4 + np.minimum(use, MODEL_MADE)).ravel(), minlength=4 * ID_COUNT)
+        ids, uses = mask.read(tile)
+        return np.bincount((ids * _USE_COUNT + np.minimum(uses, MODEL_MADE)).ravel(), minlength=ID_COUNT * _USE_COUNT)
 
     counts = sum((counts for _, counts in map_tiles(count, like.grid.shape, "reading")), np.zeros(1, int))
-    return counts.reshape(-1, 4)[:UNLABELLED]
+    return counts.reshape(-1, _USE_COUNT)[:UNLABELLED]
+
+
+def _complete_legend(mask: Mask, counts: np.ndarray) -> Legend:
+    """Return a mask's legend, together with the unnamed ids that have pixels in `counts` from `_count_labels`."""
+    return mask.legend | with_unnamed(mask.legend, counts.sum(1))
 
 
 def _filled(mask: Mask, filler: Mask, like: Raster) -> Mask:
-    """The map's class wherever there is no label, marked so that it is trained on but never scored."""
-    legends = [one.legend | with_unnamed(one.legend, _areas(one, like).sum(1)) for one in (mask, filler)]
-    legend, (own, other) = merged_legends(legends)
+    """Return `mask` with the class of `filler` wherever it has no label, marked to be trained on but never scored."""
+    legends = [_complete_legend(source, _count_labels(source, like)) for source in (mask, filler)]
+    legend, (mask_table, filler_table) = merged_legends(legends)
 
     def read(window: Window) -> np.ndarray:
-        ids, use = mask.read(window)
-        filled = [other[filler.read(window)[0]], np.full_like(use, MODEL_MADE)]
-        return np.where(ids != UNLABELLED, [own[ids], use], filled)
+        ids, uses = mask.read(window)
+        from_mask = [mask_table[ids], uses]
+        from_filler = [filler_table[filler.read(window)[0]], np.full_like(uses, MODEL_MADE)]
+        return np.where(ids != UNLABELLED, from_mask, from_filler)
 
     return replace(mask, legend=legend, read=read)
+
+
+def _log_summary(classes: Legend, counts: np.ndarray, holds_out: bool) -> None:
+    held_out = f", {counts[:, TEST].sum():,} of them held out" if holds_out else ""
+    log.info(f"{np.count_nonzero(counts.sum(1))} classes on {counts.sum():,} pixels{held_out}")
+    untested = [
+        title(class_id, entry)
+        for class_id, entry in classes.items()
+        if counts[class_id, TRAIN] and not counts[class_id, TEST]
+    ]
+    if holds_out and untested:
+        log.warning(f"with too few polygons apart, and so not tested: {listing(untested)}")
 
 
 def _classify_outlines(
     stack: ExitStack, source: Location, layer: str | None, raster: Raster, legend: Legend, output: Location | None
 ) -> None:
-    """Write the outlines with their majority class in the map. A class that a person gave or checked stays."""
-    from matcli.geo.polygons import PixelPolygons
+    """Write the outlines in `source` with their majority class in the map `raster`."""
+    from matcli.geo.polygon_classes import classified_fields
     from matcli.geo.vectors import read_outlines, vector_driver, write_outlines
 
     driver = vector_driver(output)
-    file = read_outlines(stack.enter_context(seekable(source)), source, layer)
+    outlines = read_outlines(stack.enter_context(seekable(source)), source, layer)
     scratch = stack.enter_context(streams.output(output))
-    placed = PixelPolygons(file, raster)
-    classes = mask_of_raster(raster, legend, is_map=True)
-
-    def majority(index: int) -> tuple[str | None, float | None]:
-        counts = np.zeros(ID_COUNT, int)
-        for part in _parts(placed.window_of(index).clipped(raster.grid.shape)):
-            counts += np.bincount(classes.read(part)[0][placed.burn(part, [index]) > 0], minlength=ID_COUNT)
-        best, total = int(counts[:UNLABELLED].argmax()), int(counts[:UNLABELLED].sum())
-        name = (classes.legend[best].name if best in classes.legend else "") or str(best)
-        return (name, round(int(counts[best]) / total, 4)) if total else (None, None)
-
-    count = len(file.polygons)
-    predicted, shares = zip(*track(ordered_map(majority, range(count)), "classifying", count), strict=True)
-    given = field_texts(file.fields, "class", count)
-    checked = [
-        bool(own) and is_checked for own, is_checked in zip(given, checked_by_person(file.fields, given), strict=True)
-    ]
-    final = [own if is_checked else guess for own, is_checked, guess in zip(given, checked, predicted, strict=True)]
-    added: dict[str, Sequence[Any]] = {"class": final, "checked": checked, "predicted": predicted, "share": shares}
-    kept = {name: values for name, values in file.fields.items() if name.strip().lower() not in added}
-    write_outlines(scratch, driver, file.drawn, {**kept, **added}, file.crs or raster.grid.crs)
-    if unmapped := predicted.count(None):
-        log.warning(f"{unmapped} of {count} outlines cover no mapped pixel, and get no class")
-    if file.others:
-        log.warning(f"left out {file.others} features that are not polygons")
-
-
-def _parts(window: Window) -> Iterator[Window]:
-    return (tile._replace(top=tile.top + window.top, left=tile.left + window.left) for tile in tiles(window.shape))
+    fields = classified_fields(outlines, raster, legend)
+    write_outlines(scratch, driver, outlines.drawn, fields, outlines.crs or raster.grid.crs)
+    if unmapped := fields["predicted"].count(None):
+        log.warning(f"{unmapped} of {len(outlines.polygons)} outlines cover no mapped pixel, and get no class")
+    if outlines.others:
+        log.warning(f"left out {outlines.others} features that are not polygons")

@@ -1,0 +1,167 @@
+"""Comparing one map with its truth, pixel by pixel. `maps.py` turns such comparisons into metrics."""
+
+import math
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from matcli.errors import InputError, listing
+from matcli.evaluation.metrics import confusion_matrix
+from matcli.evaluation.runs import MapPair
+from matcli.geo.footprints import Footprint
+from matcli.geo.legends import ID_COUNT, MAX_ID, UNLABELLED, Legend
+from matcli.geo.mask_files import open_mask
+from matcli.geo.masks import TEST, TRAIN, Mask, with_unnamed
+from matcli.geo.raster_masks import mask_of_raster
+from matcli.geo.rasters import Grid, Raster, open_raster
+from matcli.tiles import Window, map_tiles
+
+_MAX_PREVIEW_SIDE = 900  # In pixels.
+
+
+@dataclass(frozen=True)
+class MapComparison:
+    """How one map agrees with its truth. Each of the two still has its own class ids.
+
+    Attributes:
+        pair: The files of the map and of the truth.
+        name: What messages call the map.
+        grid: The map's grid.
+        map_legend: The classes that occur in the map.
+        truth_legend: The classes that occur among the labels to score.
+        counts: ID_COUNT x ID_COUNT pixel counts, with a row for each id of the truth and a column for each of the map.
+        trained_on: The number of labelled pixels that are left out because the model was trained on them.
+        outside_legend: The number of the truth's pixels that are left out because no legend has their id or colour.
+        is_simulated: Whether the map is marked as simulated.
+        preview: The ids of the truth and of the map at a reduced size, as 2 x height x width, if they were asked for.
+    """
+
+    pair: MapPair
+    name: str
+    grid: Grid
+    map_legend: Legend
+    truth_legend: Legend
+    counts: np.ndarray
+    trained_on: int
+    outside_legend: int
+    is_simulated: bool
+    preview: np.ndarray | None
+
+
+class _PixelCounts(NamedTuple):
+    """The fields of `MapComparison` that come from reading the pixels, for one tile or for a whole map."""
+
+    counts: np.ndarray
+    trained_on: int
+    preview: np.ndarray
+
+
+def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapComparison:
+    """Count how the pixels of a map agree with those labels of its truth that its model was not trained on."""
+    with ExitStack() as stack:
+        raster = stack.enter_context(open_raster(pair.map, as_classes=True))
+        predicted = mask_of_raster(raster, legend, is_map=True)
+        truth = open_mask(stack, pair.truth, raster, legend, zero_is_class=not legend and 0 in predicted.legend)
+        _require_shared_names(truth, predicted)
+        _refuse_sampled_training_pixels(raster, truth)
+        counts, trained_on, preview = _count_pixels(raster, predicted, truth)
+
+    truth_counts = counts.sum(1)
+    outside_legend = truth.outside_legend
+    # 255 is the usual mark for pixels to ignore. It is no class if neither the truth nor the model calls it one.
+    if predicted.legend and MAX_ID not in truth.legend and MAX_ID not in predicted.legend:
+        outside_legend += int(truth_counts[MAX_ID])
+        truth_counts[MAX_ID] = 0
+    return MapComparison(
+        pair=pair,
+        name=raster.name,
+        grid=raster.grid,
+        map_legend=with_unnamed(predicted.legend, counts.sum(0)),
+        truth_legend=_with_names_from(predicted.legend, with_unnamed(truth.legend, truth_counts)),
+        counts=counts,
+        trained_on=trained_on,
+        outside_legend=outside_legend,
+        is_simulated=bool(raster.meta.get("simulated")),
+        preview=preview if with_preview else None,
+    )
+
+
+def trained_on_error(name: str) -> InputError:
+    """Return the error for a map or a run that cannot be scored because its model was trained on the truth."""
+    return InputError(
+        f"{name}: its truth labels pixels that the model was trained on, which would inflate accuracy; "
+        "hold out a region, or polygons with `matcli labels --test`"
+    )
+
+
+def _count_pixels(raster: Raster, predicted: Mask, truth: Mask) -> _PixelCounts:
+    """Read a map and its truth tile by tile, and count each pair of ids."""
+    footprints = _footprint_readers(raster)
+    step = math.ceil(max(raster.grid.shape) / _MAX_PREVIEW_SIDE)
+
+    def count(tile: Window) -> _PixelCounts:
+        ids = np.stack([_labels_to_score(truth, tile), predicted.read(tile)[0]])
+        true_ids, mapped_ids = ids
+        labelled = np.count_nonzero(true_ids != UNLABELLED)
+        if labelled:
+            for read_footprint in footprints:
+                true_ids[read_footprint(tile)[0]] = UNLABELLED
+        trained_on = labelled - np.count_nonzero(true_ids != UNLABELLED)
+        counts = confusion_matrix(true_ids.astype(np.int32).ravel(), mapped_ids.ravel(), ID_COUNT)
+        # The preview takes every `step`-th row and column of the whole map, wherever the tile begins.
+        preview = ids[:, -tile.top % step :: step, -tile.left % step :: step].copy()
+        return _PixelCounts(counts, int(trained_on), preview)
+
+    total_counts = np.zeros((ID_COUNT, ID_COUNT), np.int64)
+    total_trained_on = 0
+    preview_rows: dict[int, list[np.ndarray]] = {}
+    for tile, counted in map_tiles(count, raster.grid.shape, "comparing"):
+        total_counts += counted.counts
+        total_trained_on += counted.trained_on
+        preview_rows.setdefault(tile.top, []).append(counted.preview)
+    return _PixelCounts(total_counts, total_trained_on, np.block(list(preview_rows.values())))
+
+
+def _labels_to_score(truth: Mask, window: Window) -> np.ndarray:
+    """Return the truth's ids as height x width, with UNLABELLED where a label is for training or made by a model."""
+    ids, uses = truth.read(window)
+    scored_use = TEST if truth.is_split else TRAIN
+    return np.where(uses == scored_use, ids, UNLABELLED)
+
+
+def _footprint_readers(raster: Raster) -> list[Callable[[Window], np.ndarray]]:
+    """Return, for each scene that the map's model learned from, a reader of the pixels that it learned from."""
+    try:
+        return [Footprint(**stored).reader(raster.grid) for stored in raster.meta.get("footprints", [])]
+    except (TypeError, ValueError, zlib.error) as error:
+        raise InputError(f"{raster.name}: its record of the training pixels is damaged; map it again") from error
+
+
+def _refuse_sampled_training_pixels(raster: Raster, truth: Mask) -> None:
+    """Raise InputError if the truth would score one of the training pixels that a model of version 0.2.0 sampled.
+
+    Such a model has no footprints, so the rest of its training pixels cannot be left out.
+    """
+    for row, column in raster.meta.get("trained_pixels", []):
+        if _labels_to_score(truth, Window(row, column, 1, 1)).item() != UNLABELLED:
+            raise trained_on_error(raster.name)
+
+
+def _require_shared_names(truth: Mask, predicted: Mask) -> None:
+    """Raise InputError if the truth and the map both name their classes, and have no name in common."""
+    true_names = {entry.name.lower() for entry in truth.legend.values() if entry.name}
+    mapped_names = {entry.name.lower() for entry in predicted.legend.values() if entry.name}
+    if true_names and mapped_names and true_names.isdisjoint(mapped_names):
+        raise InputError(
+            f"{truth.name}: has the classes {listing(sorted(true_names))}, but {predicted.name} has "
+            f"{listing(sorted(mapped_names))}; name them alike"
+        )
+
+
+def _with_names_from(other: Legend, legend: Legend) -> Legend:
+    """Return `legend`, in which each class without a name takes the entry that `other` has for its id."""
+    return {class_id: entry if entry.name else other.get(class_id, entry) for class_id, entry in legend.items()}

@@ -1,0 +1,152 @@
+"""The metrics that `evaluate` writes as JSON and returns. Accuracies and other shares are fractions from 0 to 1."""
+
+from typing import Generic, NotRequired, TypedDict, TypeVar
+
+from matcli.io.metadata import Provenance
+
+
+class ClassMetrics(TypedDict):
+    """The figures of one class. A ratio is None where its denominator is 0.
+
+    Attributes:
+        n: The number of photos or pixels that are labelled as this class.
+        accuracy: The share of those that are classified correctly, which is also called recall.
+        precision: The share of the predictions of this class that are correct.
+        f1: The harmonic mean of accuracy and precision.
+    """
+
+    n: int
+    accuracy: float | None
+    precision: float | None
+    f1: float | None
+
+
+class MapClassMetrics(ClassMetrics):
+    """The figures of one class of a map.
+
+    Attributes:
+        iou: The intersection over union of the map and the truth, among the scored pixels.
+        mapped_pixels: The number of pixels that the maps give this class, whether they are labelled or not.
+        area: The area of those pixels in square metres, or None if a map has no CRS.
+    """
+
+    iou: float | None
+    mapped_pixels: int
+    area: float | None
+
+
+class PhotoRun(TypedDict):
+    """The headline figures of one of several runs on photos."""
+
+    file: str
+    n: int
+    accuracy: float
+    mean_class_accuracy: float
+
+
+class MapRun(TypedDict):
+    """The headline figures of one of several runs on maps."""
+
+    file: str
+    n: int
+    pixel_accuracy: float
+    miou: float
+    mean_class_accuracy: float
+
+
+PerClass = TypeVar("PerClass", bound=ClassMetrics)
+
+
+class ConfusionFigures(TypedDict, Generic[PerClass]):
+    """What follows from a confusion matrix, for photos and for maps alike.
+
+    Attributes:
+        n: The number of photos or pixels that were scored.
+        accuracy: The share of those that are classified correctly.
+        mean_class_accuracy: The mean accuracy of the classes that have labels.
+        classes: The class names, in the order of `confusion`.
+        per_class: Each class's figures, by its name.
+        confusion: The counts, with a row for each true class and a column for each predicted one.
+    """
+
+    n: int
+    accuracy: float
+    mean_class_accuracy: float
+    classes: list[str]
+    per_class: dict[str, PerClass]
+    confusion: list[list[int]]
+
+
+class PhotoFigures(ConfusionFigures[ClassMetrics]):
+    """How well photos were classified.
+
+    With several runs, the two accuracies are means over the runs, each `_std` key has a sample standard deviation, and
+    `runs` has each run's figures. The other figures pool the runs. `calibration_error` is None without probabilities.
+    """
+
+    calibration_error: float | None
+    accuracy_std: NotRequired[float]
+    mean_class_accuracy_std: NotRequired[float]
+    runs: NotRequired[list[PhotoRun]]
+
+
+class MapFigures(ConfusionFigures[MapClassMetrics]):
+    """How well pixels were classified. Several runs are joined as in `PhotoFigures`.
+
+    Attributes:
+        pixel_accuracy: The same figure as `accuracy`, under its usual name in segmentation.
+        miou: The mean IoU of the classes that the truth or the map has among the scored pixels.
+        unmapped: The share of the labelled pixels that have no class in the map. They are not scored.
+    """
+
+    pixel_accuracy: float
+    miou: float
+    unmapped: float
+    pixel_accuracy_std: NotRequired[float]
+    miou_std: NotRequired[float]
+    mean_class_accuracy_std: NotRequired[float]
+    runs: NotRequired[list[MapRun]]
+
+
+class PhotoMetrics(PhotoFigures):
+    """The figures for photos, with what a reader must know to judge them.
+
+    Attributes:
+        trained_on: The number of rows that are left out because the model was trained on them.
+        colour_only: The number of scored rows that had no usable pair, and were classified from their colour view.
+        unanswered: The number of scored rows without a prediction. They count as wrong, and are not in `confusion`.
+        simulated: Whether any of the data is simulated.
+    """
+
+    trained_on: int
+    colour_only: int
+    unanswered: int
+    simulated: bool
+
+
+class MapMetrics(MapFigures):
+    """The figures for maps, with what a reader must know to judge them.
+
+    Attributes:
+        trained_on: The number of labelled pixels that are left out because the model was trained on them.
+        outside_legend: The number of the truth's pixels that are left out because the legend lacks their id or colour.
+        simulated: Whether any of the data is simulated.
+    """
+
+    trained_on: int
+    outside_legend: int
+    simulated: bool
+
+
+class MetricsHeader(Provenance):
+    """The keys that a metrics file begins with. Its `kind` is `metrics`."""
+
+    kind: str
+
+
+class PhotoMetricsFile(MetricsHeader, PhotoMetrics):
+    """The whole JSON of `evaluate` for photos."""
+
+
+class MapMetricsFile(MetricsHeader, MapMetrics):
+    """The whole JSON of `evaluate` for maps."""

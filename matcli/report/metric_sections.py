@@ -1,0 +1,93 @@
+"""The HTML sections that the reports on photos and on maps share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+
+import numpy as np
+
+from matcli.evaluation.metric_types import MapMetrics, PhotoMetrics
+from matcli.evaluation.metrics import confused_classes_order
+from matcli.report.page import percent, table
+
+# The colours of the confusion matrix's cells, as CSS's rgb() takes them.
+_CORRECT_COLOUR = "31 95 168"
+_WRONG_COLOUR = "200 70 30"
+_MAX_OPACITY_UNDER_DARK_TEXT = 0.65
+
+
+def headline(figures: Mapping[str, str]) -> str:
+    """Return the large figures at the top of a report, given the HTML of each by its caption."""
+    items = "".join(f"<div><dt>{caption}</dt><dd>{figure}</dd></div>" for caption, figure in figures.items())
+    return f"<dl>{items}</dl>"
+
+
+def percent_with_deviation(fraction: float, deviation: float | None) -> str:
+    """Return a fraction as a percentage, followed by its standard deviation over the runs if it has one."""
+    if deviation is None:
+        return percent(fraction)
+    return f"{percent(fraction)} &plusmn; {deviation * 100:.1f}"
+
+
+def caveats(metrics: PhotoMetrics | MapMetrics, counted: str, others: Sequence[str]) -> str:
+    """Return the paragraphs that a reader needs to judge the headline figures.
+
+    `counted` is "photos" or "pixels", and `others` are the sentences that apply to that kind of report alone.
+    """
+    sentences = []
+    if metrics["trained_on"]:
+        sentences.append(
+            f"{metrics['trained_on']:,} labelled {counted} are left out, because the model was trained on them."
+        )
+    sentences += others
+    if metrics["simulated"]:
+        sentences.append(
+            "<b>The data is simulated.</b> These figures show that the method runs, not how accurate it is."
+        )
+    return "".join(f"<p>{sentence}</p>" for sentence in sentences)
+
+
+def runs_section(captions: Sequence[str], runs: Iterable[tuple[str, int, Sequence[float]]]) -> str:
+    """Return the table of the runs, or nothing if none is given.
+
+    Each run is its name, its number of photos or pixels, and some fractions. `captions` head all but the name.
+    """
+    rows = []
+    for name, count, fractions in runs:
+        cells = "".join(f"<td>{percent(fraction)}</td>" for fraction in fractions)
+        rows.append(f"<th>{escape(name)}</th><td>{count:,}</td>{cells}")
+    if not rows:
+        return ""
+    header = "".join(f"<th>{caption}</th>" for caption in ("Run", *captions))
+    note = "<p>The figures above are their mean; the sections below pool them.</p>"
+    return "<h2>Runs</h2>" + note + table("figures", header, rows)
+
+
+def percent_with_bar(fraction: float | None) -> str:
+    """Return a fraction as a percentage, followed by a bar of that length."""
+    return f'{percent(fraction)}<span class="bar"><span style="width:{fraction or 0:.1%}"></span></span>'
+
+
+def confusion_section(classes: Sequence[str], confusion: np.ndarray, keeps_order: bool = False) -> str:
+    """Return a classes x classes confusion matrix as a shaded table.
+
+    Classes that are taken for each other are put side by side, unless `keeps_order`.
+    """
+    order = range(len(classes)) if keeps_order else confused_classes_order(confusion)
+    names = [escape(name) for name in classes]
+    totals = confusion.sum(1)
+
+    def cell(truth: int, predicted: int) -> str:
+        count = confusion[truth, predicted]
+        if not count:
+            return "<td></td>"
+        colour = _CORRECT_COLOUR if truth == predicted else _WRONG_COLOUR
+        opacity = np.sqrt(count / totals[truth])  # The root keeps a few errors visible.
+        style = f"background:rgb({colour} / {opacity:.2f})"
+        if opacity > _MAX_OPACITY_UNDER_DARK_TEXT:
+            style += ";color:#fff"
+        return f'<td style="{style}" title="{names[truth]} taken for {names[predicted]}">{count}</td>'
+
+    header = "<th></th>" + "".join(f"<th><span>{names[index]}</span></th>" for index in order)
+    rows = (f"<th>{names[truth]}</th>" + "".join(cell(truth, predicted) for predicted in order) for truth in order)
+    note = "<p>Rows are true classes, columns predicted ones. Similar classes stand together.</p>"
+    return "<h2>Confusion matrix</h2>" + note + table("matrix", header, rows)
