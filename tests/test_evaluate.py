@@ -1,3 +1,5 @@
+"""The metrics and the report of `evaluate`."""
+
 import json
 from html.parser import HTMLParser
 
@@ -5,8 +7,10 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
+from matcli.evaluation import metric_types
 from matcli.evaluation.metrics import calibration_error, confused_classes_order
 from matcli.stages.evaluate import evaluate
+from tests.scenes import STRIPES, UTM, write
 from tests.support import refusal, run
 
 
@@ -32,6 +36,21 @@ def test_only_test_rows_count_and_runs_are_averaged(tmp_path):
     metrics = evaluate([tmp_path / "1.csv", tmp_path / "2.csv"], tmp_path / "m.json")
     assert (metrics["n"], metrics["accuracy"]) == (3, 0.75)
     assert metrics["accuracy_std"] == pytest.approx(0.5 / np.sqrt(2))
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+def test_the_metrics_have_the_keys_that_their_types_declare(runs, tmp_path):
+    (tmp_path / "p.csv").write_text("label,pred\na,a\nb,a\n")
+    mapped = write(tmp_path / "map.tif", STRIPES, **UTM)
+    photos = evaluate([tmp_path / "p.csv"] * runs, tmp_path / "m.json")
+    maps = evaluate([mapped] * runs, tmp_path / "m.json", truth=mapped)
+    for metrics, whole, per_class, each_run in (
+        (photos, metric_types.PhotoMetricsFile, metric_types.ClassMetrics, metric_types.PhotoRun),
+        (maps, metric_types.MapMetricsFile, metric_types.MapClassMetrics, metric_types.MapRun),
+    ):
+        assert set(metrics) == (set(whole.__annotations__) if runs > 1 else whole.__required_keys__)
+        assert all(set(figures) == per_class.__required_keys__ for figures in metrics["per_class"].values())
+        assert all(set(figures) == each_run.__required_keys__ for figures in metrics.get("runs", []))
 
 
 @pytest.mark.parametrize(
