@@ -1,3 +1,5 @@
+"""`matcli export`."""
+
 from typing import Any
 
 import click

@@ -1,3 +1,5 @@
+"""`matcli features`."""
+
 from typing import Any
 
 import click
@@ -17,7 +19,10 @@ from matcli.cli.running import stage
 @options.device
 @options.precision
 def command(**given: Any) -> None:
-    """Write the vector in front of the classifier for each photo in INPUTS: photos, folders, manifests, path lists.
+    """Write a feature vector for each photo of INPUTS: photos, folders, manifests or path lists.
+
+    These are the vectors that the model's classifier takes. `train` and `predict` accept the file in place of the
+    photos, so that each photo is encoded only once.
 
     \b
     Example:

@@ -33,7 +33,8 @@ class Answers:
         self._model = model
         self._classifier = model.classifier
         self._ignore_labels = ignore_labels
-        self._suffixes = ["", *(f"_{rank}" for rank in range(2, min(top_k, len(model.classes)) + 1))]
+        last_rank = min(top_k, len(model.classes))
+        self._suffixes = ["", *(f"_{rank}" for rank in range(2, last_rank + 1))]
         self.fingerprint = fingerprint(model.classes, *arrays_of(model.classifier).values())
 
     def with_known_labels(self, manifest: Manifest) -> Iterator[Row]:
@@ -57,12 +58,14 @@ class Answers:
 
     def columns(self, given: Sequence[str]) -> list[str]:
         """Return the output's columns, for input with the `given` ones."""
-        kept = [column for column in given if not _ANSWER_COLUMN.fullmatch(column)]
-        answers = [column + suffix for suffix in self._suffixes for column in ("pred", "prob")]
-        has_second_stream = bool(
-            self._model.encoder.spec.stream if self._model.encoder else self._model.colour_classifier
-        )
-        return kept + answers + [COLOUR_ONLY] * has_second_stream + [TRAINED_ON] * self.checks_memory(given)
+        columns = [column for column in given if not _ANSWER_COLUMN.fullmatch(column)]
+        for suffix in self._suffixes:
+            columns += [f"pred{suffix}", f"prob{suffix}"]
+        if self._model.has_second_stream:
+            columns.append(COLOUR_ONLY)
+        if self.checks_memory(given):
+            columns.append(TRAINED_ON)
+        return columns
 
     def scored(self, encoded: Iterable[tuple[Row, np.ndarray]]) -> Iterator[tuple[Row, np.ndarray]]:
         """Yield each row with the probability of each class."""
@@ -76,8 +79,10 @@ class Answers:
     def rows(self, scored: Iterable[tuple[Row, np.ndarray]]) -> Iterator[Row]:
         """Yield each row with its best classes, and with whether the model was trained on it."""
         for row, probabilities in scored:
-            for suffix, best in zip(self._suffixes, np.argsort(-probabilities, kind="stable"), strict=False):
-                row[f"pred{suffix}"], row[f"prob{suffix}"] = self._model.classes[best], f"{probabilities[best]:.4f}"
+            best_first = np.argsort(-probabilities, kind="stable")
+            for suffix, class_number in zip(self._suffixes, best_first, strict=False):
+                row[f"pred{suffix}"] = self._model.classes[class_number]
+                row[f"prob{suffix}"] = f"{probabilities[class_number]:.4f}"
             if PHOTO_HASHES in row and self._model.trained_photos.size:
                 row[TRAINED_ON] = "yes" if remembers(self._model.trained_photos, row) else "no"
             yield row

@@ -1,8 +1,8 @@
-"""The encoders of `coding/`, as parts of a model."""
+"""Making and running the encoders without pretrained weights, whose patch codes are in `matcli.coding`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,26 +15,37 @@ from matcli.photo.model import Encoder, EncoderSpec
 from matcli.threads import ordered_map, single_threaded_libraries
 from matcli.training.hardware import Compute, reuse_freed_memory
 
+if TYPE_CHECKING:
+    import torch
+
 
 def coded_encoder(spec: EncoderSpec, photos: Iterable[np.ndarray], count: int, compute: Compute, seed: int) -> Encoder:
-    """`photos` are read only if there is a dictionary to learn."""
+    """Return the encoder of a patch code. The `count` `photos` are read only if there is a dictionary to learn."""
     assert spec.coding
     weights = {}
     code = code_of(spec.arch)
     if isinstance(code, DictionaryCode):
         from matcli.coding.pooled_codes import learn_dictionaries
 
-        engine = _engine(compute)
+        device, dtype = _device_and_dtype(compute)
         with single_threaded_libraries():
-            weights = learn_dictionaries(code, spec.coding, photos, count, *engine, seed)
-    width = len(_coder(spec, weights, compute)(np.zeros((spec.coding.patch_size,) * 2 + (3,), np.float32)))
-    return Encoder(spec, fingerprint(asdict(spec), *weights.values()), np.ones(width, np.float32), weights, {}, [])
+            weights = learn_dictionaries(code, spec.coding, photos, count, device, dtype, seed)
+    side = spec.coding.patch_size
+    width = len(_coder(spec, weights, compute)(np.zeros((side, side, 3), np.float32)))
+    return Encoder(
+        spec,
+        fingerprint(asdict(spec), *weights.values()),
+        emphasis=np.ones(width, np.float32),
+        weights=weights,
+        graphs={},
+        graph_weights=[],
+    )
 
 
 def encode_coded(
     encoder: Encoder, items: Iterable[Item], load: Loader[Item], is_live: bool, compute: Compute
 ) -> Iterator[tuple[Item, np.ndarray]]:
-    """As `inference.encode`, with a photo on each thread."""
+    """Yield each item with its vector as `inference.encode` does, with a photo on each thread."""
     code = _coder(encoder.spec, encoder.weights, compute)
 
     def answer(item: Item) -> tuple[Item, np.ndarray | None]:
@@ -50,6 +61,7 @@ def encode_coded(
 def _coder(
     spec: EncoderSpec, weights: Mapping[str, np.ndarray], compute: Compute
 ) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function that takes a height x width x 3 photo to its vector."""
     coding = spec.coding
     assert coding
     code = code_of(spec.arch)
@@ -57,11 +69,11 @@ def _coder(
         return lambda photo: code.features(grey(photo), coding.pattern)
     from matcli.coding.pooled_codes import PooledCodes
 
-    return PooledCodes(code, coding, weights, *_engine(compute))
+    return PooledCodes(code, coding, weights, *_device_and_dtype(compute))
 
 
-def _engine(compute: Compute) -> tuple[Any, Any]:
-    """The device, and the type of its matrix products."""
+def _device_and_dtype(compute: Compute) -> tuple["torch.device", "torch.dtype"]:
+    """Return the device to compute on, and the type of the matrix products."""
     import torch
 
     from matcli.training.placement import place

@@ -1,4 +1,4 @@
-"""From the description of an encoder to its torch network, and from a finished network to what a model stores."""
+"""Building an encoder's torch network from its description, and packaging a finished network for a model file."""
 
 import copy
 from collections.abc import Sequence
@@ -30,10 +30,12 @@ def build_network(spec: EncoderSpec, weights: Sequence[Path | None]) -> Probe | 
         second = copy.deepcopy(backbones[0])
         trunk = TwoStreams(backbones[0], second, spec.size, spec.fusion, spec.combine, spec.fuse_at)
     pool = ViewPool(trunk.channels, spec.views, spec.multiview == "filter3d") if spec.pools_views else None
-    return PhotoNet(trunk, builder(trunk.channels, spec.published), pool).eval()
+    head = builder(trunk.channels, spec.published)
+    return PhotoNet(trunk, head, pool).eval()
 
 
-def restore(encoder: Encoder) -> nn.Module:
+def restore_network(encoder: Encoder) -> nn.Module:
+    """Return the torch network of a stored encoder, with its weights."""
     net = build_network(encoder.spec, [None] * len(encoder.spec.backbones))
     load_stored_weights(net, encoder.weights)
     return net
@@ -41,14 +43,17 @@ def restore(encoder: Encoder) -> nn.Module:
 
 @torch.no_grad()
 def package_encoder(spec: EncoderSpec, net: nn.Module, pictures: Sequence[np.ndarray] = ()) -> Encoder:
-    """With some training `pictures` to set its ranges on, an 8-bit graph is made as well."""
+    """Return a finished network as an encoder, with its weights and its ONNX graphs. `net` moves to the CPU.
+
+    If some training `pictures` are given, an 8-bit graph is made as well, with its ranges set on them.
+    """
     from matcli.photo.graph import float_graphs, int8_graph
 
     net = net.eval().to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     weights = {name: tensor.contiguous().numpy() for name, tensor in net.state_dict().items()}
     graphs, graph_weights = float_graphs(net, weights, spec.input_shape)
-    if graphs and pictures and (rounded := int8_graph(net, pictures)):
-        graphs["int8"] = rounded
+    if graphs and pictures and (quantised := int8_graph(net, pictures)):
+        graphs["int8"] = quantised
     return Encoder(
         spec,
         fingerprint(asdict(spec), *weights.values()),
@@ -60,6 +65,7 @@ def package_encoder(spec: EncoderSpec, net: nn.Module, pictures: Sequence[np.nda
 
 
 def _emphasis(net: nn.Module, shape: tuple[int, ...]) -> np.ndarray:
+    """Return `Encoder.emphasis`. A probe shares each part's weight among its features; other networks get zeros."""
     blank = torch.zeros(1, *shape)
     if not isinstance(net, Probe):
         return np.zeros(net(blank).shape[1], np.float32)

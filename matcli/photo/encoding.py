@@ -1,116 +1,36 @@
-"""Rows with their vectors: computed from photos, or taken from feature files that the same encoder made."""
+"""Turning the rows of a manifest into vectors, in a job that can be resumed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from matcli.errors import InputError
 from matcli.io.checkpoints import Checkpoint
-from matcli.io.content_hashes import PHOTO_HASHES, content_hash
 from matcli.io.photos import UnreadablePhoto
 from matcli.photo.inference import encode
-from matcli.photo.journal import journalled
-from matcli.photo.loading import Item, Loader, Reader, load_view, load_whole
-from matcli.photo.model import Encoder, EncoderSpec, Model
-from matcli.photo.pairs import cause_of_skipping, stream_readers
-from matcli.progress import log, track
+from matcli.photo.journal import Numbered, journalled
+from matcli.photo.loading import Item, Loader
+from matcli.photo.model import Encoder, Model
+from matcli.photo.row_loading import UnreadablePhotos, load_picture
+from matcli.progress import track
 from matcli.tables.captures import capture_row, captures_of, covering_windows, window
 from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import COLOUR_ONLY, Manifest, is_yes
-from matcli.tables.shards import shard_of
-from matcli.threads import ordered_map
+from matcli.tables.manifests import COLOUR_ONLY, is_yes
 from matcli.training.hardware import Compute
 
-# A longer job first makes sure that every photo can be read, so as not to fail hours in.
-_CHECKED_FROM = 2000
-
-Encoded = Iterable[tuple[Item, np.ndarray]]
+Encoded = Iterable[tuple[Item, np.ndarray]]  # Items, each with its vector.
 
 
-class _Skipper:
-    """Lets an unreadable photo stop the stage, or on request names and counts it."""
-
-    def __init__(self, skip: bool) -> None:
-        self.skip = skip
-        self.skipped: list[None] = []  # Appending is safe from several threads.
-
-    def met(self, error: UnreadablePhoto) -> None:
-        log.warning(f"skipped {cause_of_skipping(error, self.skip)}")
-        self.skipped.append(None)
-
-    def finish(self, kept: int) -> None:
-        if self.skipped and not kept:
-            raise InputError(f"none of the {len(self.skipped)} photos can be read; check their paths and format")
-        if self.skipped:
-            log.warning(f"skipped {len(self.skipped)} unreadable of {len(self.skipped) + kept} photos")
-
-
-def readers_of(spec: EncoderSpec, row: Row) -> list[Reader]:
-    return stream_readers(row, spec.stream, spec.difference)
-
-
-def load_picture(spec: EncoderSpec, row: Row) -> np.ndarray:
-    """A row as the encoder takes it."""
-    if spec.coding:
-        return load_whole(readers_of(spec, row)[0], spec.size, spec.coding.patch_size, row["path"])
-    return np.concatenate([load_view(read, spec.size, spec.centre) for read in readers_of(spec, row)], axis=2)
-
-
-def some_pictures(spec: EncoderSpec, rows: Sequence[Row], most: int, seed: int) -> Iterator[np.ndarray]:
-    chosen = np.random.default_rng(seed).permutation(len(rows))[:most]
-    return ordered_map(lambda index: load_picture(spec, rows[index]), chosen)
-
-
-def with_partners(manifest: Manifest, spec: EncoderSpec) -> Manifest:
-    """For two streams, check that some rows are pairs, and add the column that marks those that turn out not to be."""
-    stream = spec.stream
-    if stream is None:
-        return manifest
-    needed = ("offset",) if stream == "offset" else ("offset", "diff")
-    if not any(row.get(column) for row in manifest for column in needed) and not shard_of(manifest.columns):
+def photo_encoder(model: Model, name: str) -> Encoder:
+    """Return the model's encoder, or raise InputError if it has none. `name` is the model's, for the message."""
+    if model.encoder is None:
         raise InputError(
-            f"{manifest.name}: this model takes pairs of views; give a manifest with an {' or '.join(needed)} column"
+            f"{name}: was trained on a feature file alone and cannot read photos; train it with -m ENCODER"
         )
-    columns = list(dict.fromkeys([*manifest.columns, COLOUR_ONLY]))
-    return Manifest(manifest.name, columns, lambda: (row | {COLOUR_ONLY: ""} for row in manifest))
-
-
-def with_hashes(rows: Iterable[Row], spec: EncoderSpec) -> Iterator[Row]:
-    """Yield each row with the content hashes of the photos that the encoder sees of it."""
-
-    def hashed(row: Row) -> Row:
-        files = [row["path"], *([row["offset"]] if spec.stream and row.get("offset") else [])]
-        return row | {PHOTO_HASHES: " ".join(filter(None, map(content_hash, files)))}
-
-    return map(hashed, rows)
-
-
-def readable_rows(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> Iterator[Row]:
-    """The rows whose photos decode to the end, which is quick at the smallest size. Pairs get `colour_only`."""
-    skipper, kept, min_side = _Skipper(skip_unreadable), 0, spec.coding.patch_size if spec.coding else 1
-
-    def checked(row: Row) -> Row | None:
-        try:
-            for read in readers_of(spec, row):
-                load_whole(read, min_side, min_side, row["path"])
-        except UnreadablePhoto as error:
-            skipper.met(error)
-            return None
-        return row
-
-    for row in filter(None, track(ordered_map(checked, rows, ahead=64), "checking photos", count)):
-        kept += 1
-        yield row
-    skipper.finish(kept)
-
-
-def check_long_job(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unreadable: bool) -> None:
-    if count >= _CHECKED_FROM and not skip_unreadable:
-        for _ in readable_rows(rows, count, replace(spec, stream=None), skip_unreadable):
-            pass
+    return model.encoder
 
 
 def encode_rows(
@@ -123,85 +43,129 @@ def encode_rows(
     on_skip: Callable[[Row], None] = lambda row: None,
     whole_count: int | None = None,
 ) -> Iterator[tuple[Row, np.ndarray]]:
-    """A `count` of None stands for a live stream. An encoder that pools views gives one row for each capture.
+    """Yield each row with its vector, in order. An encoder that pools views gives one row for each capture.
 
-    For a shard, `whole_count` is that of the whole run, which sets the engine and with it the last digits.
+    Args:
+        encoder: The encoder. If it has two streams, each row's `colour_only` is set.
+        rows: The rows of a manifest.
+        count: The number of rows. None stands for a live stream, whose rows are answered one by one.
+        compute: The device and the precision.
+        checkpoint: Where the vectors so far are saved, so that a stopped job encodes only the rest.
+        skip_unreadable: Leave out the photos that cannot be read, instead of stopping.
+        on_skip: A function that is called with each row that is left out.
+        whole_count: For a shard, the `count` of the whole run. It chooses the engine, and so the last digits.
     """
-    skipper, kept = _Skipper(skip_unreadable), 0
+    unreadable = UnreadablePhotos(skip_unreadable)
 
     def load(row: Row) -> np.ndarray | None:
         try:
             return load_picture(encoder.spec, row)
         except UnreadablePhoto as error:
-            skipper.met(error)
+            unreadable.skip(error)
             on_skip(row)
             return None
 
-    def run(
-        items: Iterable[Item],
-        total: int | None,
-        read: Loader[Item],
-        rows_of: Callable[[Item], list[Row]],
-        **options: Any,
-    ) -> Encoded[Item]:
-        def encoded(entries: Iterable[tuple[int, Item]]) -> Encoded[tuple[int, Item]]:
-            for entry, vector in encode(encoder, entries, lambda entry: read(entry[1]), whole_count or count, compute):
-                # Whether a pair was usable is saved with its vector, since a resumed job does not load it again.
-                flags = [is_yes(row, COLOUR_ONLY) for row in rows_of(entry[1])] if encoder.spec.stream else []
-                yield entry, np.append(vector, np.array(flags, vector.dtype))
-
-        width = len(encoder.emphasis)
-        for item, saved in track(journalled(items, encoded, checkpoint, **options), "encoding photos", total):
-            for row, flag in zip(rows_of(item), saved[width:], strict=False):
-                row[COLOUR_ONLY] = "yes" if flag else "no"
-            yield item, saved[:width]
-
+    job = _EncodingJob(encoder, compute, checkpoint, whole_count or count)
     if encoder.spec.pools_views:
-        encoded = _encode_captures(encoder, list(rows), load, run)
+        encoded = _CaptureWindows(list(rows), encoder.spec.views, load).encoded_captures(job)
     else:
-        encoded = run(rows, count, load, lambda row: [row])
+        encoded = job.run(rows, count, load, rows_of=lambda row: [row])
+    kept = 0
     for row, vector in encoded:
         if not np.isfinite(vector).all():
             raise InputError(f"{row['path']}: the model gives NaN for it; its weights are damaged, so train it again")
         kept += 1
         yield row, vector
-    skipper.finish(kept)
+    unreadable.report(kept)
 
 
-def _encode_captures(
-    encoder: Encoder, rows: Sequence[Row], load: Loader[Row], run: Callable[..., Encoded[Any]]
-) -> Encoded[Row]:
-    """A capture's vector is the mean over windows of consecutive views that cover it.
+@dataclass(frozen=True)
+class _EncodingJob:
+    """Runs an encoder on items, which are rows or windows of rows, with a progress bar and a journal."""
+
+    encoder: Encoder
+    compute: Compute
+    checkpoint: Checkpoint
+    whole_count: int | None
+
+    def run(
+        self,
+        items: Iterable[Item],
+        count: int | None,
+        load: Loader[Item],
+        rows_of: Callable[[Item], list[Row]],
+        may_save: Callable[[], bool] = lambda: True,
+    ) -> Encoded[Item]:
+        """Yield each item with its vector. `rows_of` lists an item's rows, and `may_save` is as in `journalled`."""
+
+        # Loading a pair sets its row's `colour_only`. A resumed job does not load it again, so the journal's record
+        # of an item is its vector followed by that flag for each of its rows.
+        def records(entries: Iterable[Numbered[Item]]) -> Encoded[Numbered[Item]]:
+            encoded = encode(self.encoder, entries, lambda entry: load(entry[1]), self.whole_count, self.compute)
+            for (number, item), vector in encoded:
+                flags = [is_yes(row, COLOUR_ONLY) for row in rows_of(item)] if self.encoder.spec.stream else []
+                yield (number, item), np.append(vector, np.array(flags, vector.dtype))
+
+        width = self.encoder.width
+        for item, record in track(journalled(items, records, self.checkpoint, may_save), "encoding photos", count):
+            for row, flag in zip(rows_of(item), record[width:], strict=False):
+                row[COLOUR_ONLY] = "yes" if flag else "no"
+            yield item, record[:width]
+
+
+class _Window(NamedTuple):
+    """Consecutive views of one capture: the number of the capture, and the numbers of their rows."""
+
+    capture: int
+    members: list[int]
+
+
+class _CaptureWindows:
+    """The captures among `rows`, for an encoder that takes a window of `views` consecutive views at once.
 
     A view without a usable pair counts only in a capture that has no other.
     """
-    views, captures, unusable = encoder.spec.views, captures_of(rows), set[int]()
-    windows = [(number, one) for number, members in enumerate(captures) for one in covering_windows(members, views)]
 
-    def is_paired(member: int) -> bool:
-        return member not in unusable and not is_yes(rows[member], COLOUR_ONLY)
+    def __init__(self, rows: Sequence[Row], views: int, load: Loader[Row]) -> None:
+        self._rows = rows
+        self._views = views
+        self._load = load
+        self._captures = captures_of(rows)
+        self._unreadable: set[int] = set()
 
-    def load_window(item: tuple[int, list[int]]) -> np.ndarray | None:
-        pictures = {member: load(rows[member]) for member in dict.fromkeys(item[1])}
-        unusable.update(member for member, picture in pictures.items() if picture is None)
-        chosen = list(filter(is_paired, pictures)) or list(pictures)
-        loaded = [picture for member in chosen if (picture := pictures[member]) is not None]
-        return np.stack([loaded[index] for index in window(range(len(loaded)), 0, views)]) if loaded else None
+    def encoded_captures(self, job: _EncodingJob) -> Encoded[Row]:
+        """Yield a row for each capture, with the mean vector of the windows that cover it."""
+        windows = [
+            _Window(capture, covering)
+            for capture, members in enumerate(self._captures)
+            for covering in covering_windows(members, self._views)
+        ]
+        # The journal does not record unreadable views, so nothing is saved after the first one.
+        encoded = job.run(windows, len(windows), self._pictures, self._rows_of, may_save=lambda: not self._unreadable)
+        for capture, group in groupby(encoded, lambda pair: pair[0].capture):
+            parts = list(group)
+            paired_vectors = [vector for part, vector in parts if any(map(self._is_paired, part.members))]
+            mean = np.mean(paired_vectors or [vector for _, vector in parts], axis=0)
+            readable = [self._rows[member] for member in self._captures[capture] if member not in self._unreadable]
+            yield capture_row(readable), mean
 
-    def rows_of(item: tuple[int, list[int]]) -> list[Row]:
-        return [rows[member] for member in item[1]]
+    def _rows_of(self, part: _Window) -> list[Row]:
+        return [self._rows[member] for member in part.members]
 
-    encoded = run(windows, len(windows), load_window, rows_of, is_repeatable=lambda: not unusable)
-    for number, group in groupby(encoded, lambda pair: pair[0][0]):
-        parts = list(group)
-        paired = [vector for (_, members), vector in parts if any(map(is_paired, members))]
-        mean = np.mean(paired or [vector for _, vector in parts], axis=0)
-        yield capture_row([rows[member] for member in captures[number] if member not in unusable]), mean
+    def _is_paired(self, member: int) -> bool:
+        """Return whether a view that has been loaded was readable, and had its pair if it needs one."""
+        return member not in self._unreadable and not is_yes(self._rows[member], COLOUR_ONLY)
 
-
-def photo_encoder(model: Model, name: str) -> Encoder:
-    if model.encoder is None:
-        raise InputError(
-            f"{name}: was trained on a feature file alone and cannot read photos; train it with -m ENCODER"
-        )
-    return model.encoder
+    def _pictures(self, part: _Window) -> np.ndarray | None:
+        """Return a window's pictures as views x size x size x channels, or None if none can be read."""
+        pictures = {}
+        for member in dict.fromkeys(part.members):  # The window of a short capture repeats its last view.
+            picture = self._load(self._rows[member])
+            if picture is None:
+                self._unreadable.add(member)
+            else:
+                pictures[member] = picture
+        if not pictures:
+            return None
+        usable = list(filter(self._is_paired, pictures)) or list(pictures)
+        return np.stack([pictures[member] for member in window(usable, 0, self._views)])

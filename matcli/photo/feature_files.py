@@ -17,28 +17,41 @@ from matcli.tables.shards import merged, merged_rows, shard_of, whole_runs
 
 
 def open_features(sources: Sequence[Source], model: Model | None, shard: str | None = None) -> list[FeatureFile]:
-    """The feature files, if that is what the sources are. They must come from one encoder: the model's, if given."""
+    """Return the feature files that `sources` are, or an empty list if any source is something else.
+
+    The files must come from one encoder, which is the model's if one is given. The shards of a run are merged into
+    one file, unless the input is the very `shard` to work on.
+    """
     if any(kind != "arrays" for _, _, kind in sources):
         return []
     files = [read_features(path, location) for location, path, _ in sources]
-    owner, fingerprint, width = files[0].manifest.name, files[0].meta.get("fingerprint"), files[0].vectors.shape[1]
     if model:
-        owner, fingerprint, width = "the model", model.fingerprint, model.width
+        _require_encoder(files, "the model", model.fingerprint, model.width)
+    else:
+        first = files[0]
+        _require_encoder(files, first.manifest.name, first.meta.get("fingerprint"), first.vectors.shape[1])
+    manifests = [file.manifest for file in files]
+    if is_own_shard(manifests, shard):
+        return files
+    return [_merged_features([files[index] for index in run]) for run in whole_runs(manifests)]
+
+
+def _require_encoder(files: Sequence[FeatureFile], owner: str, fingerprint: str | None, width: int) -> None:
+    """Raise InputError for a file whose encoder differs from that of `owner` in its fingerprint or its width."""
     for file in files:
-        name, theirs = file.manifest.name, file.meta.get("fingerprint")
-        if theirs and fingerprint and theirs != fingerprint:
+        name = file.manifest.name
+        file_fingerprint = file.meta.get("fingerprint")
+        if file_fingerprint and fingerprint and file_fingerprint != fingerprint:
             raise InputError(
-                f"{name}: comes from encoder {theirs}, but {owner} has encoder {fingerprint}; "
+                f"{name}: comes from encoder {file_fingerprint}, but {owner} has encoder {fingerprint}; "
                 "run `matcli features` again"
             )
         if len(file.vectors) and file.vectors.shape[1] != width:
             raise InputError(f"{name}: has {file.vectors.shape[1]} features a row, {owner} has {width}; make it again")
-    if is_own_shard([file.manifest for file in files], shard):
-        return files
-    return [_merged_features([files[index] for index in run]) for run in whole_runs([file.manifest for file in files])]
 
 
 def _merged_features(run: Sequence[FeatureFile]) -> FeatureFile:
+    """Return the shards of one run as a single file, with the rows in their original order."""
     if not shard_of(run[0].manifest.columns):
         return run[0]
     parts = [file.manifest for file in run]
@@ -47,6 +60,7 @@ def _merged_features(run: Sequence[FeatureFile]) -> FeatureFile:
 
 
 def one_feature_file(files: Sequence[FeatureFile]) -> FeatureFile:
+    """Return the files joined end to end, with the first one's description."""
     if len(files) == 1:
         return files[0]
     vectors = stack_on_disk(vector.astype(np.float32) for _, vector in stored_rows(files))
@@ -54,4 +68,5 @@ def one_feature_file(files: Sequence[FeatureFile]) -> FeatureFile:
 
 
 def stored_rows(files: Sequence[FeatureFile]) -> Iterator[tuple[Row, np.ndarray]]:
+    """Yield each row of the files with its vector."""
     return chain.from_iterable(zip(file.manifest, file.vectors, strict=True) for file in files)

@@ -1,6 +1,8 @@
 """Fine-tuning a backbone and a pooling head on photos."""
 
+import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from matcli.nets.photo import PhotoNet
 from matcli.nets.streams import TwoStreams
 from matcli.photo.frozen_stages import FrozenStages, TrainingPhotos
 from matcli.photo.recipes import Recipe
-from matcli.photo.temperature import best_factor, factor_after_training, held_out_examples
+from matcli.photo.temperature import best_inverse_temperature, held_out_examples, inverse_temperature_after_training
 from matcli.photo.warm_start import warm_start
 from matcli.progress import log
 from matcli.training.loop import NEW_LAYER_RATE, Schedule, fit
@@ -22,104 +24,189 @@ from matcli.training.placement import Placement
 from matcli.training.run import TrainingRun
 from matcli.training.sampling import balanced_choice
 
-_WARM_START_PHOTOS = 1500
-_SPREAD_PHOTOS = 128
+_MAX_WARM_START_EXAMPLES = 1500
+_MAX_SPREAD_EXAMPLES = 128  # They measure how much training has sharpened the logits.
+_EVALUATION_BATCH = 16
 
 
 def fine_tune(
     net: PhotoNet, photos: TrainingPhotos, recipe: Recipe, placement: Placement, run: TrainingRun
 ) -> tuple[Linear, list[float]]:
-    """Train `net` in place. Returns the calibrated classifier on top of it, and the loss of each epoch."""
-    size = photos.spec.size
-    seed = run.seed
-    head = net.head
-    assert isinstance(head, Head)
+    """Train `net` in place, and return the calibrated classifier on top of it and the loss of each epoch."""
     placement.module(net.backbone)
-    streams, views = net.backbone if isinstance(net.backbone, TwoStreams) else None, net.pool.views if net.pool else 1
-    if streams and recipe.streams_alone:
-        for index, backbone in enumerate((streams.colour, streams.second)):
-            alone = PhotoNet(backbone, AverageHead(backbone.channels, published=True))
-            fine_tune(alone, photos.stream(index), recipe, placement, run.step(f"stream{index}"))
-    stages = net.backbone.stages(size) if isinstance(net.backbone, TwoStreams) else cut_into_stages(net.backbone, size)
-    cut = max(len(stages) - recipe.stages, 0)
-    frozen = FrozenStages(nn.Sequential(*stages[:cut]), photos, recipe, size, placement, seed)
-    free = nn.Sequential(*stages[cut:], *[placement.module(net.pool)] if net.pool else [])
-    examples = photos.examples(views)
-    classifier = nn.Linear(head.width, int(photos.labels.max()) + 1)
-    top = nn.Sequential(head, classifier)
-    labels = photos.labels[examples[:, 0]]
-    is_held = held_out_examples(photos.groups[examples[:, 0]], labels, recipe, seed)
-    held, trained = np.flatnonzero(is_held), np.flatnonzero(~is_held)
+    if recipe.streams_alone and isinstance(net.backbone, TwoStreams):
+        for index, backbone in enumerate((net.backbone.colour, net.backbone.second)):
+            single_stream = PhotoNet(backbone, AverageHead(backbone.channels, published=True))
+            fine_tune(single_stream, photos.stream(index), recipe, placement, run.step(f"stream{index}"))
+    tuner = _FineTuner(net, photos, recipe, placement, run)
+    start = tuner.start_in_closed_form() if recipe.warm_start else None
+    losses = tuner.train()
+    return tuner.calibrated_classifier(start), losses
 
-    @torch.no_grad()
-    def last_maps(chosen: np.ndarray) -> Tensor:
-        """Return what the backbone now makes of these examples, in half precision."""
-        parts = np.array_split(examples[chosen], min(-(-len(chosen) * views // 16), len(chosen)))
-        picks = [[(photo, 0) for photo in part.ravel()] for part in parts]
-        forward = placement.autocast()(free.eval().forward)
-        return torch.cat([forward(inputs).half().cpu() for inputs, _ in frozen.batches(picks)])
 
-    @torch.no_grad()
-    def logits_of(maps: Tensor) -> np.ndarray:
-        return torch.cat([top.eval()(part.to(classifier.weight)).cpu() for part in maps.split(16)]).numpy()
+@dataclass(frozen=True)
+class _Start:
+    """What the warm start leaves for calibration.
 
-    start_factor = None
-    if recipe.warm_start:
-        chosen = trained[balanced_choice(labels[trained], _WARM_START_PHOTOS, seed)]
-        maps = last_maps(chosen)
-        optimism = warm_start(head, classifier, maps, labels[chosen], photos.folds[examples[chosen, 0]])
-        start_logits = logits_of(maps)
-        start_factor = best_factor(start_logits - optimism, labels[chosen])
-        del maps
-    placement.module(top)
-    random = np.random.default_rng(seed)
-    steps = max(len(trained) // max(recipe.batch_size // views, 2), 1)
+    Attributes:
+        examples: The numbers of the examples that it was fitted to.
+        logits: Their logits before any gradient step, as examples x classes.
+        inverse_temperature: The best one for their cross-validated logits, or None if they were too few.
+    """
 
-    def plan(first_pass: int, passes: int) -> Iterator[np.ndarray]:
-        """Examples x views x (photo, view)."""
-        for number in range(first_pass, first_pass + passes):
-            for batch in np.array_split(photos.examples(views, random)[random.permutation(trained)], steps):
-                yield np.stack([batch, np.full_like(batch, number % recipe.views)], axis=2)
+    examples: np.ndarray
+    logits: np.ndarray
+    inverse_temperature: float | None
 
-    def load(batches: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        return frozen.batches(batch.reshape(-1, 2).tolist() for batch in batches)
 
-    def loss_of(batch: tuple[Tensor, Tensor]) -> Tensor:
-        vectors, truth = head(free(batch[0])), batch[1][::views]
-        if not (recipe.streams_alone and streams and streams.fusion != "intermediate"):
-            return functional.cross_entropy(classifier(vectors).float(), truth)
-        # Each half of the vector has a classifier and a loss of its own. The whole layer gives their mean.
-        halves = zip(vectors.chunk(2, dim=1), classifier.weight.chunk(2, dim=1), strict=True)
-        scores = [functional.linear(half, 2 * weight, classifier.bias).float() for half, weight in halves]
-        return functional.cross_entropy(scores[0], truth) + functional.cross_entropy(scores[1], truth)
+class _FineTuner:
+    """A network cut into three parts, with the examples that train it.
 
-    new_layers = (top, NEW_LAYER_RATE * recipe.lr)
-    phases = [
-        ("training the head", recipe.head_epochs, [new_layers]),
-        ("fine-tuning", recipe.epochs, [new_layers, (free, recipe.lr)]),
-    ]
-    losses: list[float] = []
-    for label, epochs, groups in phases:
-        if not epochs:
-            continue
-        is_free = len(groups) > 1
+    A picture passes through `frozen`, the stages of the backbone that never learn; `free`, its other stages and any
+    pooling of views; and `top`, the new head and classifier. An example is a photo, or a window of `views` photos.
+    """
+
+    def __init__(
+        self, net: PhotoNet, photos: TrainingPhotos, recipe: Recipe, placement: Placement, run: TrainingRun
+    ) -> None:
+        assert isinstance(net.head, Head)
+        self.photos = photos
+        self.recipe = recipe
+        self.placement = placement
+        self.run = run
+        self.views = net.pool.views if net.pool else 1
+
+        backbone = net.backbone
+        size = photos.spec.size
+        if isinstance(backbone, TwoStreams):
+            stages = backbone.stages(size)
+            self.has_loss_per_stream = recipe.streams_alone and backbone.fusion != "intermediate"
+        else:
+            stages = cut_into_stages(backbone, size)
+            self.has_loss_per_stream = False
+        first_free = max(len(stages) - recipe.stages, 0)
+        self.frozen = FrozenStages(nn.Sequential(*stages[:first_free]), photos, recipe, size, placement, run.seed)
+        self.free = nn.Sequential(*stages[first_free:])
+        if net.pool:
+            self.free.append(placement.module(net.pool))
+        self.head = net.head
+        self.classifier = nn.Linear(self.head.width, int(photos.labels.max()) + 1)
+        self.top = nn.Sequential(self.head, self.classifier)
+
+        self.examples = photos.examples(self.views)
+        first_photos = self.examples[:, 0]
+        self.labels = photos.labels[first_photos]
+        self.folds = photos.folds[first_photos]
+        is_held_out = held_out_examples(photos.groups[first_photos], self.labels, recipe, run.seed)
+        self.held_out = np.flatnonzero(is_held_out)
+        self.trained = np.flatnonzero(~is_held_out)
+        examples_per_batch = max(recipe.batch_size // self.views, 2)
+        self.steps_per_pass = max(len(self.trained) // examples_per_batch, 1)
+        self.random = np.random.default_rng(run.seed)
+
+    def start_in_closed_form(self) -> _Start:
+        """Fit the head and the classifier to the pretrained backbone, without gradients."""
+        chosen = self.trained[balanced_choice(self.labels[self.trained], _MAX_WARM_START_EXAMPLES, self.run.seed)]
+        labels = self.labels[chosen]
+        maps = self._last_maps(chosen)
+        optimism = warm_start(self.head, self.classifier, maps, labels, self.folds[chosen])
+        logits = self._logits(maps)
+        return _Start(chosen, logits, best_inverse_temperature(logits - optimism, labels))
+
+    def train(self) -> list[float]:
+        """Train the new layers alone and then with the free stages, and return the loss of each epoch."""
+        self.placement.module(self.top)
+        losses: list[float] = []
+        if self.recipe.head_epochs:
+            losses += self._train_phase(0, self.recipe.head_epochs, trains_backbone=False)
+        if self.recipe.epochs:
+            losses += self._train_phase(self.recipe.head_epochs, self.recipe.epochs, trains_backbone=True)
+        return losses
+
+    def calibrated_classifier(self, start: _Start | None) -> Linear:
+        """Return the last layer, with its weights scaled by the inverse temperature."""
+        inverse_temperature = self._inverse_temperature(start)
+        if inverse_temperature is None:
+            log.warning("too few photos to hold some out, so prob is not calibrated")
+        scale = np.float32(inverse_temperature or 1)
+        weight, bias = (tensor.detach().cpu().numpy() * scale for tensor in self.classifier.parameters())
+        return Linear(weight, bias)
+
+    def _train_phase(self, first_epoch: int, epochs: int, trains_backbone: bool) -> list[float]:
+        """Run `epochs` with an optimiser and a schedule of their own, and return the loss of each."""
+        recipe = self.recipe
+        learning_rates: list[tuple[nn.Module, float]] = [(self.top, NEW_LAYER_RATE * recipe.lr)]
+        if trains_backbone:
+            learning_rates.append((self.free, recipe.lr))
+        self.free.requires_grad_(trains_backbone)
         # After a warm start the batch norms keep their statistics, since the head was fitted to them.
-        free.requires_grad_(is_free).train(is_free and not recipe.warm_start)
-        top.train(not recipe.warm_start)
-        batches = plan(len(losses) * recipe.passes, epochs * recipe.passes)
-        schedule = Schedule(recipe.decay, epochs, steps * recipe.passes)
-        checkpoint = run.checkpoint.child("whole" if is_free else "head")
-        losses += fit(
-            nn.ModuleList([free, top]), groups, batches, load, loss_of, schedule, placement, checkpoint, label
+        self.free.train(trains_backbone and not recipe.warm_start)
+        self.top.train(not recipe.warm_start)
+        return fit(
+            nn.ModuleList([self.free, self.top]),
+            learning_rates,
+            self._plan(first_epoch * recipe.passes, epochs * recipe.passes),
+            self._load,
+            self._loss,
+            Schedule(recipe.decay, epochs, self.steps_per_pass * recipe.passes),
+            self.placement,
+            self.run.checkpoint.child("whole" if trains_backbone else "head"),
+            "fine-tuning" if trains_backbone else "training the head",
         )
-    factor = start_factor
-    if len(held):
-        factor = best_factor(logits_of(last_maps(held)), labels[held])
-    elif start_factor and recipe.total_passes:
-        some = slice(None, None, -(-len(chosen) // _SPREAD_PHOTOS))
-        trained_logits = logits_of(last_maps(chosen[some]))
-        factor = factor_after_training(start_factor, start_logits[some], trained_logits, labels[chosen[some]])
-    if factor is None:
-        log.warning("too few photos to hold some out, so prob is not calibrated")
-    weight, bias = (tensor.detach().cpu().numpy() * np.float32(factor or 1) for tensor in classifier.parameters())
-    return Linear(weight, bias), losses
+
+    def _plan(self, first_pass: int, passes: int) -> Iterator[np.ndarray]:
+        """Yield each step's batch, as examples x views x (photo number, crop number)."""
+        for number in range(first_pass, first_pass + passes):
+            examples = self.photos.examples(self.views, self.random)
+            shuffled = examples[self.random.permutation(self.trained)]
+            for batch in np.array_split(shuffled, self.steps_per_pass):
+                crops = np.full_like(batch, number % self.recipe.crops_per_photo)
+                yield np.stack([batch, crops], axis=2)
+
+    def _load(self, plan: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the frozen stages' output and the labels for each planned batch, with a row for each photo."""
+        return self.frozen.batches(batch.reshape(-1, 2).tolist() for batch in plan)
+
+    def _loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        """Return the cross-entropy of a batch from `_load`."""
+        activations, photo_labels = batch
+        labels = photo_labels[:: self.views]
+        vectors = self.head(self.free(activations))
+        if not self.has_loss_per_stream:
+            return functional.cross_entropy(self.classifier(vectors).float(), labels)
+        # Each half of the vector has a classifier and a loss of its own. The whole layer gives their mean.
+        halves = zip(vectors.chunk(2, dim=1), self.classifier.weight.chunk(2, dim=1), strict=True)
+        colour, second = (functional.linear(half, 2 * weight, self.classifier.bias).float() for half, weight in halves)
+        return functional.cross_entropy(colour, labels) + functional.cross_entropy(second, labels)
+
+    def _inverse_temperature(self, start: _Start | None) -> float | None:
+        """Return the inverse temperature from the held-out examples, or else from the warm start, or else None."""
+        if len(self.held_out):
+            logits = self._logits(self._last_maps(self.held_out))
+            return best_inverse_temperature(logits, self.labels[self.held_out])
+        if start is None:
+            return None
+        if not (start.inverse_temperature and self.recipe.total_passes):
+            return start.inverse_temperature
+        stride = math.ceil(len(start.examples) / _MAX_SPREAD_EXAMPLES)
+        examples = start.examples[::stride]
+        logits = self._logits(self._last_maps(examples))
+        return inverse_temperature_after_training(
+            start.inverse_temperature, start.logits[::stride], logits, self.labels[examples]
+        )
+
+    @torch.no_grad()
+    def _last_maps(self, chosen: np.ndarray) -> Tensor:
+        """Return the backbone's output for the chosen examples, as float16 examples x channels x height x width."""
+        batch_count = min(math.ceil(len(chosen) * self.views / _EVALUATION_BATCH), len(chosen))
+        batches = np.array_split(self.examples[chosen], batch_count)
+        first_crops = [[(photo, 0) for photo in batch.ravel()] for batch in batches]
+        forward = self.placement.autocast()(self.free.eval().forward)
+        return torch.cat([forward(activations).half().cpu() for activations, _ in self.frozen.batches(first_crops)])
+
+    @torch.no_grad()
+    def _logits(self, maps: Tensor) -> np.ndarray:
+        """Return the logits for the result of `_last_maps`, as examples x classes."""
+        self.top.eval()
+        batches = maps.split(_EVALUATION_BATCH)
+        return torch.cat([self.top(batch.to(self.classifier.weight)).cpu() for batch in batches]).numpy()

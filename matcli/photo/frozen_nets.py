@@ -16,5 +16,6 @@ def build_probe(spec: EncoderSpec, backbones: Sequence[Backbone]) -> Probe:
 def build_fisher_net(spec: EncoderSpec, backbones: Sequence[Backbone]) -> PhotoNet:
     """Return FV-CNN. Its projection and its Gaussian mixture are still to be fitted."""
     [backbone] = backbones
-    dimensions, components = (512, 64) if spec.published else (256, 16)
+    dimensions = 512 if spec.published else 256
+    components = 64 if spec.published else 16
     return PhotoNet(backbone, FisherVector(backbone.channels, min(backbone.channels, dimensions), components))

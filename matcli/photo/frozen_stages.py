@@ -1,5 +1,6 @@
 """The input of fine-tuning: augmented photos, run through the backbone's stages that stay frozen."""
 
+import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,10 +13,10 @@ from torch import Tensor, nn
 
 from matcli.io.arrays import stack_on_disk
 from matcli.nets.tuning import fold_batch_norm
-from matcli.photo.encoding import readers_of
 from matcli.photo.loading import Reader
 from matcli.photo.model import EncoderSpec
 from matcli.photo.recipes import Recipe
+from matcli.photo.row_loading import readers_of
 from matcli.photo.training_set import TrainingSet
 from matcli.progress import track
 from matcli.tables.captures import captures_of, covering_windows, window
@@ -25,7 +26,9 @@ from matcli.training.placement import Placement
 
 _FROZEN_BATCH = {"cpu": 4, "cuda": 64}  # On a CPU, small batches stay in the cache.
 _MAX_CACHE_BYTES = 8 << 30
-Picks = Sequence[tuple[int, int]]  # (photo, view)
+_MAX_ACTIVATION = 6e4  # Just within the range of float16.
+
+Picks = Sequence[tuple[int, int]]  # The pictures of a batch, each as (photo number, crop number).
 
 
 @dataclass(frozen=True)
@@ -66,74 +69,96 @@ class TrainingPhotos:
         return replace(self, only_stream=index, captures=())
 
     def examples(self, views: int, random: np.random.Generator | None = None) -> np.ndarray:
-        """Examples x views photo numbers: windows that cover each capture, or as many that start at random."""
+        """Return the photo numbers of each example, as examples x views.
+
+        Without captures, each photo is an example. With them, the examples are the windows that cover each capture,
+        or with `random` as many windows that start at random views.
+        """
         if not self.captures:
             return np.arange(len(self.labels))[:, None]
-        return np.array(
-            [
-                covering
-                if random is None
-                else window(members, int(random.integers(max(len(members) - views, 0) + 1)), views)
-                for members in self.captures
-                for covering in covering_windows(members, views)
-            ]
-        )
+        examples = []
+        for members in self.captures:
+            windows = covering_windows(members, views)
+            if random is not None:
+                last_start = max(len(members) - views, 0)
+                windows = [window(members, int(random.integers(last_start + 1)), views) for _ in windows]
+            examples += windows
+        return np.array(examples)
 
 
 class FrozenStages:
-    """What the frozen stages make of augmented photos. A view that comes round again is computed once, onto disk."""
+    """The output of the frozen stages for augmented photos.
+
+    If training shows each crop more than once and there is room, all are computed at the start and cached on disk.
+    """
 
     def __init__(
         self, stages: nn.Module, photos: TrainingPhotos, recipe: Recipe, size: int, placement: Placement, seed: int
     ) -> None:
-        self.photos, self.recipe, self.size, self.placement, self.seed = photos, recipe, size, placement, seed
-        self.crop_numbers = np.arange(len(photos.labels))
+        self._photos = photos
+        self._recipe = recipe
+        self._size = size
+        self._placement = placement
+        self._seed = seed
+        self._chunk_size = _FROZEN_BATCH[placement.device.type]
+        self._cropped_like = np.arange(len(photos.labels))  # For each photo, the one whose random crops it takes.
         for members in photos.captures:  # The views of a capture are cropped alike.
-            self.crop_numbers[members] = members[0]
-        probe = torch.rand(1, 3 * len(photos.readers(0)), size, size, generator=torch.Generator().manual_seed(0)).to(
-            placement.device
-        )
-        self.stages = fold_batch_norm(stages, probe)
-        self.cache: np.ndarray | None = None
+            self._cropped_like[members] = members[0]
+
+        channels = 3 * len(photos.readers(0))
+        trial_input = torch.rand(1, channels, size, size, generator=torch.Generator().manual_seed(0))
+        trial_input = trial_input.to(placement.device)
+        self._stages = fold_batch_norm(stages, trial_input)
         with torch.no_grad():
-            sample = self.stages(probe)
-        placement.module(self.stages)
-        count, views = len(photos.labels), recipe.views
-        uses = recipe.total_passes + recipe.warm_start
-        room = min(shutil.disk_usage(tempfile.gettempdir()).free // 2, _MAX_CACHE_BYTES)
-        if views < uses and sample is not probe and count * views * sample.numel() * 2 <= room:
-            picks = [(photo, view) for view in range(views) for photo in range(count)]
-            rows = chain.from_iterable(chunk.cpu().numpy() for chunk in self._computed([picks]))
-            self.cache = stack_on_disk(track(rows, "running the frozen layers", len(picks)))
-
-    def _computed(self, batches: Iterable[Picks]) -> Iterator[Tensor]:
-        """Half-precision chunks, with the channels of a map last; no chunk spans two batches."""
-        step = _FROZEN_BATCH[self.placement.device.type]
-
-        def picture(photo: int, view: int) -> np.ndarray:
-            crop = self.size, self.seed, int(self.crop_numbers[photo]), view
-            return np.concatenate(
-                [self.recipe.augmentation.load(read, *crop) for read in self.photos.readers(photo)], 2
-            )
-
-        def load(picks: Picks) -> np.ndarray:
-            return np.stack([picture(*pick) for pick in picks])
-
-        chunks = (batch[start : start + step] for batch in batches for start in range(0, len(batch), step))
-        for pictures in ordered_map(load, chunks, ahead=8):
-            with torch.no_grad(), self.placement.autocast():
-                result = self.stages(self.placement.maps(pictures))
-            yield result.clamp(-6e4, 6e4).half().movedim(1, -1)
+            trial_output = self._stages(trial_input)
+        placement.module(self._stages)
+        has_layers = trial_output is not trial_input
+        self._cache = self._all_crops() if has_layers and self._is_worth_caching(trial_output.numel()) else None
 
     def batches(self, plan: Iterable[Picks]) -> Iterator[tuple[Tensor, Tensor]]:
-        """The activations and labels of each batch in `plan`."""
-        plan, ahead = tee(plan)
-        chunks = self._computed(ahead)
+        """Yield each batch's activations, as float32 pictures x channels x height x width, and its labels."""
+        device = self._placement.device
+        plan, plan_ahead = tee(plan)
+        chunks = self._computed(plan_ahead)
         for picks in plan:
-            photos, views = np.array(picks).T
-            if self.cache is not None:
-                stored = torch.from_numpy(self.cache[views * len(self.photos.labels) + photos])
+            photos, crops = np.array(picks).T
+            if self._cache is not None:
+                activations = torch.from_numpy(self._cache[crops * len(self._photos.labels) + photos])
             else:
-                stored = torch.cat(list(islice(chunks, -(-len(picks) // _FROZEN_BATCH[self.placement.device.type]))))
-            labels = torch.from_numpy(self.photos.labels[photos]).to(self.placement.device)
-            yield stored.to(self.placement.device).movedim(-1, 1).float(), labels
+                activations = torch.cat(list(islice(chunks, math.ceil(len(picks) / self._chunk_size))))
+            labels = torch.from_numpy(self._photos.labels[photos]).to(device)
+            yield activations.to(device).movedim(-1, 1).float(), labels
+
+    def _is_worth_caching(self, values_per_crop: int) -> bool:
+        """Return whether crops are used again, and their activations fit in the temporary folder."""
+        crops = self._recipe.crops_per_photo
+        uses = self._recipe.total_passes + (1 if self._recipe.warm_start else 0)
+        needed_bytes = len(self._photos.labels) * crops * values_per_crop * torch.float16.itemsize
+        free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
+        return crops < uses and needed_bytes <= min(free_bytes // 2, _MAX_CACHE_BYTES)
+
+    def _all_crops(self) -> np.ndarray:
+        """Return the activations of every photo's first crop, then of every second crop and so on, mapped from disk."""
+        photos = range(len(self._photos.labels))
+        picks = [(photo, crop) for crop in range(self._recipe.crops_per_photo) for photo in photos]
+        rows = chain.from_iterable(chunk.cpu().numpy() for chunk in self._computed([picks]))
+        return stack_on_disk(track(rows, "running the frozen layers", len(picks)))
+
+    def _computed(self, batches: Iterable[Picks]) -> Iterator[Tensor]:
+        """Yield activations in chunks of float16 pictures x height x width x channels. No chunk spans two batches."""
+        step = self._chunk_size
+        chunks = (batch[start : start + step] for batch in batches for start in range(0, len(batch), step))
+        for pictures in ordered_map(self._pictures, chunks, ahead=8):
+            with torch.no_grad(), self._placement.autocast():
+                activations = self._stages(self._placement.maps(pictures))
+            yield activations.clamp(-_MAX_ACTIVATION, _MAX_ACTIVATION).half().movedim(1, -1)
+
+    def _pictures(self, picks: Picks) -> np.ndarray:
+        """Return augmented crops as pictures x size x size x channels. The two streams of a photo are cropped alike."""
+        load = self._recipe.augmentation.load
+        pictures = []
+        for photo, crop in picks:
+            like = int(self._cropped_like[photo])
+            streams = [load(read, self._size, self._seed, like, crop) for read in self._photos.readers(photo)]
+            pictures.append(np.concatenate(streams, axis=2))
+        return np.stack(pictures)

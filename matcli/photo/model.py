@@ -1,4 +1,4 @@
-"""A photo model is an encoder and a classifier; either may be missing. This is how they lie in a model file."""
+"""Photo models, and reading and writing their files. A model is an encoder, a classifier, or both."""
 
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
@@ -21,11 +21,23 @@ KIND = "photo-model"
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """All that it takes to build the network again. `centre` is as in `load_view`.
+    """All that it takes to build an encoder again. Model files store these fields by name.
 
-    `stream` is the second input: `offset`, or `diff` with its kind in `difference`. The next three are as in
-    `TwoStreams`. `multiview` is how a capture's views are joined; all but `voting` take `views` of them at once.
-    With `coding` there is no backbone, and a photo is reduced to the area of a square of the one size.
+    Attributes:
+        arch: The name in `matcli.architectures.ARCHITECTURES`.
+        backbones: The timm name of each backbone. A patch code has none.
+        sizes: The side in pixels of each backbone's input. A patch code has one size, and reduces a photo to the
+            area of that square.
+        centre: The share of the shorter side that the central crop spans, or None for the whole photo.
+        published: Whether the head is built exactly as in the thesis.
+        stream: The second input, if there is one: `offset` or `diff`.
+        difference: For `diff`, the kind of differential image: the motion that registered it, or `external`.
+        fusion: Where two streams are joined, as in `TwoStreams`.
+        combine: How their feature maps are merged, as in `TwoStreams`.
+        fuse_at: The stage after which they are merged, as in `TwoStreams`.
+        multiview: How the views of a capture are joined, if they are: `pooling`, `filter3d` or `voting`.
+        views: How many views `pooling` and `filter3d` take at once.
+        coding: The settings of a patch code, or None for a network.
     """
 
     arch: str
@@ -44,29 +56,52 @@ class EncoderSpec:
 
     @property
     def size(self) -> int:
+        """The side in pixels at which photos are loaded."""
         return max(self.sizes)
 
     @property
     def pools_views(self) -> bool:
+        """Whether the network takes several views at once, and gives one vector for them."""
         return self.multiview in ("pooling", "filter3d")
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one example; a second stream is three more channels."""
-        return *[self.views] * self.pools_views, self.size, self.size, 6 if self.stream else 3
+        """The shape of one example: size x size x 3, or 6 with two streams. Pooled views add a first axis."""
+        picture = (self.size, self.size, 6 if self.stream else 3)
+        return (self.views, *picture) if self.pools_views else picture
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """`graphs` are traced forms of the network (see graph.py); they share the weights in `graph_weights`."""
+    """The part of a model that turns a photo into a vector of features.
+
+    Attributes:
+        spec: Its description.
+        fingerprint: A hash of the description and the weights. Feature files record it.
+        emphasis: The weight of each feature in a classifier, as in `fit_linear`.
+        weights: The network's state dict, or a patch code's dictionaries.
+        graphs: The network's ONNX forms as uint8 arrays: any of `float32`, `quick` and `int8` (see graph.py).
+        graph_weights: The names of the weights that the float graphs refer to and do not hold.
+        trained_photos: The memory of the photos that it was fine-tuned on (see memory.py).
+    """
 
     spec: EncoderSpec
     fingerprint: str
-    emphasis: np.ndarray  # For each feature, as in `fit_linear`.
+    emphasis: np.ndarray
     weights: dict[str, np.ndarray]
     graphs: dict[str, np.ndarray]
     graph_weights: list[str]
-    trained_photos: np.ndarray = field(default_factory=NO_PHOTOS.copy)  # The memory of fine-tuning.
+    trained_photos: np.ndarray = field(default_factory=NO_PHOTOS.copy)
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return len(self.emphasis)
+
+    @property
+    def shared_weights(self) -> dict[str, np.ndarray]:
+        """The weights that a float graph must be given, by name."""
+        return {name: self.weights[name] for name in self.graph_weights}
 
     @property
     def colour_features(self) -> int | None:
@@ -76,21 +111,29 @@ class Encoder:
         """
         if self.spec.stream is None:
             return None
-        return len(self.emphasis) // (1 if self.spec.fusion == "intermediate" else 2)
+        return self.width if self.spec.fusion == "intermediate" else self.width // 2
 
 
 @dataclass(frozen=True)
 class Model:
-    """`colour_classifier` answers, from the leading features, for a photo whose pair is unusable.
+    """An encoder and a classifier, of which one may be missing.
 
-    `trained_photos` is the memory of the photos that the encoder or the classifier learned from.
+    Attributes:
+        encoder: The encoder, or None for a model that was trained on a feature file alone.
+        classifier: The classifier, or None after `--classifier none`.
+        classes: The class names, in the order of the classifier's probabilities.
+        training: What training found and chose, for `matcli info`. Its keys depend on the kind of model.
+        fingerprint: The fingerprint of the encoder whose features the classifier takes, if it is known.
+        colour_classifier: With two streams, the classifier for a photo whose pair is unusable. It takes the leading
+            features only.
+        trained_photos: The memory of the photos that the encoder or the classifier learned from (see memory.py).
     """
 
     encoder: Encoder | None
     classifier: Classifier | None = None
     classes: list[str] = field(default_factory=list)
     training: dict[str, Any] = field(default_factory=dict)
-    fingerprint: str | None = None  # Of the features that the classifier takes.
+    fingerprint: str | None = None
     colour_classifier: Linear | None = None
     trained_photos: np.ndarray = field(default_factory=NO_PHOTOS.copy)
 
@@ -98,23 +141,37 @@ class Model:
     def width(self) -> int:
         """The number of features."""
         if self.encoder:
-            return len(self.encoder.emphasis)
+            return self.encoder.width
         assert self.classifier
         return self.classifier.width
 
+    @property
+    def has_second_stream(self) -> bool:
+        """Whether the features come from pairs of views."""
+        return bool(self.encoder.spec.stream if self.encoder else self.colour_classifier)
+
 
 def save_model(path: Path, model: Model, made_by: Provenance) -> None:
-    encoder, classifier = model.encoder, model.classifier
+    """Write a model file. docs/formats.md describes its contents."""
+    encoder = model.encoder
+    classifier = model.classifier
     parts: dict[str, dict[str, np.ndarray]] = {}
-    meta: ModelMeta = {"kind": KIND, **made_by, "arch": encoder.spec.arch if encoder else "classifier"}
-    meta |= {"classes": model.classes, "training": model.training, "fingerprint": model.fingerprint, "encoder": None}
+    meta: ModelMeta = {
+        "kind": KIND,
+        **made_by,
+        "arch": encoder.spec.arch if encoder else "classifier",
+        "classes": model.classes,
+        "training": model.training,
+        "fingerprint": model.fingerprint,
+        "encoder": None,
+    }
     if encoder:
         parts |= {"encoder": encoder.weights, "graph": encoder.graphs, "features": {"emphasis": encoder.emphasis}}
         meta |= {
             "bands": ["red", "green", "blue"],
             "preprocessing": {"size": encoder.spec.size, "centre": encoder.spec.centre, "range": [0, 1]},
             "encoder": asdict(encoder.spec),
-            "precisions": ["fp32", "bf16", *["int8"] * ("int8" in encoder.graphs)],
+            "precisions": ["fp32", "bf16", "int8"] if "int8" in encoder.graphs else ["fp32", "bf16"],
             "graph_weights": encoder.graph_weights,
         }
     if classifier:
@@ -127,6 +184,7 @@ def save_model(path: Path, model: Model, made_by: Provenance) -> None:
 
 
 def load_model(file: ModelFile) -> Model:
+    """Return the photo model in an open file, or raise InputError if it is of another kind or incomplete."""
     meta = file.meta
     if meta.get("kind") != KIND:
         raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {KIND}; give one made by `matcli train`")
@@ -134,14 +192,14 @@ def load_model(file: ModelFile) -> Model:
         encoder = _stored_encoder(file)
         arrays = file.tensors("classifier")
         classifier = stored_classifier(meta.get("classifier", "linear"), arrays) if meta["classes"] else None
-        colour = file.tensors("colour_classifier")
+        colour_arrays = file.tensors("colour_classifier")
         return Model(
             encoder,
             classifier,
             meta["classes"],
             meta["training"],
             meta["fingerprint"],
-            Linear(**colour) if colour else None,
+            Linear(**colour_arrays) if colour_arrays else None,
             file.tensors("trained_photos").get("all", NO_PHOTOS),
         )
     except (KeyError, TypeError) as error:
@@ -149,7 +207,7 @@ def load_model(file: ModelFile) -> Model:
 
 
 def _stored_encoder(file: ModelFile) -> Encoder | None:
-    """Return the encoder in a model file, if it has one. Raises KeyError or TypeError if a part is missing."""
+    """Return the encoder in a model file, if it has one. A missing part raises KeyError or TypeError."""
     spec = file.meta["encoder"]
     if not spec:
         return None
@@ -169,4 +227,5 @@ def _stored_encoder(file: ModelFile) -> Encoder | None:
 
 
 def open_model(stack: ExitStack, location: Location) -> Model:
+    """Return the photo model at `location`. Its file stays open until `stack` closes."""
     return load_model(open_model_file(stack, location))

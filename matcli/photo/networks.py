@@ -9,10 +9,10 @@ import torch
 from matcli.nets.encoding import FisherVector
 from matcli.nets.photo import PhotoNet, Probe
 from matcli.photo.encoders import build_network, package_encoder
-from matcli.photo.encoding import some_pictures
 from matcli.photo.model import Encoder, EncoderSpec, Model
 from matcli.photo.options import FineTunedOptions
 from matcli.photo.recipes import recipe_for
+from matcli.photo.row_loading import random_pictures
 from matcli.photo.training_set import TrainingSet
 from matcli.progress import log, track
 from matcli.tables.csv_tables import Row
@@ -22,7 +22,7 @@ from matcli.training.run import TrainingRun
 
 _INT8_PICTURES = 24  # They set the ranges of the 8-bit graph.
 _DIFFERENCE_PICTURES = 64  # They measure how faint the differential images are.
-_MIN_DIFFERENCE_SPREAD = 0.002
+_MIN_DIFFERENCE_SPREAD = 0.002  # On the scale 0..1. It keeps blank differences from being amplified without limit.
 
 
 def frozen_encoder(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun) -> Encoder:
@@ -32,7 +32,7 @@ def frozen_encoder(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun) -> 
     if isinstance(net, PhotoNet) and isinstance(net.head, FisherVector):
         from matcli.photo.fisher import PHOTOS_USED, fit_fisher
 
-        pictures = some_pictures(spec, rows, PHOTOS_USED, run.seed)
+        pictures = random_pictures(spec, rows, PHOTOS_USED, run.seed)
         fit_fisher(net, track(pictures, "fitting the mixture", min(len(rows), PHOTOS_USED)), placement, run.seed)
     return package_encoder(spec, net)
 
@@ -48,22 +48,24 @@ def fine_tuned_model(spec: EncoderSpec, examples: TrainingSet, options: FineTune
     assert isinstance(net, PhotoNet)
     classifier, losses = fine_tune(net, TrainingPhotos.of(spec, examples), recipe, placement, run)
     has_int8_form = not (net.backbone.gives_tokens or spec.stream or spec.pools_views)
-    pictures = list(some_pictures(spec, examples.rows, _INT8_PICTURES, run.seed)) if has_int8_form else []
+    pictures = list(random_pictures(spec, examples.rows, _INT8_PICTURES, run.seed)) if has_int8_form else []
     encoder = package_encoder(spec, net, pictures)
     final_loss = f"; final loss {losses[-1]:.3f}" if losses else ""
     log.info(f"{len(examples.rows)} photos of {len(examples.classes)} classes{final_loss}")
     if examples.validates_by_photo and recipe.warm_start:
         log.warning("with one sample a class, validation is by photo and prob will be too confident")
-    training = examples.summary() | {"recipe": asdict(recipe), "losses": [round(loss, 4) for loss in losses]}
+    training = {**examples.summary(), "recipe": asdict(recipe), "losses": [round(loss, 4) for loss in losses]}
     return Model(encoder, classifier, examples.classes, training, encoder.fingerprint)
 
 
 def _pretrained_network(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun) -> Probe | PhotoNet:
+    """Return the network with its pretrained backbones, and with new layers drawn from the run's seed."""
     files = run.weights or [fetch_weights(name) for name in spec.backbones]
     torch.manual_seed(run.seed)
     net = build_network(spec, files)
     if spec.stream == "diff":  # Differences are faint, so they are raised to the contrast of photos.
-        pictures = some_pictures(spec, rows, _DIFFERENCE_PICTURES, run.seed)
-        squares = [np.square(picture[..., 3:] - 0.5).mean() for picture in pictures]
-        net.set_difference_spread(max(float(np.sqrt(np.mean(squares))), _MIN_DIFFERENCE_SPREAD))
+        pictures = random_pictures(spec, rows, _DIFFERENCE_PICTURES, run.seed)
+        mean_squares = [np.square(picture[..., 3:] - 0.5).mean() for picture in pictures]  # No difference is 0.5.
+        spread = float(np.sqrt(np.mean(mean_squares)))
+        net.set_difference_spread(max(spread, _MIN_DIFFERENCE_SPREAD))
     return net

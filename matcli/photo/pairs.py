@@ -26,7 +26,7 @@ class UnusablePair(InputError):
 
 
 def cause_of_skipping(error: UnreadablePhoto, skip_unreadable: bool) -> str:
-    """Raises unless the row may be left out."""
+    """Return why a photo is skipped, or raise InputError if skipping is not allowed."""
     if not skip_unreadable:
         raise InputError(f"{error}, or pass --skip-unreadable") from error
     return cause_of(error)
@@ -40,7 +40,18 @@ def cause_of(error: InputError) -> str:
 def registered_pair(
     base: Location | np.ndarray, offset: Location, motion: str, names: Sequence[str], bits: int | None
 ) -> tuple[np.ndarray, "Fit", bool]:
-    """The signed difference, its fit, and whether a view has more than 8 bits."""
+    """Register the offset view on the base view, or raise UnusablePair.
+
+    Args:
+        base: The base view's file, or its pixels as `read_photo` gives them.
+        offset: The offset view's file.
+        motion: The kind of transform to fit, as in `diffimg --motion`.
+        names: The names of the two views, for messages.
+        bits: The bit depth of 16-bit photos that do not state it.
+
+    Returns:
+        The signed difference as height x width x 3, the fit, and whether either view has more than 8 bits.
+    """
     from matcli.imaging.differences import difference, fit_pair
     from matcli.imaging.registration.lucas_kanade import RegistrationError
 
@@ -52,7 +63,8 @@ def registered_pair(
         raise UnusablePair(
             f"{names[1]}: cannot be registered on {names[0]}: {error}; check that they show one surface"
         ) from error
-    return difference(first, second, fit.matrix), fit, first.dtype != np.uint8 or second.dtype != np.uint8
+    is_deep = first.dtype != np.uint8 or second.dtype != np.uint8
+    return difference(first, second, fit.matrix), fit, is_deep
 
 
 def has_partner(row: Row, stream: str) -> bool:
@@ -64,13 +76,14 @@ def has_partner(row: Row, stream: str) -> bool:
 
 
 def difference_kind(row: Row) -> str:
-    """Of the row's own file, or of the one that would be computed for it."""
+    """Return the kind of the row's differential image, or of the one that would be computed if it names none."""
     from matcli.imaging.difference_files import describe_difference
 
     return _kind(describe_difference(Path(row["diff"]))) if row.get("diff") else "affine"
 
 
 def _kind(meta: DifferenceMeta) -> str:
+    """Return the motion that a differential image was registered by, or `EXTERNAL` if it has no description."""
     return meta["settings"]["motion"] if meta else EXTERNAL
 
 
@@ -91,11 +104,12 @@ def stream_readers(row: Row, stream: str | None, kind: str | None) -> list[Reade
     except UnusablePair as error:
         log.warning(f"{cause_of(error)}; using its colour view alone")
     row[COLOUR_ONLY] = "yes"
-    return [photo_reader(photo, bits_of(row), is_cropped=False), lambda _: np.full((8, 8, 3), 0.5, np.float32)]
+    blank = np.full((8, 8, 3), 0.5, np.float32)
+    return [photo_reader(photo, bits_of(row), is_cropped=False), lambda _: blank]
 
 
 def _pair_readers(row: Row, stream: str, kind: str | None) -> list[Reader]:
-    """A difference that is missing, or was made from other photos, is computed from the offset view."""
+    """Return readers of both streams. A difference that is missing or stale is computed from the offset view."""
     photo = row["path"]
     bits = bits_of(row)
     if stream == "offset":
@@ -112,15 +126,19 @@ def _pair_readers(row: Row, stream: str, kind: str | None) -> list[Reader]:
             raise InputError(f"{cause}; run `matcli diffimg` again")
         log.warning(f"{cause}; computing the difference again")
         row["diff"] = ""
-    _require_kind(row["offset"], "affine" if kind == EXTERNAL else kind, kind)
+    motion = "affine" if kind == EXTERNAL else kind  # Only matcli's own kinds can be computed.
+    _require_kind(row["offset"], motion, kind)
     first = read_photo(photo, bits=bits)
-    second = as_picture(registered_pair(first, row["offset"], kind or "affine", [row["path"], row["offset"]], bits)[0])
+    signed, _, _ = registered_pair(first, row["offset"], motion or "affine", [photo, row["offset"]], bits)
+    second = as_picture(signed)
     return [lambda _: first, lambda _: second]
 
 
-def _require_kind(name: str, own: str | None, wanted: str | None) -> None:
+def _require_kind(name: str, found: str | None, wanted: str | None) -> None:
+    """Raise InputError if the file `name` gives another kind of difference than the model was trained on."""
+
     def described(kind: str | None) -> str:
         return "a difference made elsewhere" if kind == EXTERNAL else f"a difference by `diffimg --motion {kind}`"
 
-    if own != wanted:
-        raise InputError(f"{name}: gives {described(own)}, but the model takes {described(wanted)}; make them alike")
+    if found != wanted:
+        raise InputError(f"{name}: gives {described(found)}, but the model takes {described(wanted)}; make them alike")

@@ -1,4 +1,4 @@
-"""A model's traced network with its preprocessing and classifier around it, in standard ONNX operators only."""
+"""Building the file of `matcli export`: preprocessing, traced network and classifier, in standard ONNX operators."""
 
 import json
 from collections.abc import Sequence
@@ -16,13 +16,16 @@ from matcli.photo.sessions import INPUT, Session
 
 
 class _Nodes:
+    """The nodes of a graph that is being built. Calling it adds one."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
 
     def __call__(self, operator: str, *inputs: str | np.ndarray, name: str = "", **attributes: Any) -> str:
-        """Adds a node, and returns the name of its result."""
+        """Add a node, and return the name of its result. An input is such a name, or an array for a constant."""
         names = [
-            one if isinstance(one, str) else self("Constant", value=numpy_helper.from_array(one)) for one in inputs
+            value if isinstance(value, str) else self("Constant", value=numpy_helper.from_array(value))
+            for value in inputs
         ]
         name = name or f"matcli/{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
@@ -30,43 +33,61 @@ class _Nodes:
 
 
 def portable_graph(encoder: Encoder, classifier: Linear, classes: Sequence[str], meta: Provenance) -> onnx.ModelProto:
-    traced = encoder.graphs["float32"].tobytes()
-    Session(traced, {name: encoder.weights[name] for name in encoder.graph_weights})  # Refuses a damaged graph.
-    model, spec, add = onnx.load_from_string(traced), encoder.spec, _Nodes()
-    graph, weights = model.graph, dict(encoder.weights)
-    inputs = {"photo": TensorProto.UINT8}
-    pictures = [_resampled(add, add("Cast", "photo", to=TensorProto.FLOAT), spec, 255)]
+    """Return an ONNX model that takes one example of any size and gives the probability of each class.
+
+    Its input `photo` is uint8 height x width x RGB, with a first axis of views if the encoder pools them. A second
+    stream adds `offset`, which is alike, or `diff`, which is float32 on -1..1 with NaN where it is unknown.
+    """
+    stored = encoder.graphs["float32"].tobytes()
+    Session(stored, encoder.shared_weights)  # Refuses a damaged graph.
+    traced = onnx.load_from_string(stored)
+    add = _Nodes()
+    inputs = _add_preprocessing(add, encoder.spec)
+    _add_network(add, traced.graph)
+    logits = add("Gemm", traced.graph.output[0].name, classifier.weight, classifier.bias, transB=1)
+    add("Squeeze", add("Softmax", logits), np.array([0]), name="probabilities")
+    output = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [len(classes)])
+    weights = [
+        numpy_helper.from_array(encoder.weights[tensor.name], tensor.name) if tensor.external_data else tensor
+        for tensor in traced.graph.initializer
+    ]
+    graph = helper.make_graph(add.nodes, encoder.spec.arch, inputs, [output], weights)
+    standard_opsets = [entry for entry in traced.opset_import if not entry.domain]
+    model = helper.make_model(
+        graph, opset_imports=standard_opsets, ir_version=traced.ir_version, producer_name="matcli"
+    )
+    description = meta | {"encoder": asdict(encoder.spec), "fingerprint": encoder.fingerprint}
+    helper.set_model_props(model, {"classes": json.dumps(list(classes)), "matcli": json.dumps(description)})
+    return model
+
+
+def _add_preprocessing(add: _Nodes, spec: EncoderSpec) -> list[onnx.ValueInfoProto]:
+    """Add the nodes that make the traced network's input, and return the inputs that they take."""
+    input_types = {"photo": TensorProto.UINT8}
+    pictures = [_resampled(add, add("Cast", "photo", to=TensorProto.FLOAT), spec, white=255)]
     if spec.stream == "offset":
-        inputs["offset"] = TensorProto.UINT8
-        pictures.append(_resampled(add, add("Cast", "offset", to=TensorProto.FLOAT), spec, 255))
+        input_types["offset"] = TensorProto.UINT8
+        pictures.append(_resampled(add, add("Cast", "offset", to=TensorProto.FLOAT), spec, white=255))
     elif spec.stream:
-        inputs["diff"] = TensorProto.FLOAT
-        known = add("Where", add("IsNaN", "diff"), _floats(0), "diff")
-        pictures.append(_resampled(add, add("Add", known, _floats(1)), spec, 2))
+        input_types["diff"] = TensorProto.FLOAT
+        without_nan = add("Where", add("IsNaN", "diff"), _floats(0), "diff")
+        pictures.append(_resampled(add, add("Add", without_nan, _floats(1)), spec, white=2))
     add("Reshape", add("Concat", *pictures, axis=-1), np.array([1, *spec.input_shape]), name=INPUT)
-    for node in graph.node:
-        if node.op_type == "FusedMatMul":  # The runtime's own operator.
-            node.op_type, node.domain, node.input[1] = "MatMul", "", add("Transpose", node.input[1])
+    shape: list[int | str] = ["height", "width", 3]
+    if spec.pools_views:
+        shape.insert(0, spec.views)
+    return [helper.make_tensor_value_info(name, input_type, shape) for name, input_type in input_types.items()]
+
+
+def _add_network(add: _Nodes, traced: onnx.GraphProto) -> None:
+    """Add the traced nodes, with ONNX Runtime's own FusedMatMul turned back into standard operators."""
+    for node in traced.node:
+        if node.op_type == "FusedMatMul":
+            node.op_type = "MatMul"
+            node.domain = ""
+            node.input[1] = add("Transpose", node.input[1])
             del node.attribute[:]
         add.nodes.append(node)
-    logits = add("Gemm", graph.output[0].name, classifier.weight, classifier.bias, transB=1)
-    add("Squeeze", add("Softmax", logits), np.array([0]), name="probabilities")
-    shape: list[int | str] = [*[spec.views] * spec.pools_views, "height", "width", 3]
-    whole = helper.make_graph(
-        add.nodes,
-        spec.arch,
-        [helper.make_tensor_value_info(name, kind, shape) for name, kind in inputs.items()],
-        [helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [len(classes)])],
-        [
-            numpy_helper.from_array(weights[one.name], one.name) if one.external_data else one
-            for one in graph.initializer
-        ],
-    )
-    standard = [entry for entry in model.opset_import if not entry.domain]
-    result = helper.make_model(whole, opset_imports=standard, ir_version=model.ir_version, producer_name="matcli")
-    about = meta | {"encoder": asdict(spec), "fingerprint": encoder.fingerprint}
-    helper.set_model_props(result, {"classes": json.dumps(list(classes)), "matcli": json.dumps(about)})
-    return result
 
 
 def _floats(*values: float) -> np.ndarray:
@@ -74,15 +95,18 @@ def _floats(*values: float) -> np.ndarray:
 
 
 def _resampled(add: _Nodes, photo: str, spec: EncoderSpec, white: float) -> str:
-    """Add the nodes that do what `load_view` does."""
+    """Add the nodes that do what `load_view` does. They give views x size x size x 3, with `white` scaled to 1."""
     batch = photo if spec.pools_views else add("Unsqueeze", photo, np.array([0]))
     sides = add("Gather", add("Shape", batch), np.array([1, 2]))
-    cut = _central_square(add, batch, sides, spec.centre) if spec.centre else _folded(add, batch, sides)
-    cut = add("Transpose", cut, perm=[0, 3, 1, 2])
-    cubic: dict[str, Any] = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
+    cropped = _central_square(add, batch, sides, spec.centre) if spec.centre else _folded(add, batch, sides)
+    channels_first = add("Transpose", cropped, perm=[0, 3, 1, 2])
     shape = np.array([spec.views if spec.pools_views else 1, 3, spec.size, spec.size])
-    resized = add("Transpose", add("Resize", cut, "", "", shape, **cubic), perm=[0, 2, 3, 1])
-    return add("Min", add("Relu", add("Div", resized, _floats(white))), _floats(1))
+    resized = add(
+        "Resize", channels_first, "", "", shape, mode="cubic", cubic_coeff_a=-0.5, antialias=1, exclude_outside=1
+    )
+    channels_last = add("Transpose", resized, perm=[0, 2, 3, 1])
+    scaled = add("Div", channels_last, _floats(white))
+    return add("Min", add("Relu", scaled), _floats(1))  # Cubic resampling overshoots 0..1.
 
 
 def _central_square(add: _Nodes, batch: str, sides: str, share: float) -> str:

@@ -13,17 +13,21 @@ from matcli.io import streams
 from matcli.io.checkpoints import Checkpoint, resumable
 from matcli.io.locations import Location
 from matcli.photo.answers import Answers, without_answers
-from matcli.photo.encoding import Encoded, check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
+from matcli.photo.encoding import Encoded, encode_rows, photo_encoder
 from matcli.photo.feature_files import one_feature_file, open_features
 from matcli.photo.memory import with_stored_hashes
 from matcli.photo.model import Encoder, Model
+from matcli.photo.row_loading import check_long_job, with_hashes, with_partners
 from matcli.tables.captures import capture_columns, capture_row, captures_of, middle_views
 from matcli.tables.csv_tables import Row
+from matcli.tables.features import FeatureFile
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, files_read, join_manifests, rows_digest, with_bits, write_manifest
 from matcli.tables.selection import chosen_rows, in_split
 from matcli.tables.sharding import numbered_shard, own_shard, run_size
 from matcli.training.hardware import Compute
+
+_TIE_BREAK = 1e-6  # The weight of the mean probability beside a class's share of the votes.
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,16 @@ def predict_photos(
         manifest = join_manifests([file.manifest for file in feature_files])
     else:
         manifest = with_bits(photo_manifest(sources, options.shard), options.bits)
-    settings = [options.split, options.top_k, options.multiview, options.views, options.compute.precision]
-    settings += [model.fingerprint, answers.fingerprint]
+    settings = [
+        options.split,
+        options.top_k,
+        options.multiview,
+        options.views,
+        options.compute.precision,
+        model.fingerprint,
+        answers.fingerprint,
+    ]
+    shard_settings = ["predict", settings]
     job = [settings, options.shard, options.skip_unreadable, rows_digest(manifest)]
     with ExitStack() as stack:
         checkpoint = stack.enter_context(resumable(None if feature_files else output, job, files_read([], manifest)))
@@ -60,29 +72,37 @@ def predict_photos(
         refuse_leaks(manifest)
         chosen = chosen_rows(manifest, options.split)
         answers.check_labels(chosen)
-        joining = _joining(model, name, options.multiview, options.views)
-        checks_memory = answers.checks_memory(manifest.columns)
+        joining = _view_joining(model, name, options.multiview, options.views)
+        needs_hashes = answers.checks_memory(manifest.columns)
         listed: Iterable[Row] = ()
         if feature_files:
-            columns, numbered = numbered_shard(manifest, options.shard, ["predict", settings])
-            vectors = one_feature_file(feature_files).vectors
+            columns, numbered = numbered_shard(manifest, options.shard, shard_settings)
             is_wanted = in_split(manifest, options.split)
-            encoded: Encoded[Row] = ((row, vectors[number]) for number, row in numbered() if is_wanted(row))
-            if checks_memory:
-                encoded = ((with_stored_hashes(row, vector), vector) for row, vector in encoded)
+            wanted = ((number, row) for number, row in numbered() if is_wanted(row))
+            encoded = _stored_vectors(one_feature_file(feature_files), wanted, needs_hashes)
         else:
             encoder = photo_encoder(model, name)
             chosen = with_partners(chosen, encoder.spec)
-            own = own_shard(chosen, options.shard, ["predict", settings])
-            columns = own.columns
+            shard = own_shard(chosen, options.shard, shard_settings)
+            columns = shard.columns
             encoded, listed = _encoded_photos(
-                encoder, own, run_size(chosen), checks_memory, joining, options, checkpoint
+                encoder, shard, run_size(chosen), needs_hashes, joining, options, checkpoint
             )
         scored = answers.scored(encoded)
         if joining in ("voting", "average"):
-            scored = _joined(list(scored), joining == "voting", options.views)
+            scored = _joined_captures(list(scored), joining == "voting", options.views)
         columns = answers.columns(capture_columns(columns) if joining else columns)
-        write_manifest(scratch, output, columns, with_piped_names(_with_skipped(answers.rows(scored), listed), sources))
+        rows = _with_skipped(answers.rows(scored), listed)
+        write_manifest(scratch, output, columns, with_piped_names(rows, sources))
+
+
+def _stored_vectors(file: FeatureFile, numbered: Iterable[tuple[int, Row]], needs_hashes: bool) -> Encoded[Row]:
+    """Yield the given rows of a feature file, each with the vector at its number."""
+    for number, row in numbered:
+        vector = file.vectors[number]
+        if needs_hashes:
+            row = with_stored_hashes(row, vector)
+        yield row, vector
 
 
 def _encoded_photos(
@@ -116,36 +136,42 @@ def _with_skipped(answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Ro
     """
     remaining = iter(listed)
     for row in chain(answered, [None]):
-        for earlier in remaining:
-            if earlier is row:
+        for listed_row in remaining:
+            if listed_row is row:
                 break
-            if earlier.get("split") in ("test", "val"):
-                yield without_answers(earlier)
+            if listed_row.get("split") in ("test", "val"):
+                yield without_answers(listed_row)
         if row is not None:
             yield row
 
 
-def _joining(model: Model, name: str, multiview: str | None, views: int | None) -> str | None:
-    """How the views of a capture are joined, if at all."""
+def _view_joining(model: Model, name: str, multiview: str | None, views: int | None) -> str | None:
+    """Return how the views of a capture are joined, or None. Options that do not suit the model raise UsageError."""
     trained = model.encoder.spec.multiview if model.encoder else None
-    learned = [way for way in ("pooling", "filter3d") if way in (trained, multiview)]
-    if multiview and multiview != trained and learned:
-        raise UsageError(f"--multiview {multiview} does not suit {name}: {' and '.join(learned)} is set by `train`")
+    built_in = [method for method in ("pooling", "filter3d") if method in (trained, multiview)]
+    if multiview and multiview != trained and built_in:
+        raise UsageError(f"--multiview {multiview} does not suit {name}: {' and '.join(built_in)} is set by `train`")
     if multiview == "none" and views:
         raise UsageError("--views is for joining views; leave it out, or --multiview none")
-    return None if multiview == "none" else multiview or trained or ("voting" if views else None)
+    if multiview == "none":
+        return None
+    return multiview or trained or ("voting" if views else None)
 
 
 def _middle_views(rows: Sequence[Row], views: int) -> list[Row]:
+    """Return the rows of the middle `views` of each capture."""
     return [rows[number] for members in captures_of(rows) for number in middle_views(members, views)]
 
 
-def _joined(
+def _joined_captures(
     scored: Sequence[tuple[Row, np.ndarray]], voting: bool, views: int | None
 ) -> Iterator[tuple[Row, np.ndarray]]:
-    """Each capture with its classes' mean probabilities, or their shares of the votes with ties broken by those."""
+    """Yield a row for each capture, with each class's mean probability or with `voting` its share of the votes."""
     for members in captures_of([row for row, _ in scored]):
         rows, probabilities = zip(*(scored[number] for number in middle_views(members, views)), strict=True)
         mean = np.mean(probabilities, axis=0)
-        votes = np.bincount(np.argmax(probabilities, axis=1), minlength=len(mean)) / len(rows)
-        yield capture_row(rows), votes + 1e-6 * mean if voting else mean
+        if voting:
+            votes = np.bincount(np.argmax(probabilities, axis=1), minlength=len(mean))
+            yield capture_row(rows), votes / len(rows) + _TIE_BREAK * mean
+        else:
+            yield capture_row(rows), mean

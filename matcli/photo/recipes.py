@@ -7,14 +7,28 @@ from matcli.photo.loading import Augmentation
 from matcli.photo.options import FineTunedOptions
 
 _MULTI_SCALE = (1.0, 1.5, 2.0)  # The thesis's 256, 384 and 512 px over its 256 px patch.
-_ALL_STAGES = 99
-_GENTLE = 3e-4  # The learning rate times the passes over the photos; three times the default's.
+_ALL_STAGES = 99  # More than any backbone has.
+_MAX_GENTLE_TRAINING = 3e-4  # The learning rate times the passes over the photos; three times the default's.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Training is staged: a closed-form start of the new layers, `head_epochs` with the backbone frozen, and then
-    `epochs` with its last `stages` free."""
+    """How a network is fine-tuned.
+
+    Attributes:
+        warm_start: Whether the new layers are first fitted in closed form.
+        head_epochs: The number of epochs after that in which only the new layers learn.
+        epochs: The number of epochs after those in which the backbone's last stages learn too.
+        stages: How many stages those are.
+        lr: Their learning rate. That of the new layers is `NEW_LAYER_RATE` times as high.
+        decay: How the learning rate falls, as in `Schedule`.
+        batch_size: The number of photos in a step.
+        augmentation: How the photos are cropped and flipped.
+        passes: The number of passes over the photos in one epoch.
+        uses_per_view: How often one augmented crop may be shown. Showing it again saves running the frozen stages.
+        streams_alone: Whether each of two streams is first fine-tuned by itself and then keeps a loss of its own, as
+            in thesis 2.5.1.
+    """
 
     warm_start: bool
     head_epochs: int
@@ -24,24 +38,25 @@ class Recipe:
     decay: str
     batch_size: int
     augmentation: Augmentation
-    passes: int  # Over the photos, in one epoch.
-    uses_per_view: int  # How often an augmented picture may be shown, which saves running the frozen stages.
-    streams_alone: bool = False  # As in 2.5.1: each stream is fine-tuned by itself first, and keeps a loss of its own.
+    passes: int
+    uses_per_view: int
+    streams_alone: bool = False
 
     @property
     def total_passes(self) -> int:
+        """The number of passes over the photos in all epochs."""
         return (self.head_epochs + self.epochs) * self.passes
 
     @property
     def is_gentle(self) -> bool:
         """Whether training stays close to a closed-form start, as it does by default."""
-        return self.warm_start and (
-            not self.total_passes or (self.stages == 1 and self.lr * self.total_passes <= _GENTLE)
-        )
+        if not self.warm_start:
+            return False
+        return not self.total_passes or (self.stages == 1 and self.lr * self.total_passes <= _MAX_GENTLE_TRAINING)
 
     @property
-    def views(self) -> int:
-        """Augmented pictures of each photo."""
+    def crops_per_photo(self) -> int:
+        """The number of different augmented crops of each photo. Each zoom gets one, if there are enough passes."""
         wanted = max(math.ceil(self.total_passes / self.uses_per_view), len(self.augmentation.zooms))
         return max(min(wanted, self.total_passes), 1)
 
@@ -58,6 +73,7 @@ def recipe_for(options: FineTunedOptions) -> Recipe:
 
 
 def paper_recipe(multi_scale: bool) -> Recipe:
+    """Return the thesis's recipe for one stream (3.4.2): the whole network learns, from randomly started new layers."""
     zooms = _MULTI_SCALE if multi_scale else (1.5,)
     return Recipe(
         warm_start=False,
@@ -89,7 +105,7 @@ def two_stream_recipe(
 
 
 def tuned_recipe(multi_scale: bool) -> Recipe:
-    """Short and gentle: on hundreds of photos, anything stronger loses what the warm start has won."""
+    """Return the default recipe. It is gentle, since on hundreds of photos stronger training undoes the warm start."""
     return Recipe(
         warm_start=True,
         head_epochs=0,

@@ -9,7 +9,8 @@ import numpy as np
 from matcli.errors import InputError, first_line
 from matcli.threads import thread_count
 
-INPUT = "picture"
+INPUT = "picture"  # The name of a traced graph's first input.
+_FATAL_ONLY = 4  # ONNX Runtime's log level. Its errors arrive as exceptions anyway.
 
 
 class DamagedGraph(InputError):
@@ -20,7 +21,14 @@ class DamagedGraph(InputError):
 
 
 class Session:
-    """Takes one picture to its vector. Several threads may call it at once."""
+    """A loaded ONNX graph that takes one picture to its vector. Several threads may call it at once.
+
+    Args:
+        graph: The serialised graph.
+        weights: The weights that it refers to by name and does not hold.
+        threads: The number of threads that work on one picture. The default is all of the job's.
+        as_inputs: Whether the graph takes the weights as inputs, as `quick` does, or as external initialisers.
+    """
 
     def __init__(
         self, graph: bytes, weights: Mapping[str, np.ndarray], threads: int | None = None, as_inputs: bool = False
@@ -31,17 +39,19 @@ class Session:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or thread_count()
-        options.log_severity_level = 4
+        options.log_severity_level = _FATAL_ONLY
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._inputs = dict(weights) if as_inputs else {}
         with _runtime_errors():
             if weights and not as_inputs:
+                # The runtime does not own these values, so they must live as long as the session.
                 self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
                 options.add_external_initializers(list(weights), self._weights)
             # Its fallback would print to standard output, and then try the same CPU again.
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=0)
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
+        """Return the vector of a float32 picture of the shape `EncoderSpec.input_shape`."""
         return self.outputs(picture)[0][0]
 
     def outputs(self, picture: np.ndarray) -> list[np.ndarray]:
@@ -52,6 +62,7 @@ class Session:
 
 @contextmanager
 def _runtime_errors() -> Iterator[None]:
+    """Turn ONNX Runtime's errors into MemoryError or DamagedGraph."""
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors share no base class but this.

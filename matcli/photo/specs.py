@@ -1,4 +1,4 @@
-"""From the options of `train` to the description of the encoder that they ask for."""
+"""Turning the options of `train` into the description of the encoder that they ask for."""
 
 from matcli.coding.codes import code_of
 from matcli.coding.spec import CodingSpec
@@ -6,10 +6,12 @@ from matcli.photo.model import EncoderSpec
 from matcli.photo.options import DEFAULT_VIEWS, FineTunedOptions, NetworkOptions, PatchCodeOptions
 from matcli.training.options import takes
 
+# Input sizes, in pixels.
 _USUAL_SIZE = 224
-_TUNED_SIZE = 288
-_PAPER_CENTRE = 224 / 256
-_CODED_SIZE = 512
+_CHEAP_NETWORK_SIZE = 288
+_PATCH_CODE_SIZE = 512
+
+_PAPER_CENTRE = 224 / 256  # The thesis resizes a photo to 256 pixels and crops the central 224.
 _AUTO_PATCH_SIZES = (6, 12, 24)
 _MIN_PHOTO_SIDE = 7  # It stands in for the patch size of a code that has no patches.
 
@@ -42,15 +44,17 @@ def _input_sizes(options: NetworkOptions, is_costly: bool) -> list[int]:
         return [_USUAL_SIZE] * count if options.backbone else list(options.architecture.sizes)
     # Transformers cost more than in proportion to the area, and some take only their own size.
     is_cheap = options.backbones[0].startswith(("resnet", "mobilenet")) and not is_costly
-    return [_TUNED_SIZE if is_cheap and not options.follows_paper else _USUAL_SIZE]
+    return [_CHEAP_NETWORK_SIZE if is_cheap and not options.follows_paper else _USUAL_SIZE]
 
 
 def patch_code_specs(options: PatchCodeOptions) -> list[EncoderSpec]:
     """Return the description of a patch code, or with `--patch-size auto` one for each size to choose from."""
     if not takes(options.arch, "patch_size"):
         sides = [_MIN_PHOTO_SIDE]
+    elif options.patch_size == "auto":
+        sides = list(_AUTO_PATCH_SIZES)
     else:
-        sides = list(_AUTO_PATCH_SIZES) if options.patch_size == "auto" else [int(options.patch_size)]
+        sides = [int(options.patch_size)]
 
     def coding(side: int) -> CodingSpec:
         return CodingSpec(
@@ -64,4 +68,4 @@ def patch_code_specs(options: PatchCodeOptions) -> list[EncoderSpec]:
             pattern=options.pattern,
         )
 
-    return [EncoderSpec(options.arch, [], [options.size or _CODED_SIZE], coding=coding(side)) for side in sides]
+    return [EncoderSpec(options.arch, [], [options.size or _PATCH_CODE_SIZE], coding=coding(side)) for side in sides]

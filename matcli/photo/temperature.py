@@ -1,8 +1,8 @@
-"""Calibrating a fine-tuned network's probabilities, by one factor on its logits.
+"""Temperature scaling: calibrating a fine-tuned network's probabilities by one factor on its logits.
 
-The factor needs answers for photos that the network has not learned. The closed-form start has those for all its
-photos, by cross-validation, and gentle training only sharpens its logits. For stronger training on enough photos,
-some samples sit out.
+That inverse temperature needs answers for photos that the network has not learned. The closed-form start has those
+for all its photos, by cross-validation, and gentle training only sharpens its logits. For stronger training on enough
+photos, some samples are held out.
 """
 
 import math
@@ -15,15 +15,21 @@ from matcli.progress import log
 from matcli.training.sampling import class_turns
 
 _HELD_OUT_SHARE = 0.05
-_MIN_HELD_OUT, _MAX_HELD_OUT = 20, 500
+_MIN_HELD_OUT = 20
+_MAX_HELD_OUT = 500
 # Below these numbers of examples, none are held out: the loss in accuracy would outweigh what they tell.
-_MIN_EXAMPLES, _MIN_EXAMPLES_AFTER_START = 150, 1000
+_MIN_EXAMPLES = 150
+_MIN_EXAMPLES_AFTER_START = 1000
 _MIN_KEPT_GROUPS = 3  # Of each class. With fewer, losing one costs accuracy.
 
 
 def held_out_examples(groups: np.ndarray, labels: np.ndarray, recipe: Recipe, seed: int) -> np.ndarray:
-    """Return which examples sit out training: about 5%, in whole `groups`, or none if there is no need or room."""
-    if recipe.is_gentle or len(labels) < (_MIN_EXAMPLES_AFTER_START if recipe.warm_start else _MIN_EXAMPLES):
+    """Return a mask of the examples to hold out: about 5%, in whole groups, or none if there is no need or room.
+
+    `groups` and `labels` have each example's group number and class number.
+    """
+    min_examples = _MIN_EXAMPLES_AFTER_START if recipe.warm_start else _MIN_EXAMPLES
+    if recipe.is_gentle or len(labels) < min_examples:
         return np.zeros(len(labels), bool)
     is_held = _held_out_groups(groups, labels, seed)
     if is_held.any() or recipe.warm_start:
@@ -35,16 +41,17 @@ def held_out_examples(groups: np.ndarray, labels: np.ndarray, recipe: Recipe, se
 
 
 def _held_out_groups(groups: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Take groups from the classes in turn. Too few examples to tell anything count as none."""
+    """Return a mask of examples, made by taking groups from the classes in turn. It is empty if too few are found."""
     wanted = min(max(math.ceil(_HELD_OUT_SHARE * len(labels)), _MIN_HELD_OUT), _MAX_HELD_OUT)
-    _, firsts, groups, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-    turns = class_turns(labels[firsts], seed)
-    is_held, count = np.zeros(len(sizes), bool), 0
+    _, first_examples, groups, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    turns = class_turns(labels[first_examples], seed)  # Each group's place in a random order of its class.
+    is_held = np.zeros(len(sizes), bool)
+    count = 0
     for group in np.argsort(turns, kind="stable").tolist():
         if turns[group] >= _MIN_KEPT_GROUPS and count < wanted and count + sizes[group] <= 2 * wanted:
             is_held[group] = True
             count += sizes[group]
-    return is_held[groups] & (count >= _MIN_HELD_OUT)
+    return is_held[groups] if count >= _MIN_HELD_OUT else np.zeros(len(labels), bool)
 
 
 def _spread(logits: np.ndarray) -> float:
@@ -52,8 +59,11 @@ def _spread(logits: np.ndarray) -> float:
     return max(float(logits.std(1).mean()), 1e-6)
 
 
-def best_factor(logits: np.ndarray, labels: np.ndarray) -> float | None:
-    """Return the factor that gives the least log loss on the examples whose logits are known, or None if none are."""
+def best_inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float | None:
+    """Return the factor on `logits`, examples x classes, that gives the lowest log loss.
+
+    Examples with NaN logits do not count. If there are no others, the result is None.
+    """
     is_known = np.isfinite(logits).all(1)
     if not is_known.any():
         return None
@@ -61,9 +71,13 @@ def best_factor(logits: np.ndarray, labels: np.ndarray) -> float | None:
     return calibrate(logits[is_known] / unit, labels[is_known])[1] / unit
 
 
-def factor_after_training(start_factor: float, before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> float:
-    """Return the factor that undoes the sharpening from the start's logits, `before`, to the trained ones, `after`.
+def inverse_temperature_after_training(
+    at_start: float, logits_before: np.ndarray, logits_after: np.ndarray, labels: np.ndarray
+) -> float:
+    """Return the warm start's inverse temperature, corrected for how much training has sharpened the logits.
 
-    Training that went astray gets no more confidence than it deserves on these, its own examples.
+    The logits are examples x classes, for the same training examples. Training that went astray gets no more
+    confidence than it deserves on those.
     """
-    return min(start_factor * _spread(before) / _spread(after), best_factor(after, labels) or math.inf)
+    corrected = at_start * _spread(logits_before) / _spread(logits_after)
+    return min(corrected, best_inverse_temperature(logits_after, labels) or math.inf)

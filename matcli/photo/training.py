@@ -12,12 +12,13 @@ from matcli.errors import UsageError
 from matcli.io.arrays import stack_on_disk
 from matcli.io.locations import display_name
 from matcli.photo.coded import coded_encoder
-from matcli.photo.encoding import encode_rows, photo_encoder, readable_rows, some_pictures, with_hashes, with_partners
+from matcli.photo.encoding import encode_rows, photo_encoder
 from matcli.photo.feature_files import stored_rows
 from matcli.photo.memory import memory_of, with_stored_hashes
 from matcli.photo.model import Encoder, EncoderSpec, Model
 from matcli.photo.options import ClassifierOptions, FineTunedOptions, NetworkOptions, PatchCodeOptions, PhotoOptions
 from matcli.photo.pairs import difference_kind, has_partner
+from matcli.photo.row_loading import random_pictures, readable_rows, with_hashes, with_partners
 from matcli.photo.specs import network_spec, patch_code_specs
 from matcli.photo.training_set import TrainingSet
 from matcli.progress import log
@@ -29,7 +30,7 @@ from matcli.tables.selection import is_for_training, matches, training_rows
 from matcli.training.run import TrainingRun
 from matcli.training.sampling import balanced_choice
 
-_DICTIONARY_PHOTOS = 400
+_DICTIONARY_PHOTOS = 400  # A patch code's dictionary is learned from at most this many.
 _MAX_KERNEL_ROWS = 5000  # Past this, patch codes get the linear classifier by default.
 _COLOUR_PHOTOS = 1500  # Encoded once more after fine-tuning two streams, for the classifier of single photos.
 
@@ -75,9 +76,9 @@ class PhotoTrainer:
             paired = (row for row in self.manifest if is_for_training(row) and has_partner(row, "diff"))
             spec = replace(spec, difference=difference_kind(next(paired, {})))
         rows = self._usable_rows(spec)
-        return (
-            self._fine_tuned(spec, rows, options) if isinstance(options, FineTunedOptions) else self._frozen(spec, rows)
-        )
+        if isinstance(options, FineTunedOptions):
+            return self._fine_tuned(spec, rows, options)
+        return self._frozen(spec, rows)
 
     def from_feature_files(
         self, files: Sequence[FeatureFile], base: Model | None, where: Mapping[str, Sequence[str]]
@@ -98,6 +99,7 @@ class PhotoTrainer:
         return list(with_hashes(readable_rows(rows, len(rows), spec, self.options.skip_unreadable), spec))
 
     def _examples(self, rows: Sequence[Row]) -> TrainingSet:
+        """Return the rows with their classes and folds."""
         return TrainingSet(rows, self.manifest.name, self.run.seed)
 
     def _training_set(self, rows: Sequence[Row]) -> TrainingSet | None:
@@ -105,7 +107,8 @@ class PhotoTrainer:
         return self._examples(rows) if self.options.needs_labels else None
 
     def _frozen(self, spec: EncoderSpec, rows: Sequence[Row]) -> Model:
-        examples = self._training_set(rows)
+        """Return a model of a frozen pretrained network."""
+        examples = self._training_set(rows)  # Bad labels are refused before torch loads.
         from matcli.photo.networks import frozen_encoder
 
         paired = [row for row in rows if not is_yes(row, COLOUR_ONLY)]
@@ -118,7 +121,7 @@ class PhotoTrainer:
         count = min(len(rows), _DICTIONARY_PHOTOS)
 
         def trained(number: int, spec: EncoderSpec) -> Model:
-            photos = some_pictures(spec, rows, count, self.run.seed)
+            photos = random_pictures(spec, rows, count, self.run.seed)
             encoder = coded_encoder(spec, photos, count, self.run.compute, self.run.seed)
             return replace(self, run=self.run.step(f"size{number}"))._with_classifier(encoder, examples)
 
@@ -129,7 +132,8 @@ class PhotoTrainer:
         return best
 
     def _fine_tuned(self, spec: EncoderSpec, rows: Sequence[Row], options: FineTunedOptions) -> Model:
-        examples = self._examples(rows)
+        """Return a model of a network that is fine-tuned on the rows."""
+        examples = self._examples(rows)  # Bad labels are refused before torch loads.
         from matcli.photo.networks import fine_tuned_model
 
         _, paired = self._paired(examples)
@@ -139,12 +143,17 @@ class PhotoTrainer:
         model = replace(model, encoder=encoder, trained_photos=memory_of(rows))
         if not spec.stream:
             return model
-        units = captures_of(rows) if spec.pools_views else [[number] for number in range(len(rows))]
-        labels = examples.labels[[unit[0] for unit in units]]
-        chosen = balanced_choice(labels, _COLOUR_PHOTOS // spec.views, self.run.seed)
-        alone = [rows[number] | {COLOUR_ONLY: "yes"} for index in chosen for number in units[index]]
-        vectors, encoded = self._stacked(self._encoded(encoder, alone))
-        return replace(model, colour_classifier=_colour_classifier(vectors, encoded, FeatureTraits.of(encoder)))
+        return replace(model, colour_classifier=self._classifier_without_pairs(encoder, examples))
+
+    def _classifier_without_pairs(self, encoder: Encoder, examples: TrainingSet) -> Linear:
+        """Encode some of the examples as if they had no pair, and fit the colour classifier to those vectors."""
+        rows = examples.rows
+        captures = captures_of(rows) if encoder.spec.pools_views else [[number] for number in range(len(rows))]
+        labels = examples.labels[[members[0] for members in captures]]
+        chosen = balanced_choice(labels, _COLOUR_PHOTOS // encoder.spec.views, self.run.seed)
+        unpaired = [rows[number] | {COLOUR_ONLY: "yes"} for capture in chosen for number in captures[capture]]
+        vectors, encoded = self._stacked(self._encoded(encoder, unpaired))
+        return _colour_classifier(vectors, encoded, FeatureTraits.of(encoder))
 
     def _with_classifier(self, encoder: Encoder, examples: TrainingSet | None) -> Model:
         """Return a model of a finished encoder. With `examples`, a classifier is fitted to their features."""
@@ -154,6 +163,7 @@ class PhotoTrainer:
         return self._fit_classifier(model, self._encoded(encoder, examples.rows), FeatureTraits.of(encoder))
 
     def _encoded(self, encoder: Encoder, rows: Sequence[Row]) -> Iterator[tuple[Row, np.ndarray]]:
+        """Yield each row with its vector."""
         return encode_rows(encoder, rows, len(rows), self.run.compute, self.run.checkpoint.child("features"))
 
     def _paired(self, examples: TrainingSet) -> tuple[np.ndarray, TrainingSet]:
@@ -186,21 +196,35 @@ class PhotoTrainer:
             numbers, examples = self._paired(examples)
             if len(numbers) < len(vectors):
                 vectors = stack_on_disk(vectors[number] for number in numbers)
-        is_coded = model.encoder and model.encoder.spec.coding
-        name = self.options.classifier or ("exp-chi2" if is_coded and len(vectors) <= _MAX_KERNEL_ROWS else "linear")
+        name = self.options.classifier or _default_classifier(model.encoder, len(vectors))
         classifier, validation = fit_classifier(
             name, vectors, examples.labels, examples.folds, traits.emphasis, self.options.neighbours
         )
-        summary = f"{len(vectors)} photos of {len(examples.classes)} classes"
-        if validation.accuracy is None:
-            log.warning(f"{summary}: too few to cross-validate, so prob is not calibrated")
-        elif examples.validates_by_photo:
-            log.warning(f"{summary}: with one sample a class, validation is by photo and prob will be too confident")
-        else:
-            log.info(f"{summary}; cross-validated accuracy {validation.accuracy:.1%}")
-        training = examples.summary() | validation.chosen
-        training |= {"classifier": name, "validation_accuracy": validation.accuracy}
+        _report_validation(examples, validation.accuracy)
+        training = {
+            **examples.summary(),
+            **validation.chosen,
+            "classifier": name,
+            "validation_accuracy": validation.accuracy,
+        }
         return replace(model, classifier=classifier, classes=examples.classes, training=training)
+
+
+def _default_classifier(encoder: Encoder | None, row_count: int) -> str:
+    """Return the kind of classifier to fit when `--classifier` is not given."""
+    is_patch_code = encoder and encoder.spec.coding
+    return "exp-chi2" if is_patch_code and row_count <= _MAX_KERNEL_ROWS else "linear"
+
+
+def _report_validation(examples: TrainingSet, accuracy: float | None) -> None:
+    """Log the cross-validated accuracy, or warn that the probabilities cannot be trusted."""
+    summary = f"{len(examples.rows)} photos of {len(examples.classes)} classes"
+    if accuracy is None:
+        log.warning(f"{summary}: too few to cross-validate, so prob is not calibrated")
+    elif examples.validates_by_photo:
+        log.warning(f"{summary}: with one sample a class, validation is by photo and prob will be too confident")
+    else:
+        log.info(f"{summary}; cross-validated accuracy {accuracy:.1%}")
 
 
 def _colour_classifier(vectors: np.ndarray, examples: TrainingSet, traits: FeatureTraits) -> Linear:

@@ -1,7 +1,6 @@
 """The rows that `train` may learn from."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,22 @@ _FOLDS = 5
 
 
 class TrainingSet:
-    """Labelled rows with their class numbers, and validation folds that keep each group of related rows whole."""
+    """Labelled rows with their class numbers, and validation folds that keep each group of related rows whole.
+
+    Attributes:
+        rows: The rows.
+        name: The name of their manifest, for messages.
+        classes: The class names.
+        labels: Each row's index into `classes`.
+        sample_count: The number of groups of rows that show the same surface.
+        validates_by_photo: Whether every class has only one sample, so that the folds have to split samples.
+        folds: Each row's validation fold, as in `fit_linear`.
+        groups: Each row's group number. No fold splits a group.
+    """
 
     def __init__(self, rows: Sequence[Row], name: str, seed: int) -> None:
-        self.rows, self.name = rows, name
+        self.rows = rows
+        self.name = name
         self.classes = class_names((row["label"] for row in rows), name)
         if len(self.classes) < 2:
             raise InputError(f"{name}: has only the class '{self.classes[0]}' to train on; give at least two")
@@ -32,9 +43,11 @@ class TrainingSet:
         if self.validates_by_photo:
             samples = group_names(rows, by_surface=False)
             groups = samples_by_class(samples, labels, seed)
-        folds = deal_folds(groups, min(_FOLDS, max(map(len, groups.values()))))
+        largest_class = max(len(members) for members in groups.values())
+        folds = deal_folds(groups, min(_FOLDS, largest_class))
         self.folds = np.array([folds[sample] for sample in samples])
         self.groups = np.unique(samples, return_inverse=True)[1]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, int]:
+        """Return the counts that a model file records."""
         return {"photos": len(self.rows), "samples": self.sample_count}

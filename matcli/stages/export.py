@@ -1,3 +1,5 @@
+"""The `export` stage."""
+
 from contextlib import ExitStack
 
 from matcli.classifiers.linear import Linear
@@ -12,9 +14,15 @@ from matcli.stages import stage_function
 
 @stage_function
 def export(model: Location, output: Location | None = None) -> None:
-    """Write a photo model as one ONNX file of standard operators, preprocessing included."""
+    """Write a photo model as one ONNX file of standard operators, preprocessing included.
+
+    Args:
+        model: A model file made by `train`. It needs a network that was traced, and a linear or logistic classifier.
+        output: The ONNX file to write. None or `-` is standard output.
+    """
     with ExitStack() as stack:
-        loaded, name = open_model(stack, model), display_name(model)
+        loaded = open_model(stack, model)
+        name = display_name(model)
         if not (loaded.encoder and "float32" in loaded.encoder.graphs and isinstance(loaded.classifier, Linear)):
             raise InputError(
                 f"{name}: only a network that can be traced, with a linear or logistic classifier, can be exported; "

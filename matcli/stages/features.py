@@ -1,3 +1,5 @@
+"""The `features` stage."""
+
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,9 +11,10 @@ from matcli.io import streams
 from matcli.io.arrays import stack_on_disk
 from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name
-from matcli.io.metadata import FeatureMeta, provenance
-from matcli.photo.encoding import check_long_job, encode_rows, photo_encoder, with_hashes, with_partners
-from matcli.photo.model import open_model
+from matcli.io.metadata import FeatureMeta, Provenance, provenance
+from matcli.photo.encoding import Encoded, encode_rows, photo_encoder
+from matcli.photo.model import Encoder, open_model
+from matcli.photo.row_loading import check_long_job, with_hashes, with_partners
 from matcli.stages import stage_function
 from matcli.tables.captures import capture_columns
 from matcli.tables.csv_tables import Row
@@ -36,15 +39,27 @@ def features(
     device: str = "auto",
     precision: str = "auto",
 ) -> None:
-    """Write each photo's vector, as the model's classifier sees it, to a feature file."""
+    """Write each photo's vector, as the model's classifier sees it, to a feature file.
+
+    Args:
+        inputs: Photos, folders, manifests or lists of paths.
+        model: A photo model made by `train`. Only its encoder is used.
+        output: The feature file to write. None or `-` is standard output.
+        split: Encode only the rows of this split.
+        shard: Do only this part of the work, given as `I/N` with I from 0.
+        bits: The bit depth of 16-bit photos that do not state it.
+        skip_unreadable: Leave out the photos that cannot be read, instead of stopping.
+        device: `auto`, `cpu` or `cuda`.
+        precision: `auto`, `fp32`, `bf16`, or for some models `int8`.
+    """
     inputs = as_list(inputs)
     with ExitStack() as stack:
         encoder = photo_encoder(open_model(stack, model), display_name(model))
         sources = open_sources(stack, inputs)
         manifest = with_bits(photo_manifest(sources, shard), bits)
         settings = {"split": split, "device": device, "precision": precision}
-        state = [split, precision, encoder.fingerprint, shard, skip_unreadable, rows_digest(manifest)]
-        checkpoint = stack.enter_context(resumable(output, state, files_read([], manifest)))
+        job = [split, precision, encoder.fingerprint, shard, skip_unreadable, rows_digest(manifest)]
+        checkpoint = stack.enter_context(resumable(output, job, files_read([], manifest)))
         scratch = stack.enter_context(streams.output(output, files_read([], manifest), binary=True))
         refuse_leaks(manifest)
         manifest = with_partners(chosen_rows(manifest, split), encoder.spec)
@@ -52,20 +67,33 @@ def features(
         manifest = own_shard(manifest, shard, ["features", settings, encoder.fingerprint])
         count = sum(1 for _ in manifest)
         check_long_job(manifest, count, encoder.spec, skip_unreadable)
-        rows: list[Row] = []
 
-        def vectors() -> Iterator[np.ndarray]:
-            compute, hashed = Compute(device, precision), with_hashes(manifest, encoder.spec)
-            for row, vector in encode_rows(
-                encoder, hashed, count, compute, checkpoint, skip_unreadable, whole_count=whole_count
-            ):
-                rows.append(row)
-                yield vector
+        hashed = with_hashes(manifest, encoder.spec)
+        compute = Compute(device, precision)
+        encoded = encode_rows(encoder, hashed, count, compute, checkpoint, skip_unreadable, whole_count=whole_count)
+        rows, vectors = _stacked(encoded, encoder.width)
 
-        meta: FeatureMeta = {"kind": "features", **provenance("features", **settings)}
-        meta |= {"arch": encoder.spec.arch, "fingerprint": encoder.fingerprint}
-        meta |= {"colour_features": encoder.colour_features} if encoder.spec.stream else {}
         columns = capture_columns(manifest.columns) if encoder.spec.pools_views else manifest.columns
-        encoded = replace(manifest, columns=columns, rows=lambda: with_piped_names(rows, sources))
-        stacked = stack_on_disk(vectors()).reshape(-1, len(encoder.emphasis))
-        write_features(scratch, FeatureFile(stacked, encoder.emphasis, encoded, meta, encoder.trained_photos))
+        manifest = replace(manifest, columns=columns, rows=lambda: with_piped_names(rows, sources))
+        meta = _description(encoder, provenance("features", **settings))
+        write_features(scratch, FeatureFile(vectors, encoder.emphasis, manifest, meta, encoder.trained_photos))
+
+
+def _stacked(encoded: Encoded[Row], width: int) -> tuple[list[Row], np.ndarray]:
+    """Return the rows, and their vectors as rows x `width` in a temporary file. There may be no rows."""
+    rows: list[Row] = []
+
+    def vectors() -> Iterator[np.ndarray]:
+        for row, vector in encoded:
+            rows.append(row)
+            yield vector
+
+    return rows, stack_on_disk(vectors()).reshape(-1, width)
+
+
+def _description(encoder: Encoder, made_by: Provenance) -> FeatureMeta:
+    """Return what a feature file says about its making and its encoder."""
+    meta: FeatureMeta = {"kind": "features", **made_by, "arch": encoder.spec.arch, "fingerprint": encoder.fingerprint}
+    if encoder.spec.stream:
+        meta["colour_features"] = encoder.colour_features
+    return meta

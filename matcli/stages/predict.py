@@ -13,9 +13,10 @@ from matcli.io.locations import Location, as_list, display_name, is_standard
 from matcli.io.models import SCENE_KIND, open_model_file
 from matcli.option_values import flag_of, given
 from matcli.photo.answers import Answers, without_answers
-from matcli.photo.encoding import encode_rows, photo_encoder, with_hashes
+from matcli.photo.encoding import encode_rows, photo_encoder
 from matcli.photo.model import load_model, open_model
 from matcli.photo.prediction import PredictionOptions, predict_photos
+from matcli.photo.row_loading import with_hashes
 from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row, open_text, table_writer
 from matcli.tables.manifests import COLOUR_ONLY, Manifest, base_folder, parse_manifest, with_bits
@@ -111,33 +112,48 @@ def predict_stream(
 ) -> None:
     """Answer each line of a live manifest or path list before reading the next.
 
-    `source` is a file, a named pipe or `-`, and each answer is flushed to the open text stream `output`. The other
-    parameters are those of `predict`.
+    Args:
+        source: A file, a named pipe, or `-` for standard input.
+        model: A photo model made by `train` that does not join the views of a capture.
+        output: An open text stream. Each answer is flushed to it.
+        split: Answer only for the rows of this split.
+        top_k: How many classes to give for each photo, best first.
+        ignore_labels: Accept labels that are not classes of the model.
+        bits: The bit depth of 16-bit photos that do not state it.
+        skip_unreadable: Leave out the photos that cannot be read, instead of stopping. An unreadable pair gets a
+            line without an answer.
+        device: `auto`, `cpu` or `cuda`.
+        precision: `auto`, `fp32`, `bf16`, or for some models `int8`.
     """
     with ExitStack() as stack:
         loaded = open_model(stack, model)
         answers = Answers(loaded, display_name(model), top_k, ignore_labels)
-        lines = stack.enter_context(open_text(sys.stdin.fileno() if is_standard(source) else source))
-        columns, rows = parse_manifest(lines, display_name(source), base_folder(source) or Path.cwd())
-        manifest = select_split(with_bits(Manifest(display_name(source), columns, lambda: rows), bits), split)
+        manifest = select_split(with_bits(_live_manifest(stack, source), bits), split)
         encoder = photo_encoder(loaded, display_name(model))
         if encoder.spec.multiview:
             raise UsageError(f"--stream answers line by line, and {display_name(model)} takes whole captures")
         write = table_writer(output, answers.columns(manifest.columns))
         output.flush()
 
-        def answer(row: Row) -> None:
+        def send(row: Row) -> None:
             write(row)
             output.flush()
 
-        def unanswered(row: Row) -> None:
+        def on_skip(row: Row) -> None:
             if encoder.spec.stream:  # Whoever sent an unreadable pair is still waiting for a line.
-                answer(without_answers(row))
+                send(without_answers(row))
 
-        known: Iterator[Row] = (row | {COLOUR_ONLY: ""} for row in answers.with_known_labels(manifest))
-        known = with_hashes(known, encoder.spec) if answers.checks_memory(manifest.columns) else known
-        encoded = encode_rows(
-            encoder, known, None, Compute(device, precision), Checkpoint(), skip_unreadable, unanswered
-        )
+        rows: Iterator[Row] = (row | {COLOUR_ONLY: ""} for row in answers.with_known_labels(manifest))
+        if answers.checks_memory(manifest.columns):
+            rows = with_hashes(rows, encoder.spec)
+        encoded = encode_rows(encoder, rows, None, Compute(device, precision), Checkpoint(), skip_unreadable, on_skip)
         for row in answers.rows(answers.scored(encoded)):
-            answer(row)
+            send(row)
+
+
+def _live_manifest(stack: ExitStack, source: Location) -> Manifest:
+    """Return a manifest that reads each line only when its row is asked for, and so can be read only once."""
+    name = display_name(source)
+    lines = stack.enter_context(open_text(sys.stdin.fileno() if is_standard(source) else source))
+    columns, rows = parse_manifest(lines, name, base_folder(source) or Path.cwd())
+    return Manifest(name, columns, lambda: rows)
