@@ -1,12 +1,19 @@
 import json
+import logging
+import os
 
 import onnx
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
+from matcli.errors import InputError
 from matcli.io.photos import read_photo
+from matcli.nets.heads import AverageHead
+from matcli.photo import graph
 from matcli.stages.export import export
+from matcli.stages.info import info
 from matcli.stages.predict import predict
 from matcli.stages.train import train
 from tests.support import refusal, rows_of
@@ -39,3 +46,55 @@ def test_onnx_runtime_answers_as_predict_does(manifest, photos, tiny, tmp_path, 
 def test_a_model_without_a_network_is_refused(manifest, tmp_path):
     train(manifest, tmp_path / "m.safetensors", arch="lbp")
     assert "only a network" in refusal("export", tmp_path / "m.safetensors", "-o", tmp_path / "m.onnx")
+
+
+def warnings_in(caplog):
+    return [text for name, level, text in caplog.record_tuples if name == "matcli" and level >= logging.WARNING]
+
+
+def with_an_operator_that_onnx_lacks(self, maps):
+    return maps.mean((2, 3)).abs().add(1).lgamma()
+
+
+def with_a_type_that_the_runtime_lacks(self, maps):
+    return maps.mean((2, 3)).mul(1000).short().pow(1).float()
+
+
+def with_another_result_when_traced(self, maps):
+    return maps.mean((2, 3)) * (1.5 if torch.jit.is_tracing() else 1)
+
+
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        (with_an_operator_that_onnx_lacks, "aten::lgamma"),
+        (with_a_type_that_the_runtime_lacks, "ONNXRuntimeError"),
+        (with_another_result_when_traced, "differs from torch by 50.00%"),
+    ],
+)
+def test_a_failed_trace_is_reported_and_torch_runs_the_model(
+    manifest, tiny, here, monkeypatch, caplog, capfd, forward, cause
+):
+    monkeypatch.setattr(AverageHead, "forward", forward)
+    train(manifest, "m", arch="cnn", epochs=0, **tiny)
+    [warning] = warnings_in(caplog)
+    assert cause in warning and "through torch" in warning and "no `export`" in warning
+    assert "\n" not in warning and "damaged" not in warning
+    assert capfd.readouterr() == ("", "")  # The model itself may be going to standard output.
+    predict(manifest, "m", "p.csv", split="train")
+    assert all(row["pred"] == row["label"] for row in rows_of(here / "p.csv"))
+    with pytest.raises(InputError, match="can be traced"):
+        export("m", "m.onnx")
+
+
+def test_an_inexact_int8_form_is_dropped_with_a_warning(manifest, tiny, here, monkeypatch, caplog):
+    train(manifest, "m", arch="cnn", epochs=0, **tiny)
+    assert "int8" in info("m", os.devnull)["precisions"] and not warnings_in(caplog)
+
+    monkeypatch.setattr(graph, "_MAX_INT8_ERROR", 0)
+    train(manifest, "m", arch="cnn", epochs=0, **tiny)
+    [warning] = warnings_in(caplog)
+    assert "too inexact in 8 bits" in warning and "not with --precision int8" in warning
+    with pytest.raises(InputError, match="has no int8 form"):
+        predict(manifest, "m", "p.csv", precision="int8")
+    export("m", "m.onnx")
