@@ -1,3 +1,5 @@
+"""The torch modules of photo models, checked against their equations and other libraries."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,6 +1,7 @@
 """Pretrained timm backbones: finding their weights, and cutting them into stages."""
 
 import argparse
+import math
 import re
 import sys
 from collections.abc import Callable
@@ -18,9 +19,11 @@ from matcli.errors import InputError, first_line
 from matcli.io.kinds import kind_of
 from matcli.io.protection import note_read
 
+# The names that timm gives to the layers after the last feature map, and to the containers of a network's stages.
 _CLASSIFIER_PARTS = frozenset({"global_pool", "head", "fc", "classifier", "flatten", "head_drop"})
+_STAGE_CONTAINERS = ("stages", "blocks", "layers", "features")
 _TRANSFORMER_STAGES = 4
-_STATE_KEYS = ("state_dict", "model_state_dict", "model")
+_STATE_KEYS = ("state_dict", "model_state_dict", "model")  # Where checkpoints keep their weights.
 # What training scripts save beside the weights: their arguments, and scores as numpy numbers (of numpy 1 or 2).
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
 _HARMLESS_OBJECTS: list[Any] = [
@@ -33,6 +36,7 @@ _HARMLESS_OBJECTS: list[Any] = [
 
 
 def pretrained_config(name: str) -> Any:
+    """Return timm's `PretrainedCfg` for a backbone, or raise InputError if timm has no such name."""
     try:
         config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError:
@@ -43,18 +47,21 @@ def pretrained_config(name: str) -> Any:
 
 
 def load_weights(net: Any, name: str, path: Path) -> None:
-    """timm's own loading would leave the layers that a file lacks at random, without an error."""
+    """Load a file's weights into the timm network called `name`, or raise InputError if they are another's.
+
+    timm's own loading would leave the layers that a file lacks at random, without an error.
+    """
     adapt = getattr(sys.modules[type(net).__module__], "checkpoint_filter_fn", lambda state, _: state)
     state = _read_state(path)
     try:
-        missing, spare = net.load_state_dict(adapt(state, net), strict=False)
+        missing, unexpected = net.load_state_dict(adapt(state, net), strict=False)
     except Exception as error:  # Each family's adapter fails in its own way on the layers of another.
         cause = "its layers have other sizes" if "size mismatch" in str(error) else "it has other layers"
     else:
-        spare = [key for key in spare if not key.startswith(tuple(_CLASSIFIER_PARTS))]
-        if not missing and not spare:
+        unexpected = [key for key in unexpected if not key.startswith(tuple(_CLASSIFIER_PARTS))]
+        if not missing and not unexpected:
             return
-        cause = f"it lacks {missing[0]}" if missing else f"it also has {spare[0]}"
+        cause = f"it lacks {missing[0]}" if missing else f"it also has {unexpected[0]}"
     raise InputError(f"{path}: does not hold the weights of {name}: {cause}; check --weights and --backbone")
 
 
@@ -80,7 +87,20 @@ def _read_state(path: Path) -> dict[str, Tensor]:
 
 
 class Backbone(nn.Module):
-    """A timm network without its classifier, for RGB on 0..1. Without `weights` it waits for a state dict."""
+    """A timm network without its classifier, which turns RGB images on 0..1 into their last feature map.
+
+    Args:
+        name: Its name in timm.
+        size: The side of its input, in pixels.
+        weights: The file of its pretrained weights. Without one it is random until a state dict is loaded.
+
+    Attributes:
+        net: The timm network.
+        mean: The mean of each colour in pretraining, as 1 x 3 x 1 x 1.
+        std: The standard deviation of each colour, likewise.
+        gives_tokens: Whether the network's features are a sequence of tokens, as a vision transformer's are.
+        channels: The channels of the feature map.
+    """
 
     net: Any
     mean: Tensor
@@ -106,67 +126,75 @@ class Backbone(nn.Module):
         self.channels: int = self.as_map(features).shape[1]
 
     def forward(self, images: Tensor) -> Tensor:
+        """Turn batch x 3 x height x width into a feature map of batch x channels x rows x columns."""
         return self.as_map(self.net.forward_features(self.normalise(images)))
 
     def normalise(self, images: Tensor) -> Tensor:
+        """Standardise batch x 3 x height x width images as they were in pretraining."""
         return (images - self.mean) / self.std
 
     def as_map(self, features: Tensor) -> Tensor:
-        """Batch x channels x height x width, from tokens or from a map in either order."""
+        """Return the network's features as batch x channels x rows x columns. Patch tokens form a single column."""
         if self.gives_tokens:
             patches = features[:, getattr(self.net, "num_prefix_tokens", 0) :]
             return patches.transpose(1, 2).unsqueeze(3)
         return features if self._channels_first else features.permute(0, 3, 1, 2)
 
 
-class Step(nn.Module):
-    """A method of a network as a layer; `owner` holds the parameters that train with it."""
+class _FunctionLayer(nn.Module):
+    """A method of a network, wrapped as a layer. `owner` holds the parameters that train with it, if there are any."""
 
     def __init__(self, function: Callable[[Tensor], Tensor], owner: nn.Module | None = None) -> None:
         super().__init__()
-        self.function, self.owner = function, owner
+        self.function = function
+        self.owner = owner
 
     def forward(self, features: Tensor) -> Tensor:
+        """Call the function, whose shapes this layer has."""
         return self.function(features)
 
 
 @torch.no_grad()
 def cut_into_stages(backbone: Backbone, size: int) -> list[nn.Module]:
-    """Modules that, run in turn, take photos to the last feature map. They share the backbone's parameters.
+    """Return modules that, run in turn, do what the backbone does on photos of `size` pixels a side.
 
-    A convolutional network is cut where its resolution drops, a transformer into quarters. A network that is
-    not a plain chain of its children stays in one piece.
+    They share the backbone's parameters. A convolutional network is cut where its resolution drops, and a transformer
+    into quarters. A network that is not a plain chain of its children stays in one piece.
     """
     net = backbone.net
-    probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(backbone.mean.device)
+    example = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0)).to(backbone.mean.device)
     try:
-        groups = _transformer_groups(net) if hasattr(net, "_pos_embed") else _resolution_groups(net, probe)
-        chained = nn.Sequential(*(layer for group in groups for layer in group))(probe)
-        is_chain = torch.allclose(chained, net.forward_features(probe), atol=1e-4)
+        stages = _transformer_stages(net) if hasattr(net, "_pos_embed") else _stages_by_resolution(net, example)
+        chained = nn.Sequential(*(layer for stage in stages for layer in stage))
+        is_chain = torch.allclose(chained(example), net.forward_features(example), atol=1e-4)
     except (RuntimeError, TypeError, AttributeError, AssertionError, NotImplementedError, ValueError):
         is_chain = False
     if not is_chain:
-        groups = [[Step(net.forward_features, net)]]
-    groups[0].insert(0, Step(backbone.normalise))
-    groups[-1].append(Step(backbone.as_map))
-    return [nn.Sequential(*group) for group in groups]
+        stages = [[_FunctionLayer(net.forward_features, net)]]
+    stages[0].insert(0, _FunctionLayer(backbone.normalise))
+    stages[-1].append(_FunctionLayer(backbone.as_map))
+    return [nn.Sequential(*stage) for stage in stages]
 
 
-def _transformer_groups(net: Any) -> list[list[nn.Module]]:
+def _transformer_stages(net: Any) -> list[list[nn.Module]]:
+    """Return the layers of a vision transformer, grouped into quarters."""
     blocks = list(net.blocks)
-    step = -(-len(blocks) // _TRANSFORMER_STAGES)
-    groups = [blocks[start : start + step] for start in range(0, len(blocks), step)]
-    groups[0][:0] = [net.patch_embed, Step(net._pos_embed), net.norm_pre]
-    groups[-1].append(net.norm)
-    return groups
+    per_stage = math.ceil(len(blocks) / _TRANSFORMER_STAGES)
+    stages = [blocks[start : start + per_stage] for start in range(0, len(blocks), per_stage)]
+    stages[0] = [net.patch_embed, _FunctionLayer(net._pos_embed), net.norm_pre, *stages[0]]
+    stages[-1].append(net.norm)
+    return stages
 
 
-def _resolution_groups(net: Any, probe: Tensor) -> list[list[nn.Module]]:
-    layers: list[tuple[int, nn.Module]] = []
+def _stages_by_resolution(net: Any, example: Tensor) -> list[list[nn.Module]]:
+    """Return the layers of a convolutional network, grouped by the height of their output on the `example` image."""
+    heights_and_layers: list[tuple[int, nn.Module]] = []
+    features = example
     for name, child in net.named_children():
         if name in _CLASSIFIER_PARTS:
             break
-        for layer in child if name in ("stages", "blocks", "layers", "features") else [child]:
-            probe = layer(probe)
-            layers.append((probe.shape[2], layer))
-    return [[layer for _, layer in group] for _, group in groupby(layers, key=lambda entry: entry[0])]
+        layers = child if name in _STAGE_CONTAINERS else [child]
+        for layer in layers:
+            features = layer(features)
+            heights_and_layers.append((features.shape[2], layer))
+    return [[layer for _, layer in group] for _, group in groupby(heights_and_layers, key=lambda entry: entry[0])]

@@ -1,4 +1,4 @@
-"""Orderless encodings of a set of local descriptors (thesis 3.3.1), as matrix products."""
+"""Orderless encodings of a set of local descriptors (thesis 3.3.1), computed as matrix products."""
 
 import math
 
@@ -8,20 +8,21 @@ from torch.nn import functional
 
 
 def descriptors(maps: Tensor) -> Tensor:
-    """Batch x positions x channels."""
+    """Turn batch x channels x height x width into local descriptors, as batch x positions x channels."""
     return maps.flatten(2).transpose(1, 2)
 
 
 def signed_root(values: Tensor) -> Tensor:
-    """sign(x) sqrt|x|, with a finite gradient at zero."""
+    """Return sign(x) sqrt(|x|) of each value, in a form that has a finite gradient at zero."""
     return values * (values.abs() + 1e-6).rsqrt()
 
 
 class Encoding(nn.Module):
-    """Residuals to learned codewords, summed with soft weights: equations 3.1 and 3.3.
+    """The texture encoding layer, which sums the residuals to learned codewords with soft weights.
 
-    The published start gives nearly all the weight to one codeword, since squared distances are of the order of
-    `channels`. Otherwise the smoothing factors start equal, and are learned in units that keep the weights soft.
+    It follows equations 3.1 and 3.3 of the thesis. The `published` initialisation gives nearly all the weight to one
+    codeword, since squared distances are of the order of `channels`. Otherwise the smoothing factors start equal, and
+    are learned in a `unit` that keeps the weights soft.
     """
 
     def __init__(self, channels: int, codewords: int, published: bool = False) -> None:
@@ -32,16 +33,28 @@ class Encoding(nn.Module):
         self.unit = 1.0 if published else 16 / channels
 
     def forward(self, maps: Tensor) -> Tensor:
-        """Batch x codewords x channels."""
+        """Turn batch x channels x height x width into batch x codewords x channels."""
         with torch.autocast(maps.device.type, enabled=False):  # The expanded square cancels too much for bf16.
-            x, c = descriptors(maps).to(self.codewords.dtype), self.codewords
-            distances = (x * x).sum(2, keepdim=True) - 2 * x @ c.T + (c * c).sum(1)
-            weights = torch.softmax(-self.unit * self.smoothing * distances, dim=2).transpose(1, 2)
-            return weights @ x - weights.sum(2, keepdim=True) * c
+            codewords = self.codewords
+            x = descriptors(maps).to(codewords.dtype)
+            # |x - c|^2 is expanded, so that no tensor of positions x codewords x channels is built.
+            squared_distances = (x * x).sum(2, keepdim=True) - 2 * x @ codewords.T + (codewords * codewords).sum(1)
+            weights = torch.softmax(-self.unit * self.smoothing * squared_distances, dim=2).transpose(1, 2)
+            return weights @ x - weights.sum(2, keepdim=True) * codewords
 
 
 class FisherVector(nn.Module):
-    """Improved Fisher vector of projected descriptors under a diagonal Gaussian mixture. Its buffers are fitted."""
+    """The improved Fisher vector of projected descriptors under a diagonal Gaussian mixture.
+
+    It has no trained parameters. `matcli.photo.fisher` fits its buffers.
+
+    Attributes:
+        centre: The mean descriptor, with a value for each channel.
+        projection: The principal axes, as channels x dimensions.
+        priors: The weight of each component of the mixture.
+        means: Components x dimensions.
+        variances: Components x dimensions.
+    """
 
     centre: Tensor
     projection: Tensor
@@ -58,13 +71,18 @@ class FisherVector(nn.Module):
         self.register_buffer("variances", torch.ones(components, dimensions))
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Turn batch x channels x height x width into unit vectors, as batch x (2 * components * dimensions)."""
         with torch.autocast(maps.device.type, enabled=False):
             x = (descriptors(maps).to(self.centre.dtype) - self.centre) @ self.projection
-            means, precisions = self.means, 1 / self.variances
+            means = self.means
+            precisions = 1 / self.variances
             constant = self.priors.log() - (self.variances.log() + means * means * precisions).sum(1) / 2
-            posterior = torch.softmax(x @ (means * precisions).T - (x * x) @ precisions.T / 2 + constant, dim=2)
-            posterior = posterior.transpose(1, 2)
-            mass, first, second = posterior.sum(2, keepdim=True), posterior @ x, posterior @ (x * x)
+            log_joint = x @ (means * precisions).T - (x * x) @ precisions.T / 2 + constant
+            posterior = torch.softmax(log_joint, dim=2).transpose(1, 2)
+            # The zeroth, first and second moments of the descriptors in each component.
+            mass = posterior.sum(2, keepdim=True)
+            first = posterior @ x
+            second = posterior @ (x * x)
             by_mean = (first - mass * means) * precisions.sqrt()
             by_variance = ((second - 2 * first * means + mass * means * means) * precisions - mass) / math.sqrt(2)
             gradients = torch.cat([by_mean, by_variance], dim=2) * self.priors.rsqrt()[:, None]

@@ -1,6 +1,7 @@
-"""Whole photo encoders: batch x height x width x RGB on 0..1 in, one vector a photo out.
+"""Whole photo encoders, which turn each photo into one vector.
 
-A second stream adds three channels, and several views add an axis after the batch.
+They take pictures as batch x height x width x 3, with RGB on 0..1. A second stream adds three more channels, and
+several views add an axis after the batch.
 """
 
 from collections.abc import Sequence
@@ -12,82 +13,112 @@ from torch.nn import functional
 from matcli.nets.backbones import Backbone
 from matcli.nets.streams import TwoStreams, ViewPool
 
-# The texture statistics count for less than what the backbone was trained to put out.
+# Weights in the classifier, where the usual output of a backbone on the photo itself has 1.
 _TEXTURE_WEIGHT = 0.3
-_SECOND_WEIGHT = 0.5
-_PHOTO_SPREAD = 0.225  # The deviation of the photos that backbones are trained on.
+_SECOND_STREAM_WEIGHT = 0.5
+_PHOTO_STD = 0.225  # The standard deviation of the photos that backbones are pretrained on.
+_ZERO_DIFFERENCE = 0.5  # The value of a differential image where the two views agree.
 
 
 class PhotoNet(nn.Module):
-    """A backbone and a head that pools its last feature map."""
+    """A backbone and a head that pools its last feature map. With a `pool`, the views' maps are joined between them."""
 
     def __init__(self, backbone: Backbone | TwoStreams, head: nn.Module, pool: ViewPool | None = None) -> None:
         super().__init__()
-        self.backbone, self.head, self.pool = backbone, head, pool
+        self.backbone = backbone
+        self.head = head
+        self.pool = pool
 
     def forward(self, pictures: Tensor) -> Tensor:
-        maps = self.backbone(pictures.flatten(0, -4).permute(0, 3, 1, 2))
+        """Turn batch [x views] x height x width x 3 or 6 channels into batch x features."""
+        maps = self.backbone(_as_images(pictures))
         return self.head(self.pool(maps) if self.pool else maps)
 
     def set_difference_spread(self, spread: float) -> None:
+        """Make the second stream standardise differential images that have this standard deviation."""
         assert isinstance(self.backbone, TwoStreams)
-        self.backbone.second.mean.fill_(0.5)
+        self.backbone.second.mean.fill_(_ZERO_DIFFERENCE)
         self.backbone.second.std.fill_(spread)
 
 
 class Probe(nn.Module):
-    """Frozen backbones side by side. Each gives its usual summary, and orderless statistics of its local features."""
+    """Frozen backbones side by side. Each gives its usual summary, and orderless statistics of its local features.
+
+    Attributes:
+        sizes: The input size of each backbone, in pixels. Pictures come at the largest of them.
+        gain: The factor on the contrast of the second stream. It exists only with `has_stream`.
+    """
 
     gain: Tensor
 
     def __init__(self, backbones: Sequence[Backbone], sizes: Sequence[int], has_stream: bool = False) -> None:
         super().__init__()
-        self.backbones, self.sizes = nn.ModuleList(backbones), list(sizes)
+        self.backbones = nn.ModuleList(backbones)
+        self.sizes = list(sizes)
         if has_stream:
             self.register_buffer("gain", torch.ones(1))
 
     def set_difference_spread(self, spread: float) -> None:
-        self.gain.fill_(_PHOTO_SPREAD / spread)
+        """Give differential images that have this standard deviation the contrast of a photo."""
+        self.gain.fill_(_PHOTO_STD / spread)
 
     def forward(self, pictures: Tensor) -> Tensor:
+        """Turn batch [x views] x height x width x 3 or 6 channels into batch x features, in float32."""
         return torch.cat([part.float() for part, _ in self.parts(pictures)], dim=1)
 
     def parts(self, pictures: Tensor) -> list[tuple[Tensor, float]]:
-        """Groups of features, each with the weight that it deserves in a classifier."""
-        colour, *second = pictures.flatten(0, -4).permute(0, 3, 1, 2).split(3, dim=1)
+        """Return groups of features as batch x features, each with its weight in a classifier. Views are averaged."""
+        colour, *others = _as_images(pictures).split(3, dim=1)
+        streams = [(colour, 1.0)]
+        for images in others:
+            streams.append(((images - _ZERO_DIFFERENCE) * self.gain + _ZERO_DIFFERENCE, _SECOND_STREAM_WEIGHT))
         parts = []
-        for images, share in [(colour, 1.0), *(((one - 0.5) * self.gain + 0.5, _SECOND_WEIGHT) for one in second)]:
+        for images, stream_weight in streams:
             for backbone, size in zip(self.backbones, self.sizes, strict=True):
+                assert isinstance(backbone, Backbone)
                 resized = images if size == max(self.sizes) else functional.interpolate(images, size, mode="bicubic")
-                parts += [(part, share * weight) for part, weight in _pool(backbone, resized)]  # type: ignore[arg-type]
+                parts += [(part, stream_weight * weight) for part, weight in _pooled_features(backbone, resized)]
         if pictures.ndim == 5:
             return [(part.unflatten(0, (-1, pictures.shape[1])).mean(1), weight) for part, weight in parts]
         return parts
 
 
-def _pool(backbone: Backbone, images: Tensor) -> list[tuple[Tensor, float]]:
-    """A network's last layers are about objects; a little before them more of the texture is left."""
-    net, images = backbone.net, backbone.normalise(images)
-    if not hasattr(net, "forward_intermediates"):
-        features = net.forward_features(images)
-        earlier = backbone.as_map(features)
-    else:
+def _as_images(pictures: Tensor) -> Tensor:
+    """Turn batch [x views] x height x width x channels into (batch * views) x channels x height x width."""
+    return pictures.flatten(0, -4).permute(0, 3, 1, 2)
+
+
+def _pooled_features(backbone: Backbone, images: Tensor) -> list[tuple[Tensor, float]]:
+    """Return one backbone's groups of features, each with its weight.
+
+    A network's last layers describe objects, so some groups come from a little earlier, where more texture is left.
+    """
+    net = backbone.net
+    images = backbone.normalise(images)
+    if hasattr(net, "forward_intermediates"):
         depth = 3 if backbone.gives_tokens else 2  # Blocks or stages from the end.
         features, (earlier, *_) = net.forward_intermediates(images, indices=depth, norm=True)
+    else:
+        features = net.forward_features(images)
+        earlier = backbone.as_map(features)
     summary = net.forward_head(features, pre_logits=True)
     if not backbone.gives_tokens:
-        return [(summary, 1.0), (torch.cat(_statistics(earlier), dim=1), _TEXTURE_WEIGHT)]
-    mean, spread = _statistics(backbone.as_map(features))
+        return [(summary, 1.0), (torch.cat(_channel_statistics(earlier), dim=1), _TEXTURE_WEIGHT)]
+    mean, root_std = _channel_statistics(backbone.as_map(features))
     return [
         (torch.cat([summary, mean], dim=1), 1.0),
-        (spread, _TEXTURE_WEIGHT),
+        (root_std, _TEXTURE_WEIGHT),
         (earlier.mean((2, 3)), _TEXTURE_WEIGHT),
     ]
 
 
-def _statistics(maps: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's mean, and the root of its deviation, which is less skewed than the deviation itself."""
+def _channel_statistics(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each channel's mean and the root of its standard deviation, both as batch x channels.
+
+    The root is less skewed than the standard deviation itself.
+    """
     maps = maps.float()
     mean = maps.mean((2, 3), keepdim=True)
     centred = maps - mean
-    return mean.flatten(1), ((centred * centred).mean((2, 3)) + 1e-8).sqrt().sqrt()
+    variance = (centred * centred).mean((2, 3))
+    return mean.flatten(1), (variance + 1e-8).sqrt().sqrt()

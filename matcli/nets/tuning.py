@@ -11,6 +11,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from matcli.errors import InputError
 
+_MAX_FOLDING_ERROR = 1e-2  # Relative to the norm of the network's output.
+
 
 def load_stored_weights(net: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
     """Give `net` the weights of a model file, without copying them."""
@@ -21,36 +23,53 @@ def load_stored_weights(net: nn.Module, weights: Mapping[str, np.ndarray]) -> No
 
 
 @torch.no_grad()
-def fold_batch_norm(net: nn.Module, *probe: Any) -> nn.Module:
-    """A copy of `net` in which each batch norm that follows a convolution is part of that convolution."""
+def fold_batch_norm(net: nn.Module, *example_inputs: Any) -> nn.Module:
+    """Return a copy of `net` in which each batch norm that follows a convolution is part of that convolution.
+
+    `net` itself is put in eval mode. It is returned instead of a copy if it has no batch norm, or if folding would
+    change its output on the `example_inputs`.
+    """
     net.eval()
     if not any(isinstance(module, nn.BatchNorm2d) for module in net.modules()):
         return net
     folded = copy.deepcopy(net)
-    last: list[tuple[nn.Conv2d, Tensor]] = []
-    pairs: list[tuple[nn.Conv2d, nn.BatchNorm2d]] = []
-
-    def watch(module: nn.Module, inputs: tuple[Tensor, ...], result: Tensor) -> None:
-        if isinstance(module, nn.Conv2d):
-            last[:] = [(module, result)]
-        elif isinstance(module, nn.BatchNorm2d) and last and inputs[0] is last[0][1]:
-            pairs.append((last[0][0], module))
-
-    hooks = [module.register_forward_hook(watch) for module in folded.modules()]
-    expected = _first(folded(*probe))
-    for hook in hooks:
-        hook.remove()
-    stand_ins: dict[nn.Module, nn.Module] = {}
+    pairs, expected = _foldable_pairs(folded, example_inputs)
+    replacements: dict[nn.Module, nn.Module] = {}
     for convolution, norm in pairs:
         fused = fuse_conv_bn_eval(convolution, norm)
         convolution.weight, convolution.bias = fused.weight, fused.bias
-        stand_ins[norm] = getattr(norm, "act", nn.Identity())  # timm keeps the activation inside some norms.
+        replacements[norm] = getattr(norm, "act", nn.Identity())  # timm keeps the activation inside some norms.
     for parent in list(folded.modules()):
         for name, child in parent.named_children():
-            setattr(parent, name, stand_ins.get(child, child))
+            setattr(parent, name, replacements.get(child, child))
     # Folding is wrong where something else also reads the convolution's result, which hooks cannot see.
-    return folded if (_first(folded(*probe)) - expected).norm() <= 1e-2 * expected.norm() else net
+    error = (_main_output(folded(*example_inputs)) - expected).norm()
+    return folded if error <= _MAX_FOLDING_ERROR * expected.norm() else net
 
 
-def _first(result: Tensor | tuple[Tensor, ...]) -> Tensor:
+def _foldable_pairs(
+    net: nn.Module, example_inputs: tuple[Any, ...]
+) -> tuple[list[tuple[nn.Conv2d, nn.BatchNorm2d]], Tensor]:
+    """Run `net` once. Return each convolution whose result goes straight into a batch norm, and the output."""
+    pairs: list[tuple[nn.Conv2d, nn.BatchNorm2d]] = []
+    last_convolution: nn.Conv2d | None = None
+    last_result: Tensor | None = None
+
+    def watch(module: nn.Module, inputs: tuple[Tensor, ...], result: Tensor) -> None:
+        nonlocal last_convolution, last_result
+        if isinstance(module, nn.Conv2d):
+            last_convolution = module
+            last_result = result
+        elif isinstance(module, nn.BatchNorm2d) and last_convolution is not None and inputs[0] is last_result:
+            pairs.append((last_convolution, module))
+
+    hooks = [module.register_forward_hook(watch) for module in net.modules()]
+    output = _main_output(net(*example_inputs))
+    for hook in hooks:
+        hook.remove()
+    return pairs, output
+
+
+def _main_output(result: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """Return a network's output, or the first of several."""
     return result if isinstance(result, Tensor) else result[0]
