@@ -1,11 +1,17 @@
+"""The classifiers on fixed features, on simulated Gaussian classes."""
+
 import tracemalloc
 
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge, RidgeClassifier
 
-from matcli.classifiers import linear
+from matcli.classifiers import standardisation
+from matcli.classifiers.choice import fit_classifier
+from matcli.classifiers.cross_validation import Fold
 from matcli.classifiers.linear import fit_linear
+from matcli.classifiers.ridge import PENALTIES, DualRidge, PrimalRidge
+from matcli.classifiers.standardisation import Standardised
 from matcli.evaluation.metrics import calibration_error
 
 
@@ -18,14 +24,15 @@ def gaussian_classes(count, width, seed, spread=1.0):
 
 @pytest.mark.parametrize(("count", "width"), [(40, 100), (100, 30)])
 def test_solvers_agree_with_scikit_learn(count, width, monkeypatch):
-    monkeypatch.setattr(linear, "_BLOCK", 16)
+    monkeypatch.setattr(standardisation, "_BLOCK", 16)
     vectors, labels = gaussian_classes(count, width, 1, spread=3)
     standard = (vectors - vectors.mean(0, dtype=float)) / vectors.std(0, dtype=float) / np.sqrt(width)
-    targets, held = np.eye(4)[labels], np.arange(0, count, 3)
+    targets = np.eye(4)[labels]
+    held = np.arange(0, count, 3)
     kept = np.setdiff1d(np.arange(count), held)
-    for solver in (linear._DualRidge, linear._PrimalRidge):
-        scores = list(solver(linear.Standardised(vectors, None), labels).held_out_scores(linear.Fold(held, held[1:])))
-        expected = Ridge(linear.PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held[1:]])
+    for solver in (DualRidge, PrimalRidge):
+        scores = list(solver(Standardised(vectors, None), labels).held_out_scores(Fold(held, held[1:])))
+        expected = Ridge(PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held[1:]])
         np.testing.assert_allclose(scores[7], expected, atol=1e-5)
     fitted, validation = fit_linear(vectors, labels, np.arange(count) % 5)
     logits = vectors @ fitted.weight.T + fitted.bias
@@ -59,9 +66,8 @@ def test_rare_classes_are_not_drowned():
 
 @pytest.mark.parametrize("name", ["linear", "knn"])
 def test_memory_does_not_grow_with_rows_times_classes(name):
-    from matcli.classifiers.choice import fit_classifier
-
-    random, labels = np.random.default_rng(0), np.arange(10_000) % 2000
+    random = np.random.default_rng(0)
+    labels = np.arange(10_000) % 2000
     centres = random.normal(size=(2000, 64))
     vectors = (centres[labels] + 0.3 * random.normal(size=(10_000, 64))).astype(np.float32)
     tracemalloc.start()

@@ -1,3 +1,5 @@
+"""The `embed-manifold` stage, on simulated clusters."""
+
 import numpy as np
 import pytest
 from PIL import Image

@@ -1,33 +1,34 @@
 """The exp-chi2 classifier: kernel ridge regression with k = exp(-gamma sum (x - y)^2 / (x + y))."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.linear import (
-    PENALTIES,
-    KernelRidge,
-    Validation,
-    choose,
-    cross_validated_scores,
-    log_softmax,
-    scored_rows,
-    validation_folds,
-)
+from matcli.classifiers.cross_validation import Validation, cross_validated_scores, scored_rows, validation_folds
+from matcli.classifiers.linear import choose_setting, log_softmax
+from matcli.classifiers.ridge import PENALTIES, KernelRidge
 from matcli.errors import InputError
 from matcli.kernels import summing_kernel
 from matcli.threads import ordered_map
 
-MAX_ROWS = 20_000
-_VALIDATED_ROWS = 2000
-_WIDTHS = (0.1, 0.3, 1.0)  # Gamma, times the mean distance between training rows.
-_BLOCK = 16
+MAX_ROWS = 20_000  # The Gram matrix of this many rows takes 3.2 GB.
+_MAX_VALIDATED_ROWS = 2000
+_RELATIVE_GAMMAS = (0.1, 0.3, 1.0)  # Gamma, times the mean distance between training rows.
+_ROWS_PER_TASK = 16
 
 
 @dataclass(frozen=True)
 class ChiSquared:
-    """Logits are `kernel(vector, anchors) @ weight.T + bias`."""
+    """A classifier whose logits are `weight @ kernel(vector, anchors) + bias`.
+
+    Attributes:
+        anchors: The training rows, as float32 rows x features.
+        gamma: The kernel's factor on the distance, as an array of no dimensions.
+        weight: Classes x anchors.
+        bias: A value for each class.
+    """
 
     kind: ClassVar[str] = "exp-chi2"
     anchors: np.ndarray
@@ -37,14 +38,18 @@ class ChiSquared:
 
     @property
     def width(self) -> int:
+        """The number of features that it takes."""
         return self.anchors.shape[1]
 
     def probabilities(self, vector: np.ndarray) -> np.ndarray:
-        similarities = np.exp(-self.gamma * _distances(_checked(vector[None]), self.anchors)[0])
+        """Return the probability of each class for one vector of features."""
+        [distances] = _distances(_non_negative(vector[None]), self.anchors)
+        similarities = np.exp(-self.gamma * distances)
         return np.exp(log_softmax(self.weight @ similarities + self.bias))
 
 
-def _checked(vectors: np.ndarray) -> np.ndarray:
+def _non_negative(vectors: np.ndarray) -> np.ndarray:
+    """Return a float32 copy of the vectors, or raise InputError if a feature is negative."""
     if vectors.min() < 0:
         raise InputError("exp-chi2 takes only features that are never negative, and these are; use --classifier linear")
     return np.array(vectors, np.float32)
@@ -52,10 +57,12 @@ def _checked(vectors: np.ndarray) -> np.ndarray:
 
 @summing_kernel
 def _distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the chi-squared distances of rows x others."""
     result = np.empty((len(rows), len(others)))
     for j in range(len(others)):
         for i in range(len(rows)):
-            x, y, total = rows[i], others[j], np.float32(0)
+            x, y = rows[i], others[j]
+            total = np.float32(0)
             for k in range(len(x)):
                 total += (x[k] - y[k]) * (x[k] - y[k]) / (x[k] + y[k] + np.float32(1e-20))
             result[i, j] = total
@@ -63,24 +70,42 @@ def _distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> tuple[ChiSquared, Validation]:
+    """Fit the classifier, and return it with what cross-validation found. The arguments are as in `fit_linear`."""
     if len(vectors) > MAX_ROWS:
         raise InputError(f"exp-chi2 takes up to {MAX_ROWS:,} rows, not {len(vectors):,}; use --classifier linear")
-    anchors, classes = _checked(vectors), labels.max() + 1
-    blocks = np.array_split(anchors, -(-len(anchors) // _BLOCK))
+    anchors = _non_negative(vectors)
+    classes = labels.max() + 1
+    blocks = np.array_split(anchors, math.ceil(len(anchors) / _ROWS_PER_TASK))
     distances = np.concatenate(list(ordered_map(lambda block: _distances(block, anchors), blocks)))
-    gammas = np.array(_WIDTHS) / max(distances.mean(), 1e-20)
-    some = np.sort(np.random.default_rng(0).permutation(len(labels))[:_VALIDATED_ROWS])
-    among_some, held, scores, spreads = distances[np.ix_(some, some)], validation_folds(folds[some], labels), [], []
+    gammas = np.array(_RELATIVE_GAMMAS) / max(distances.mean(), 1e-20)
+
+    # Gamma and the penalty are chosen on a subset of the rows.
+    subset = np.sort(np.random.default_rng(0).permutation(len(labels))[:_MAX_VALIDATED_ROWS])
+    subset_distances = distances[np.ix_(subset, subset)]
+    held_out = validation_folds(folds[subset], labels)
+    scores = []
+    variances = []
     for gamma in gammas:
-        similarities = np.exp(-gamma * among_some)
-        # Each kernel is scaled to the rows' spread under it, as the linear classifier's is.
-        spreads.append(max(1 - similarities.mean(), 1e-9))
-        solver = KernelRidge(similarities / spreads[-1], labels[some], classes)
-        scores += cross_validated_scores(solver.held_out_scores, held, labels)
-    best, sharpness, accuracy = choose(scores, labels, some[scored_rows(held)])
-    width, step = divmod(best, len(PENALTIES)) if held else (1, len(PENALTIES) // 2)
-    gram = np.exp(np.multiply(distances, -gammas[width], out=distances), out=distances)
-    gram /= spreads[width]
-    dual, bias = KernelRidge(gram, labels, classes).dual(PENALTIES[step])
-    classifier = ChiSquared(anchors, np.array(gammas[width]), (dual * sharpness).T / spreads[width], bias * sharpness)
-    return classifier, Validation({"penalty": float(PENALTIES[step]), "gamma": float(gammas[width])}, accuracy)
+        similarities = np.exp(-gamma * subset_distances)
+        # The kernel is scaled so that the rows have a variance of 1 in its feature space, as PENALTIES assume.
+        variance = max(1 - similarities.mean(), 1e-9)
+        variances.append(variance)
+        solver = KernelRidge(similarities / variance, labels[subset], classes)
+        scores += cross_validated_scores(solver.held_out_scores, held_out, len(PENALTIES), classes)
+    best, inverse_temperatures, accuracy = choose_setting(scores, labels, subset[scored_rows(held_out)])
+    if held_out:
+        gamma_index, penalty_index = divmod(best, len(PENALTIES))
+    else:
+        gamma_index, penalty_index = len(gammas) // 2, len(PENALTIES) // 2
+    gamma = gammas[gamma_index]
+    variance = variances[gamma_index]
+    penalty = PENALTIES[penalty_index]
+
+    # The distances become the Gram matrix in place, to save memory.
+    distances *= -gamma
+    gram = np.exp(distances, out=distances)
+    gram /= variance
+    dual, bias = KernelRidge(gram, labels, classes).solve_dual(penalty)
+    weight = (dual * inverse_temperatures).T / variance
+    classifier = ChiSquared(anchors, np.array(gamma), weight, bias * inverse_temperatures)
+    return classifier, Validation({"penalty": float(penalty), "gamma": float(gamma)}, accuracy)

@@ -6,22 +6,26 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from matcli.classifiers.linear import Linear, Validation, fit_linear
+from matcli.classifiers.cross_validation import Validation
+from matcli.classifiers.linear import Linear, fit_linear
 
 
 class Classifier(Protocol):
-    """A dataclass of arrays."""
+    """A fitted classifier. It is a dataclass of arrays, which a model file stores by field name beside its `kind`."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     kind: ClassVar[str]
 
     @property
-    def width(self) -> int: ...
+    def width(self) -> int:
+        """The number of features that it takes."""
 
-    def probabilities(self, vector: np.ndarray, /) -> np.ndarray: ...
+    def probabilities(self, vector: np.ndarray, /) -> np.ndarray:
+        """Return the probability of each class for one vector of features."""
 
 
 def arrays_of(classifier: Classifier) -> dict[str, np.ndarray]:
+    """Return the arrays that a model file stores of a classifier, by field name."""
     return {field.name: getattr(classifier, field.name) for field in fields(classifier)}
 
 
@@ -33,7 +37,10 @@ def fit_classifier(
     emphasis: np.ndarray | None,
     neighbours: int | None = None,
 ) -> tuple[Classifier, Validation]:
-    """The arguments are as in `fit_linear`."""
+    """Fit the classifier that `--classifier` names, and return it with what cross-validation found.
+
+    `neighbours` is the number of neighbours for `knn`, or None to choose it. The others are as in `fit_linear`.
+    """
     if name == "logistic":
         from matcli.classifiers.logistic import fit_logistic
 
@@ -50,6 +57,7 @@ def fit_classifier(
 
 
 def stored_classifier(kind: str, arrays: Mapping[str, np.ndarray]) -> Classifier:
+    """Return the classifier of this `kind`, from what `arrays_of` gave for it."""
     if kind == "exp-chi2":
         from matcli.classifiers.chi_squared import ChiSquared
 

@@ -5,40 +5,55 @@ import warnings
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from matcli.classifiers.linear import Linear, Standardised, Validation, choose, scored_rows, validation_folds
+from matcli.classifiers.cross_validation import Validation, scored_rows, validation_folds
+from matcli.classifiers.linear import Linear, choose_setting
+from matcli.classifiers.standardisation import Standardised
 
-_PENALTIES = np.geomspace(1, 1e-3, 5)
-_UNSEEN = -10.0  # The score of a class that a fold's training rows lack.
+_PENALTIES = np.geomspace(1, 1e-3, 5)  # The strongest comes first, since each fit starts from the one before.
+_UNSEEN_CLASS_SCORE = -10.0  # For a class that a fold's training rows lack.
 
 
 def fit_logistic(
     vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray, emphasis: np.ndarray | None
 ) -> tuple[Linear, Validation]:
-    rows, held, classes = Standardised(vectors, emphasis), validation_folds(folds, labels), labels.max() + 1
-    inputs, basis = np.concatenate([block for _, block in rows.blocks()]), None
-    if rows.count < rows.width:  # The solution lies in the rows' span, which is smaller.
+    """Fit logistic regression, and return it with what cross-validation found. The arguments are as in `fit_linear`."""
+    rows = Standardised(vectors, emphasis)
+    classes = labels.max() + 1
+    inputs = np.concatenate([block for _, block in rows.blocks()])
+    basis = None
+    if rows.count < rows.width:  # The solution lies in the rows' span, which has fewer dimensions.
         basis, triangle = np.linalg.qr(inputs.T)
         inputs = triangle.T
 
-    def path(kept: np.ndarray, penalties: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        model, fits = LogisticRegression(warm_start=True, max_iter=200, tol=1e-4), []
+    def regularisation_path(training: np.ndarray, penalties: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return a weight of classes x inputs and a bias for each penalty, fitted to the `training` rows."""
+        model = LogisticRegression(warm_start=True, max_iter=200, tol=1e-4)
+        seen = np.unique(labels[training])
+        fits = []
         for penalty in penalties:
-            weight, bias = np.zeros((classes, inputs.shape[1])), np.full(classes, _UNSEEN)
-            bias[seen := np.unique(labels[kept])] = 0
+            weight = np.zeros((classes, inputs.shape[1]))
+            bias = np.full(classes, _UNSEEN_CLASS_SCORE)
+            bias[seen] = 0
             if len(seen) > 1:
                 with warnings.catch_warnings(action="ignore"):
-                    model.set_params(C=1 / penalty).fit(inputs[kept], labels[kept])
-                scored = seen[-len(model.coef_) :]  # Of two classes, only the second has a score.
-                weight[scored], bias[scored] = model.coef_, model.intercept_
+                    model.set_params(C=1 / penalty).fit(inputs[training], labels[training])
+                fitted_classes = seen[-len(model.coef_) :]  # Of two classes, only the second has coefficients.
+                weight[fitted_classes] = model.coef_
+                bias[fitted_classes] = model.intercept_
             fits.append((weight, bias))
         return fits
 
-    every = np.arange(rows.count)
-    by_fold = [
-        [inputs[fold.scored] @ w.T + b for w, b in path(np.setdiff1d(every, fold.held), _PENALTIES)] for fold in held
-    ]
-    scores = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
-    best, sharpness, accuracy = choose(scores, labels, scored_rows(held), boosted=False)
-    weight, bias = path(every, _PENALTIES[: best + 1])[-1]
-    weight = weight if basis is None else weight @ basis.T
-    return rows.classifier(weight, bias, sharpness), Validation({"penalty": float(_PENALTIES[best])}, accuracy)
+    held_out = validation_folds(folds, labels)
+    scores_by_fold = []
+    for fold in held_out:
+        path = regularisation_path(fold.training_rows(rows.count), _PENALTIES)
+        scores_by_fold.append([inputs[fold.scored] @ weight.T + bias for weight, bias in path])
+    scores = [np.concatenate(parts) for parts in zip(*scores_by_fold, strict=True)]
+    best, inverse_temperatures, accuracy = choose_setting(
+        scores, labels, scored_rows(held_out), boost_rare_classes=False
+    )
+    weight, bias = regularisation_path(np.arange(rows.count), _PENALTIES[: best + 1])[-1]
+    if basis is not None:
+        weight = weight @ basis.T
+    classifier = Linear.from_standardised(rows, weight, bias, inverse_temperatures)
+    return classifier, Validation({"penalty": float(_PENALTIES[best])}, accuracy)

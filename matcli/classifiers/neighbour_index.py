@@ -13,33 +13,36 @@ class NeighbourIndex:
         self._squared_lengths = np.linalg.vecdot(points, points)
 
     def squared_distances(self, rows: np.ndarray) -> np.ndarray:
-        """Return rows x points squared distances."""
-        return _with_row_lengths(self._ranks(rows), rows)
+        """Return the squared distances of rows x points, for `rows` given as rows x features."""
+        return _add_row_lengths(self._partial_distances(rows), rows)
 
     def nearest(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the numbers of each row's nearest points and their distances, as rows x `count`, nearest first."""
+        """Return the indices of each row's nearest points and their float32 distances, nearest first.
+
+        Both are rows x `count`, or rows x points if there are fewer points.
+        """
         count = min(count, len(self._points))
-        numbers = np.zeros((len(rows), count), np.int64)
+        indices = np.zeros((len(rows), count), np.int64)
         distances = np.zeros((len(rows), count), np.float32)
         step = max(_MAX_DISTANCES // len(self._points), 1)
         for start in range(0, len(rows), step):
             block = slice(start, start + step)
-            ranks = self._ranks(rows[block])
-            chosen = ranks.argmin(1, keepdims=True) if count == 1 else ranks.argpartition(count - 1)[:, :count]
-            ranks = np.take_along_axis(ranks, chosen, 1)
-            order = np.lexsort((chosen, ranks))
-            numbers[block] = np.take_along_axis(chosen, order, 1)
-            distances[block] = np.sqrt(_with_row_lengths(np.take_along_axis(ranks, order, 1), rows[block]))
-        return numbers, distances
+            partial = self._partial_distances(rows[block])
+            chosen = partial.argmin(1, keepdims=True) if count == 1 else partial.argpartition(count - 1)[:, :count]
+            partial = np.take_along_axis(partial, chosen, 1)
+            order = np.lexsort((chosen, partial))  # The lower index breaks a tie.
+            indices[block] = np.take_along_axis(chosen, order, 1)
+            distances[block] = np.sqrt(_add_row_lengths(np.take_along_axis(partial, order, 1), rows[block]))
+        return indices, distances
 
-    def _ranks(self, rows: np.ndarray) -> np.ndarray:
+    def _partial_distances(self, rows: np.ndarray) -> np.ndarray:
         """Return the squared distances less each row's squared length, which could swamp them in float32."""
-        ranks = (-2 * rows) @ self._points.T
-        ranks += self._squared_lengths
-        return ranks
+        partial = (-2 * rows) @ self._points.T
+        partial += self._squared_lengths
+        return partial
 
 
-def _with_row_lengths(ranks: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Turn the result of `_ranks` into squared distances, in place."""
-    ranks += np.linalg.vecdot(rows, rows)[:, None]
-    return np.maximum(ranks, 0, out=ranks)
+def _add_row_lengths(partial: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Turn the result of `_partial_distances` into squared distances, in place."""
+    partial += np.linalg.vecdot(rows, rows)[:, None]
+    return np.maximum(partial, 0, out=partial)

@@ -1,29 +1,44 @@
-"""The nearest-neighbour classifier, on standardised features."""
+"""The k-nearest-neighbour classifier, on standardised features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.linear import Standardised, Validation, choose, log_softmax, scored_rows, validation_folds
+from matcli.classifiers.cross_validation import Fold, Validation, scored_rows, validation_folds
+from matcli.classifiers.linear import choose_setting, log_softmax
 from matcli.classifiers.neighbour_index import NeighbourIndex
+from matcli.classifiers.standardisation import Standardised
 
-_COUNTS = (1, 3, 5, 9, 15, 25)
+_COUNTS = (1, 3, 5, 9, 15, 25)  # The numbers of neighbours that cross-validation tries.
 
 
 @dataclass(frozen=True)
 class Neighbours:
+    """A classifier whose logits are each class's share of the nearest training rows, times an inverse temperature.
+
+    Attributes:
+        anchors: The standardised training rows, as float32 rows x features.
+        labels: The class of each anchor.
+        mean: What standardising subtracts from each feature.
+        scale: What it then multiplies each feature by.
+        count: The number of neighbours that vote, as an array of no dimensions.
+        sharpness: The inverse temperature of each class. Model files store it under this name.
+    """
+
     kind: ClassVar[str] = "knn"
     anchors: np.ndarray
     labels: np.ndarray
     mean: np.ndarray
     scale: np.ndarray
     count: np.ndarray
-    sharpness: np.ndarray  # For each class.
+    sharpness: np.ndarray
 
     @property
     def width(self) -> int:
+        """The number of features that it takes."""
         return self.anchors.shape[1]
 
     @cached_property
@@ -31,33 +46,55 @@ class Neighbours:
         return NeighbourIndex(self.anchors)
 
     def probabilities(self, vector: np.ndarray) -> np.ndarray:
+        """Return the probability of each class for one vector of features."""
         standardised = ((vector - self.mean) * self.scale).astype(np.float32)
-        nearest = self.labels[self._index.nearest(standardised[None], int(self.count))[0]]
-        return np.exp(log_softmax(self.sharpness * _votes(nearest, len(self.sharpness))[0]))
+        nearest, _ = self._index.nearest(standardised[None], int(self.count))
+        [shares] = _vote_shares(self.labels[nearest], classes=len(self.sharpness))
+        return np.exp(log_softmax(self.sharpness * shares))
 
 
-def _votes(nearest: np.ndarray, classes: int) -> np.ndarray:
-    """Each class's share of a row's neighbours. The nearer neighbour breaks a tie."""
-    count, shares = nearest.shape[1], np.zeros((len(nearest), classes))
-    np.add.at(shares, (np.arange(len(nearest))[:, None], nearest), (1 + 0.01 * 0.5 ** np.arange(count)) / count)
+def _vote_shares(neighbour_labels: np.ndarray, classes: int) -> np.ndarray:
+    """Turn the labels of rows x neighbours, nearest first, into each class's share of the votes, as rows x classes."""
+    rows, count = neighbour_labels.shape
+    votes = (1 + 0.01 * 0.5 ** np.arange(count)) / count  # The nearer neighbour breaks a tie.
+    shares = np.zeros((rows, classes))
+    np.add.at(shares, (np.arange(rows)[:, None], neighbour_labels), votes)
     return shares
 
 
 def fit_neighbours(
     vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray, emphasis: np.ndarray | None, count: int | None
 ) -> tuple[Neighbours, Validation]:
-    """Without a `count`, cross-validation chooses it."""
-    rows, counts, held = Standardised(vectors, emphasis), [count] if count else _COUNTS, validation_folds(folds, labels)
+    """Fit the classifier, and return it with what cross-validation found.
+
+    `count` is the number of neighbours, or None to take the most accurate. The other arguments are as in `fit_linear`.
+    """
+    rows = Standardised(vectors, emphasis)
     anchors = np.concatenate([block.astype(np.float32) for _, block in rows.blocks()])
-    validated = scored_rows(held)
-    most = min(max(counts), len(labels) - max((len(fold.held) for fold in held), default=0))
-    nearest = []
-    for fold in held:
-        kept = np.setdiff1d(np.arange(len(labels)), fold.held)
-        nearest.append(labels[kept][NeighbourIndex(anchors[kept]).nearest(anchors[fold.scored], most)[0]])
-    scores = [_votes(np.concatenate(nearest)[:, :one], labels.max() + 1) for one in counts if held]
-    accuracies = [np.mean(one.argmax(1) == labels[validated]) for one in scores]
-    best = int(np.argmax(accuracies)) if held else 0
-    _, sharpness, accuracy = choose(scores[best : best + 1], labels, validated, boosted=False)
-    classifier = Neighbours(anchors, labels.astype(np.int64), rows.mean, rows.scale, np.array(counts[best]), sharpness)
-    return classifier, Validation({"neighbours": counts[best]}, accuracy)
+    counts = [count] if count else _COUNTS
+    held_out = validation_folds(folds, labels)
+    scored = scored_rows(held_out)
+    best_count = counts[0]
+    best_scores = []
+    if held_out:
+        neighbour_labels = _held_out_neighbours(anchors, labels, held_out, max(counts))
+        scores = [_vote_shares(neighbour_labels[:, :candidate], labels.max() + 1) for candidate in counts]
+        best = int(np.argmax([np.mean(shares.argmax(1) == labels[scored]) for shares in scores]))
+        best_count = counts[best]
+        best_scores = [scores[best]]
+    _, inverse_temperatures, accuracy = choose_setting(best_scores, labels, scored, boost_rare_classes=False)
+    classifier = Neighbours(
+        anchors, labels.astype(np.int64), rows.mean, rows.scale, np.array(best_count), inverse_temperatures
+    )
+    return classifier, Validation({"neighbours": best_count}, accuracy)
+
+
+def _held_out_neighbours(anchors: np.ndarray, labels: np.ndarray, folds: Sequence[Fold], count: int) -> np.ndarray:
+    """Return the labels of the nearest rows outside each scored row's fold, as scored rows x up to `count`."""
+    count = min(count, len(labels) - max(len(fold.held) for fold in folds))
+    parts = []
+    for fold in folds:
+        training = fold.training_rows(len(labels))
+        nearest, _ = NeighbourIndex(anchors[training]).nearest(anchors[fold.scored], count)
+        parts.append(labels[training][nearest])
+    return np.concatenate(parts)

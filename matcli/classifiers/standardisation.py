@@ -1,0 +1,50 @@
+"""Standardising feature vectors block by block, so that a large or memory-mapped array is never copied whole."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+_BLOCK = 2048  # The most rows, or features, in a block.
+_FULL_BLOCK_WIDTH = 8192  # Wider vectors come in blocks of fewer rows.
+
+
+class Standardised:
+    """The rows `(vectors - mean) * scale`, which have a mean of 0 and a mean squared length of 1.
+
+    Args:
+        vectors: Rows x features.
+        emphasis: The weight of each feature after it is standardised. None weights them equally, and all zeros keeps
+            the features' own relative scales.
+
+    Attributes:
+        count: The number of rows.
+        width: The number of features.
+        mean: The mean of each feature, in float64.
+        scale: The factor on each feature, in float64.
+    """
+
+    def __init__(self, vectors: np.ndarray, emphasis: np.ndarray | None) -> None:
+        self._vectors = vectors
+        self.count, self.width = vectors.shape
+        self.mean = vectors.mean(0, dtype=np.float64)
+        self.scale = np.ones(self.width)
+        variance = sum((block * block).sum(0) for _, block in self.blocks()) / self.count
+        if emphasis is None or emphasis.any():
+            # The floor keeps a feature that is constant but for rounding from being blown up into noise.
+            std = np.sqrt(variance + 1e-8 * self.mean**2 + 1e-24)
+            self.scale = (1 if emphasis is None else emphasis) / std
+        self.scale /= np.sqrt(max(np.sum(variance * self.scale**2), 1e-12))
+
+    def blocks(self, indices: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield blocks of all the rows, or of those at `indices`, each as its indices and float64 rows x features."""
+        indices = np.arange(self.count) if indices is None else indices
+        step = max(1, min(_BLOCK, _BLOCK * _FULL_BLOCK_WIDTH // self.width))
+        for start in range(0, len(indices), step):
+            block_indices = indices[start : start + step]
+            yield block_indices, (self._vectors[block_indices] - self.mean) * self.scale
+
+    def column_blocks(self) -> Iterator[np.ndarray]:
+        """Yield float64 blocks of all the rows x some of the features."""
+        for start in range(0, self.width, _BLOCK):
+            columns = slice(start, start + _BLOCK)
+            yield (self._vectors[:, columns] - self.mean[columns]) * self.scale[columns]
