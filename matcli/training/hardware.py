@@ -7,7 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# The parameters of glibc's mallopt, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Compute:
 
 
 def cpu_has_bf16() -> bool:
+    """Return whether the CPU has bfloat16 instructions. Without /proc/cpuinfo, as on macOS, it is taken not to."""
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         for line in lines:
             if line.startswith(("flags", "Features")):
@@ -27,18 +30,22 @@ def cpu_has_bf16() -> bool:
 
 
 def may_have_cuda() -> bool:
+    """Return whether an NVIDIA driver seems to be installed. Only torch can tell whether the GPU works."""
     return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
 
 
 def process_rank_and_count() -> tuple[int, int]:
-    """This process's rank among those that `torchrun` started, and their number."""
+    """Return this process's rank among those that `torchrun` started, and their number. Alone, it is 0 of 1."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return 0, 1
     return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each large block back to the kernel, and zeroing it again takes a fifth of a network's time."""
+    """Make glibc keep freed memory for this process to use again.
+
+    Otherwise it hands each large block back to the kernel, and zeroing it again takes a fifth of a network's time.
+    """
     with suppress(AttributeError):  # Another C library.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -46,6 +53,6 @@ def reuse_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Between large pieces of work, so that the gaps that each one leaves do not add up."""
-    with suppress(AttributeError):
+    """Hand freed memory back to the kernel. Call it between large pieces of work, so that their gaps do not add up."""
+    with suppress(AttributeError):  # Another C library.
         ctypes.CDLL(None).malloc_trim(0)

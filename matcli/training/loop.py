@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop of every network, with its learning-rate schedules."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -18,20 +18,28 @@ from matcli.training.state import TrainingState
 
 Batch = TypeVar("Batch")
 
-_MOMENTUM = 0.9
-_WEIGHT_DECAY = 1e-4
-_ADAMW_DECAY = 0.02
-_WARM_UP = 0.1
+NEW_LAYER_RATE = 10  # The learning rate of new layers, as a multiple of that of pretrained ones.
+
+_SGD_MOMENTUM = 0.9
+_SGD_WEIGHT_DECAY = 1e-4
+_ADAMW_WEIGHT_DECAY = 0.02
+_WARM_UP_SHARE = 0.1  # Of all the steps.
 _POLY_POWER = 0.9
 _EPOCHS_PER_DECAY = 10
-_MIN_AGE = 0.1  # Of the last save, at the end of an epoch: very short epochs are not each worth one.
+# The end of an epoch is saved once this share of the usual time between saves has passed, so very short ones are not.
+_MIN_CHECKPOINT_AGE_AT_EPOCH_END = 0.1
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """A `cosine` decay comes after a short warm-up; `step` (tenfold every ten epochs) and `poly` are the thesis's.
+    """How long to train, with which optimiser, and how the learning rate changes.
 
-    The optimiser is `sgd` or `adamw`, which always warms up.
+    Attributes:
+        decay: `cosine`, which comes after a short warm-up, or one of the thesis's: `step`, which divides the rate by
+            ten every ten epochs, and `poly`, which lowers it nearly linearly to zero.
+        epochs: The number of epochs.
+        steps_per_epoch: The number of batches in each.
+        optimiser: `sgd` or `adamw`. With `adamw`, `poly` warms up too.
     """
 
     decay: str
@@ -41,17 +49,20 @@ class Schedule:
 
     @property
     def steps(self) -> int:
+        """The number of steps in all."""
         return self.epochs * self.steps_per_epoch
 
     def rate_factor(self, step: int) -> float:
+        """Return the factor on the learning rates at a step, which counts from 0."""
         if self.decay == "step":
-            return 0.1 ** (step // self.steps_per_epoch // _EPOCHS_PER_DECAY)
+            epoch = step // self.steps_per_epoch
+            return 0.1 ** (epoch // _EPOCHS_PER_DECAY)
         progress = (step + 0.5) / self.steps
+        warm_up = progress / _WARM_UP_SHARE
         if self.decay == "cosine":
-            return min(progress / _WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
-        return min(
-            max(1 - step / self.steps, 0) ** _POLY_POWER, progress / _WARM_UP if self.optimiser == "adamw" else 1
-        )
+            return min(warm_up, (1 + math.cos(math.pi * progress)) / 2)
+        poly = max(1 - step / self.steps, 0) ** _POLY_POWER
+        return min(warm_up, poly) if self.optimiser == "adamw" else poly
 
 
 def fit(
@@ -65,47 +76,63 @@ def fit(
     checkpoint: Checkpoint,
     label: str,
 ) -> list[float]:
-    """Train each of the `groups` in `net` at its own learning rate. Returns each epoch's loss.
+    """Train `net` in place, and return the mean loss of each epoch.
 
-    `plan` lists the examples of every step, and `load` turns such lists into batches. Each process of a group loads
-    only its share, and a run that carries on loads nothing that it has been through.
+    Args:
+        net: All the modules that the loss uses, already on the device and in the right mode.
+        groups: The parts of `net` to train, each with its learning rate.
+        plan: The examples of each of the schedule's steps, such as their indices. It must be the same in every process
+            and in a resumed run.
+        load: Turns a stream of such examples into batches, and may read ahead. It gets only this process's share, and
+            nothing of the steps that a resumed run has done.
+        loss_of: Returns the mean loss of a batch. It runs under autocast.
+        schedule: The length, the optimiser and the decay of the rates.
+        placement: The device and the precision.
+        checkpoint: Where the state is saved from time to time and on a signal to stop, and where it resumes from.
+        label: The name of this loop in progress messages.
+
+    Raises:
+        InputError: The loss is not finite.
+        InterruptedError: A signal stopped the training, and its handler did not end the process.
     """
-    parameters = [{"params": list(module.parameters()), "lr": rate} for module, rate in groups]
     processes = ProcessGroup(placement.device)
-    objective = processes.joined(net, loss_of)
-    optimiser: torch.optim.Optimizer
-    if schedule.optimiser == "adamw":
-        optimiser = torch.optim.AdamW(parameters, weight_decay=_ADAMW_DECAY, fused=True)
-    else:
-        optimiser = torch.optim.SGD(parameters, momentum=_MOMENTUM, weight_decay=_WEIGHT_DECAY, fused=True)
+    optimiser = _optimiser(schedule.optimiser, groups)
+    objective = processes.data_parallel(net, loss_of)
     state = TrainingState(net, optimiser, torch.zeros(schedule.epochs, device=placement.device))
     if saved := checkpoint.load():
         state.restore(*saved)
         log.info(f"{label}: carrying on from step {state.step} of {schedule.steps}")
-    remaining, ahead = tee(islice(plan, state.step, None))
-    batches = zip(remaining, load(map(processes.share, ahead)), strict=True)
+    remaining, to_load = tee(islice(plan, state.step, None))
+    batches = zip(remaining, load(map(processes.share, to_load)), strict=True)
     with held_signals() as signals:
         for examples, batch in track(batches, label, schedule.steps - state.step):
             for group, (_, rate) in zip(optimiser.param_groups, groups, strict=True):
                 group["lr"] = rate * schedule.rate_factor(state.step)
             with placement.autocast():
-                loss = objective(batch) * processes.weight(len(examples))
+                loss = objective(batch) * processes.loss_weight(len(examples))
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            epoch, state.step = state.step // schedule.steps_per_epoch, state.step + 1
-            state.losses[epoch] += processes.mean(loss.detach(), signals) / schedule.steps_per_epoch
+
+            epoch = state.step // schedule.steps_per_epoch
+            state.step += 1
+            state.losses[epoch] += processes.finish_step(loss.detach(), signals) / schedule.steps_per_epoch
             ends_epoch = state.step % schedule.steps_per_epoch == 0
             if ends_epoch and not state.losses[epoch].isfinite():
                 raise InputError(f"training diverged in epoch {epoch + 1}; lower --lr")
-            must_stop = processes.must_stop
-            if processes.rank == 0 and (must_stop or checkpoint.age >= (_MIN_AGE if ends_epoch else 1)):
+            is_save_due = checkpoint.age >= (_MIN_CHECKPOINT_AGE_AT_EPOCH_END if ends_epoch else 1)
+            if processes.rank == 0 and (processes.must_stop or is_save_due):
                 checkpoint.save(*state.contents())
-            if must_stop:
+            if processes.must_stop:
                 break
     if state.step < schedule.steps:
         raise InterruptedError("training was stopped; run the same command to carry on")
     return state.losses.tolist()
 
 
-NEW_LAYER_RATE = 10  # Times the rate of the pretrained layers.
+def _optimiser(name: str, groups: Sequence[tuple[nn.Module, float]]) -> torch.optim.Optimizer:
+    """Return AdamW or SGD, with a parameter group for each module and its learning rate."""
+    parameters = [{"params": list(module.parameters()), "lr": rate} for module, rate in groups]
+    if name == "adamw":
+        return torch.optim.AdamW(parameters, weight_decay=_ADAMW_WEIGHT_DECAY, fused=True)
+    return torch.optim.SGD(parameters, momentum=_SGD_MOMENTUM, weight_decay=_SGD_WEIGHT_DECAY, fused=True)

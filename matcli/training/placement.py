@@ -16,29 +16,39 @@ from matcli.training.hardware import Compute, cpu_has_bf16, process_rank_and_cou
 
 @dataclass(frozen=True)
 class Placement:
+    """The torch device of a run, and whether it computes in bfloat16."""
+
     device: torch.device
     bf16: bool
 
     def autocast(self) -> torch.autocast:
+        """Return a context, or decorator, inside which torch computes at this precision."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def module(self, module: nn.Module) -> nn.Module:
+        """Move a module to the device, in place and in channels-last layout, and return it."""
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def maps(self, batch: np.ndarray) -> Tensor:
-        """A batch x height x width x channels array as a channels-last float tensor."""
+        """Turn batch x height x width x channels into float32 batch x channels x height x width on the device.
+
+        The tensor keeps the channels-last layout, and may share the memory of the array.
+        """
         return torch.from_numpy(batch).to(self.device, non_blocking=True).permute(0, 3, 1, 2).float()
 
 
 def place(compute: Compute) -> Placement:
+    """Set torch up for a run, and return the device and precision that `--device` and `--precision` choose."""
     torch.set_num_threads(thread_count())
     reuse_freed_memory()
-    if not _uses_gpu(compute.device):
-        device, has_bf16 = torch.device("cpu"), cpu_has_bf16()
-    else:
+    if _uses_gpu(compute.device):
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = compute.precision != "fp32"
-        device, has_bf16 = torch.device("cuda"), torch.cuda.is_bf16_supported(including_emulation=False)
+        device = torch.device("cuda")
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        device = torch.device("cpu")
+        has_bf16 = cpu_has_bf16()
     return Placement(device, compute.precision == "bf16" or (compute.precision == "auto" and has_bf16))
 
 
@@ -48,15 +58,16 @@ def _uses_gpu(device: str) -> bool:
         if device == "cuda":
             raise InputError("--device cuda: torch finds no GPU here; use --device cpu")
         return False
+    _, processes = process_rank_and_count()
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns at length of a GPU that it was not built for.
-            if process_rank_and_count()[1] > 1:
+            if processes > 1:
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-            torch.ones(1, device="cuda").add(1).item()
+            torch.ones(1, device="cuda").add(1).item()  # An unusable GPU fails only once a kernel runs.
     except RuntimeError as error:
         is_unsupported = "no kernel image" in str(error)
         cause = "it is too old or too new for the installed torch" if is_unsupported else first_line(error)
-        if device == "cuda" or process_rank_and_count()[1] > 1:
+        if device == "cuda" or processes > 1:
             raise InputError(f"the GPU cannot be used: {cause}; use --device cpu") from error
         log.warning(f"the GPU cannot be used: {cause}; computing on the CPU")
         return False

@@ -1,4 +1,4 @@
-"""The processes that `torchrun` starts to train one model. Without it, a team is one process."""
+"""Data-parallel training on the processes that `torchrun` starts. Without it, the process group is one process."""
 
 import atexit
 import signal
@@ -11,15 +11,19 @@ from torch import Tensor, distributed, nn
 from matcli.errors import InputError
 from matcli.training.hardware import process_rank_and_count
 
-Examples = TypeVar("Examples", bound=Any)
+Examples = TypeVar("Examples", bound=Any)  # The examples of one step, in anything that has a length and slices.
 
 
 class _Objective(nn.Module):
+    """A network and its loss function as one module, which is the form that `DistributedDataParallel` needs."""
+
     def __init__(self, net: nn.Module, loss_of: Callable[[Any], Tensor]) -> None:
         super().__init__()
-        self.net, self.loss_of = net, loss_of
+        self.net = net
+        self.loss_of = loss_of
 
     def forward(self, batch: Any) -> Tensor:
+        """Return the loss of a batch, as a scalar."""
         return self.loss_of(batch)
 
 
@@ -38,14 +42,24 @@ def synchronise_batch_norms(net: nn.Module) -> None:
 
 
 class ProcessGroup:
+    """The processes that train one model together, each on its share of every batch.
+
+    Attributes:
+        rank: This process's number, from 0.
+        size: The number of processes.
+        must_stop: Whether any process had been asked to stop by the last call of `finish_step`.
+    """
+
     def __init__(self, device: torch.device) -> None:
-        self.device, (self.rank, self.size), self.must_stop = device, process_rank_and_count(), False
+        self.device = device
+        self.rank, self.size = process_rank_and_count()
+        self.must_stop = False
         if self.size > 1 and not distributed.is_initialized():
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)
 
-    def joined(self, net: nn.Module, loss_of: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
-        """`loss_of`, with the gradients of `net` averaged over the team."""
+    def data_parallel(self, net: nn.Module, loss_of: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
+        """Return `loss_of` in a form whose backward pass averages the gradients of `net` over the process group."""
         if self.size == 1:
             return loss_of
         if self.device.type == "cuda" and any(module.training for module in net.modules()):
@@ -53,22 +67,28 @@ class ProcessGroup:
         return nn.parallel.DistributedDataParallel(_Objective(net, loss_of), find_unused_parameters=True)
 
     def share(self, examples: Examples) -> Examples:
+        """Return this process's share of a batch. Each needs at least two examples, for its batch norms."""
         if self.size > 1 and len(examples) < 2 * self.size:
             raise InputError(f"a batch of {len(examples)} is too small for {self.size} processes; raise --batch-size")
         return examples[self.rank :: self.size]
 
-    def weight(self, examples: int) -> float:
-        """Makes up for shares of unequal length."""
-        return len(range(self.rank, examples, self.size)) * self.size / examples
+    def loss_weight(self, batch_size: int) -> float:
+        """Return the factor on this process's loss that makes up for shares of unequal length."""
+        share_size = len(range(self.rank, batch_size, self.size))
+        return share_size * self.size / batch_size
 
-    def mean(self, loss: Tensor, signals: list[int]) -> Tensor:
-        """Also sets `must_stop`, for all at the same step, once any of them has one of the `signals`."""
+    def finish_step(self, loss: Tensor, signals: list[int]) -> Tensor:
+        """Return the mean of the processes' losses, and set `must_stop` in all of them if any has received `signals`.
+
+        A process that has to stop because of another gets SIGTERM added to its own `signals`.
+        """
         if self.size == 1:
             self.must_stop = bool(signals)
             return loss
-        both = torch.stack([loss, loss.new_tensor(len(signals))])
-        distributed.all_reduce(both)
-        self.must_stop = bool(both[1])
+        totals = torch.stack([loss, loss.new_tensor(len(signals))])
+        distributed.all_reduce(totals)
+        total_loss, signal_count = totals
+        self.must_stop = bool(signal_count)
         if self.must_stop and not signals:
             signals.append(signal.SIGTERM)
-        return both[0] / self.size
+        return total_loss / self.size

@@ -10,7 +10,14 @@ from matcli.training.hardware import Compute
 
 @dataclass(frozen=True)
 class TrainingRun:
-    """The files given with `--weights`, where to compute, the seed, and where to save progress."""
+    """The settings of a run that do not depend on the architecture.
+
+    Attributes:
+        weights: The files given with `--weights`, one for each backbone. It is empty if they are to be downloaded.
+        compute: The device and the precision.
+        seed: The seed of all random choices.
+        checkpoint: Where progress is saved, so that an interrupted run can resume.
+    """
 
     weights: Sequence[Path]
     compute: Compute

@@ -14,5 +14,7 @@ def class_turns(labels: np.ndarray, seed: int) -> np.ndarray:
 
 
 def balanced_choice(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Return up to `most` rows (but one of every class), taken from the classes in turn."""
-    return np.sort(np.argsort(class_turns(labels, seed), kind="stable")[: max(most, labels.max() + 1)])
+    """Return the sorted indices of up to `most` rows, taken from the classes in turn. Each class gets at least one."""
+    count = max(most, labels.max() + 1)
+    in_turn = np.argsort(class_turns(labels, seed), kind="stable")
+    return np.sort(in_turn[:count])
