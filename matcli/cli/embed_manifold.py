@@ -1,3 +1,5 @@
+"""`matcli embed-manifold`."""
+
 from typing import Any
 
 import click
@@ -9,11 +11,33 @@ from matcli.cli.running import stage
 @stage
 @click.argument("features", nargs=-1, required=True, type=options.PATH)
 @options.output
-@click.option("--save", type=options.PATH, metavar="MODEL", help="Keep the manifold, to place new photos on it.")
-@click.option("-m", "--model", type=options.PATH, metavar="FILE", help="Place the points on this saved manifold.")
-@click.option("--plot", type=options.PATH, metavar="OUT.png|html", help="A mosaic, or a page to explore.")
-@click.option("--method", help="What the network learns.  [default: tsne]")
-@click.option("--perplexity", metavar="N", help="[default: 30]")
+@click.option(
+    "--save",
+    type=options.PATH,
+    metavar="MODEL",
+    help="Save the fitted manifold, so that new photos can be placed on it.",
+)
+@click.option(
+    "-m",
+    "--model",
+    type=options.PATH,
+    metavar="FILE",
+    help="Place the rows on this saved manifold instead of fitting one.",
+)
+@click.option(
+    "--plot",
+    type=options.PATH,
+    metavar="OUT.png|html",
+    help="Draw the layout, as a mosaic of the photos (.png) or as a page to explore (.html).",
+)
+@click.option(
+    "--method",
+    help="Train the network to reproduce t-SNE's coordinates (tsne), or on t-SNE's loss directly (parametric).  "
+    "[default: tsne]",
+)
+@click.option(
+    "--perplexity", metavar="N", help="Set about how many neighbours t-SNE keeps close to each point.  [default: 30]"
+)
 @options.split
 @options.seed
 @options.device

@@ -15,36 +15,73 @@ from matcli.io.models import ModelFile, write_model
 from matcli.threads import ordered_map
 
 KIND = "manifold"
-_BLOCK = 512
+_BLOCK_ROWS = 512
+_MAX_BLOCK_VALUES = 2**24  # Rows x features. Very long vectors come in blocks of fewer rows.
+_NEAREST_CLASSES = 3
 
 
 class Projection(NamedTuple):
-    """Onto the leading principal components."""
+    """The projection of feature vectors onto their leading principal components.
+
+    Attributes:
+        mean: What is subtracted from each feature.
+        scale: What each feature is then multiplied by.
+        axes: The principal axes, as features x components.
+    """
 
     mean: np.ndarray
     scale: np.ndarray
     axes: np.ndarray
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
-        """The components, and then the length of what they leave out, by which a strange photo stands apart."""
-        parts, step = [], max(min(_BLOCK, 2**24 // len(self.mean)), 1)
+        """Turn rows x features into float32 rows x (components + 1).
+
+        The last column is the length of what the components leave out, by which a strange photo stands apart.
+        """
+        features, components = self.axes.shape
+        step = max(min(_BLOCK_ROWS, _MAX_BLOCK_VALUES // features), 1)
+        parts = []
         for start in range(0, len(vectors), step):
             rows = (vectors[start : start + step] - self.mean).astype(np.float32, copy=False) * self.scale
-            kept = rows @ self.axes
-            rest = np.linalg.vecdot(rows, rows) - np.linalg.vecdot(kept, kept)
-            parts.append(np.column_stack([kept, np.sqrt(rest.clip(0)) * (self.axes.shape[1] < len(self.mean))]))
+            projected = rows @ self.axes
+            if components < features:
+                squared_residual = np.linalg.vecdot(rows, rows) - np.linalg.vecdot(projected, projected)
+                residual = np.sqrt(squared_residual.clip(0))
+            else:  # Nothing is left out, and the difference would be only rounding.
+                residual = np.zeros(len(rows), projected.dtype)
+            parts.append(np.column_stack([projected, residual]))
         return np.concatenate(parts)
 
 
 class Placed(NamedTuple):
+    """Where some rows lie on a manifold.
+
+    Attributes:
+        positions: Rows x 2 coordinates.
+        nearest: The indices of each row's nearest classes, nearest first, as rows x up to 3. The index after the last
+            class stands for the unlabelled rows of the fit.
+        novelty: Each row's distance to the nearest known row, in usual distances. Above 1, it resembles nothing seen.
+    """
+
     positions: np.ndarray
-    nearest: np.ndarray  # The numbers of up to three classes, the nearest first.
-    novelty: np.ndarray  # Above 1 for a vector that resembles nothing seen.
+    nearest: np.ndarray
+    novelty: np.ndarray
 
 
 @dataclass(frozen=True)
 class Manifold:
-    """`known` holds some projected vectors of the fit, sorted by class; `starts` is where each class begins in it."""
+    """A fitted manifold, which places new feature vectors without moving the old ones.
+
+    Attributes:
+        projection: The step from feature vectors to principal components.
+        layers: The weight (inputs x outputs) and bias of each layer of the network from those to coordinates.
+        known: Some projected rows of the fit, sorted by class, with the unlabelled ones last.
+        starts: Where each class begins in `known`.
+        usual_distance: The distance from the nearest known row beyond which a projected row is novel.
+        classes: The names of the classes.
+        order: The same names, in an order that keeps neighbours on the manifold together.
+        fingerprint: That of the encoder that made the features, if it is known.
+    """
 
     projection: Projection
     layers: list[tuple[np.ndarray, np.ndarray]]
@@ -56,31 +93,41 @@ class Manifold:
     fingerprint: str | None
 
     def positions(self, projected: np.ndarray) -> np.ndarray:
+        """Return rows x 2 coordinates for rows that have been through `projection`."""
+
         def network(values: np.ndarray) -> np.ndarray:
             for number, (weight, bias) in enumerate(self.layers):
-                values = (np.maximum(values, 0, out=values) if number else values) @ weight
+                if number > 0:
+                    np.maximum(values, 0, out=values)  # ReLU.
+                values = values @ weight
                 values += bias
             return values
 
         return _in_blocks(network, projected[:, :-1])
 
     def place(self, vectors: np.ndarray) -> Placed:
+        """Return the coordinates, the nearest classes and the novelty of rows x features."""
         projected = self.projection(vectors)
         index = NeighbourIndex(self.known)
-        by_class = _in_blocks(
-            lambda rows: np.minimum.reduceat(index.squared_distances(rows), self.starts, axis=1), projected
-        )
-        nearest = np.argsort(by_class, axis=1, kind="stable")[:, :3]
-        return Placed(self.positions(projected), nearest, np.sqrt(by_class.min(1)) / self.usual_distance)
+
+        def squared_distances_to_classes(rows: np.ndarray) -> np.ndarray:
+            return np.minimum.reduceat(index.squared_distances(rows), self.starts, axis=1)
+
+        squared_distances = _in_blocks(squared_distances_to_classes, projected)
+        nearest = np.argsort(squared_distances, axis=1, kind="stable")[:, :_NEAREST_CLASSES]
+        novelty = np.sqrt(squared_distances.min(1)) / self.usual_distance
+        return Placed(self.positions(projected), nearest, novelty)
 
 
 def _in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """A block on each thread, so that the steps between matrix products use every core too."""
+    """Apply `function` to a block of rows on each thread, so that the steps between matrix products use every core."""
+    blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
     with threadpool_limits(1):
-        return np.concatenate(list(ordered_map(function, np.array_split(rows, len(rows) // _BLOCK + 1))))
+        return np.concatenate(list(ordered_map(function, blocks)))
 
 
 def save_manifold(path: Path, manifold: Manifold, made_by: Provenance) -> None:
+    """Write a manifold as a model file."""
     parts = {
         "projection": manifold.projection._asdict(),
         "weights": {str(number): weight for number, (weight, _) in enumerate(manifold.layers)},
@@ -99,10 +146,13 @@ def save_manifold(path: Path, manifold: Manifold, made_by: Provenance) -> None:
 
 
 def load_manifold(file: ModelFile) -> Manifold:
+    """Return the manifold in a model file, or raise InputError if it holds something else or is incomplete."""
     if file.meta.get("kind") != KIND:
         raise InputError(f"{file.name}: is a {file.meta.get('kind')}; give a manifold made by `embed-manifold --save`")
     try:
-        weights, biases, known = map(file.tensors, ("weights", "biases", "known"))
+        weights = file.tensors("weights")
+        biases = file.tensors("biases")
+        known = file.tensors("known")
         return Manifold(
             Projection(**file.tensors("projection")),
             [(weights[number], biases[number]) for number in sorted(weights)],

@@ -1,3 +1,5 @@
+"""The `embed-manifold` stage."""
+
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -24,7 +26,9 @@ from matcli.tables.splits import sample_of
 from matcli.training.hardware import Compute
 
 _MIN_ROWS = 8
-_NEAREST = ("nearest", "nearest_2", "nearest_3")
+_DEFAULT_METHOD = "tsne"
+_DEFAULT_PERPLEXITY = 30
+_NEAREST_COLUMNS = ("nearest", "nearest_2", "nearest_3")
 
 
 @stage_function
@@ -42,52 +46,93 @@ def embed_manifold(
     device: str = "auto",
     precision: str = "auto",
 ) -> None:
-    """Fit a manifold to feature files, or with `model` place them on a saved one. Writes the rows with `x` and `y`."""
-    inputs = as_list(features)
+    """Lay feature vectors out in two dimensions, and write their rows with the columns `x` and `y`.
+
+    It fits a new manifold, or with `model` places the rows on a saved one. The rows then also get their nearest
+    classes, `novelty` and `novel`.
+
+    Args:
+        features: Feature files made by `features`.
+        output: The table to write. None or `-` is standard output.
+        model: A saved manifold to place the rows on, instead of fitting one.
+        save: Also write the fitted manifold to this model file.
+        plot: Also draw the layout, as a mosaic of photos (`.png`) or as a page to explore (`.html`).
+        method: `tsne`, the default, trains a network to reproduce t-SNE's coordinates. `parametric` trains it on
+            t-SNE's loss directly.
+        perplexity: t-SNE's effective number of neighbours. The default is 30.
+        split: Use only the rows of this split.
+        seed: The seed of all random choices.
+        device: `auto`, `cpu` or `cuda`.
+        precision: `auto`, `fp32` or `bf16`.
+    """
     if model and (save or method or perplexity):
         raise UsageError("-m places points on a saved manifold; leave out --save, --method and --perplexity")
     if plot and Path(plot).suffix.lower() not in (".png", ".html"):
         raise UsageError(f"{plot}: --plot draws a .png or an .html file; name it so")
-    for option, first, second in (("--save", save, output), ("--plot", plot, output), ("--plot", plot, save or "-")):
-        streams.keep_apart(first, second, option)
+    streams.keep_apart(save, output, "--save")
+    streams.keep_apart(plot, output, "--plot")
+    streams.keep_apart(plot, save or "-", "--plot")
     with ExitStack() as stack:
         saved = load_manifold(open_model_file(stack, model)) if model else None
-        files = open_features(open_sources(stack, inputs), None)
-        if not files:
-            raise InputError(f"{display_name(inputs[0])}: is not a feature file; make one with `matcli features`")
-        file = one_feature_file(files)
+        file = _open_feature_files(stack, as_list(features))
         protected = list(files_read([], file.manifest))
         scratch = stack.enter_context(streams.output(output, protected))
         model_scratch = stack.enter_context(streams.output(save, protected, binary=True)) if save else None
         plot_scratch = stack.enter_context(streams.output(plot, protected)) if plot else None
-        is_wanted = np.fromiter(map(in_split(file.manifest, split), file.manifest), bool)
-        rows = [row for row, wanted in zip(file.manifest, is_wanted, strict=True) if wanted]
-        if not rows:
-            raise no_rows(file.manifest.name, split)
-        file = file if is_wanted.all() else replace(file, vectors=file.vectors[is_wanted])
+        rows, vectors = _rows_in_split(file, split)
+        columns = [*file.manifest.columns, "x", "y"]
         if saved:
             _require_same_features(file, saved, display_name(str(model)))
-            placed, added = saved.place(file.vectors), [*_NEAREST[: len(saved.classes)], "novelty", "novel"]
+            placed = saved.place(vectors)
             log.info(f"{np.sum(placed.novelty > 1):,} of {len(rows):,} resemble nothing seen")
-            positions, rows = placed.positions, list(_with_neighbours(rows, placed, saved.classes))
+            positions = placed.positions
+            rows = list(_with_nearest_classes(rows, placed, saved.classes))
+            columns += [*_NEAREST_COLUMNS[: len(saved.classes)], "novelty", "novel"]
         else:
-            settings = {"method": method or "tsne", "perplexity": perplexity or 30, "seed": seed}
-            fitted, added = _fitted(file, rows, Compute(device, precision), **settings), []  # type: ignore[arg-type]
-            positions = fitted.positions(fitted.projection(file.vectors))
+            method = method or _DEFAULT_METHOD
+            perplexity = perplexity or _DEFAULT_PERPLEXITY
+            fitted = _fit(file, rows, vectors, Compute(device, precision), method, perplexity, seed)
+            positions = fitted.positions(fitted.projection(vectors))
             if model_scratch:
-                save_manifold(model_scratch, fitted, provenance("embed-manifold", **settings))
+                made_by = provenance("embed-manifold", method=method, perplexity=perplexity, seed=seed)
+                save_manifold(model_scratch, fitted, made_by)
         table = (row | {"x": f"{x:.4f}", "y": f"{y:.4f}"} for row, (x, y) in zip(rows, positions.tolist(), strict=True))
-        write_manifest(scratch, output, list(dict.fromkeys([*file.manifest.columns, "x", "y", *added])), table)
+        write_manifest(scratch, output, list(dict.fromkeys(columns)), table)
         if plot and plot_scratch:
             from matcli.report.manifolds import Points, draw_mosaic, write_explorer
 
-            points = Points(rows, positions, saved.positions(saved.known) if saved else positions[:0])
-            (draw_mosaic if Path(plot).suffix.lower() == ".png" else write_explorer)(plot_scratch, points)
+            known_positions = saved.positions(saved.known) if saved else positions[:0]
+            draw = draw_mosaic if Path(plot).suffix.lower() == ".png" else write_explorer
+            draw(plot_scratch, Points(rows, positions, known_positions))
 
 
-def _fitted(
-    file: FeatureFile, rows: Sequence[Row], compute: Compute, method: str, perplexity: float, seed: int
+def _open_feature_files(stack: ExitStack, locations: Sequence[Location]) -> FeatureFile:
+    """Open feature files, and return them joined into one."""
+    files = open_features(open_sources(stack, locations), None)
+    if not files:
+        raise InputError(f"{display_name(locations[0])}: is not a feature file; make one with `matcli features`")
+    return one_feature_file(files)
+
+
+def _rows_in_split(file: FeatureFile, split: str | None) -> tuple[list[Row], np.ndarray]:
+    """Return the rows of a split, or all of them, and their vectors as rows x features."""
+    is_wanted = np.fromiter(map(in_split(file.manifest, split), file.manifest), bool)
+    rows = [row for row, wanted in zip(file.manifest, is_wanted, strict=True) if wanted]
+    if not rows:
+        raise no_rows(file.manifest.name, split)
+    return rows, file.vectors if is_wanted.all() else file.vectors[is_wanted]
+
+
+def _fit(
+    file: FeatureFile,
+    rows: Sequence[Row],
+    vectors: np.ndarray,
+    compute: Compute,
+    method: str,
+    perplexity: float,
+    seed: int,
 ) -> Manifold:
+    """Return a manifold fitted to these rows of a feature file. Only this loads torch and openTSNE."""
     if len(rows) < _MIN_ROWS:
         raise InputError(f"{file.manifest.name}: has {len(rows)} rows; a manifold needs at least {_MIN_ROWS}")
     from matcli.manifold.fitting import fit_manifold
@@ -95,25 +140,28 @@ def _fitted(
 
     names = [row.get("label", "") for row in rows]
     classes = class_names(filter(None, names), file.manifest.name)
-    labels = np.array(class_numbers(names, ["", *classes])) - 1
-    samples = np.unique([sample_of(row, number) for number, row in enumerate(rows)], return_inverse=True)[1]
-    fitted = fit_manifold(
-        file.vectors, file.emphasis, labels, classes, samples, method, perplexity, place(compute), seed
-    )
+    labels = np.array(class_numbers(names, ["", *classes])) - 1  # An empty label becomes -1.
+    _, samples = np.unique([sample_of(row, number) for number, row in enumerate(rows)], return_inverse=True)
+    fitted = fit_manifold(vectors, file.emphasis, labels, classes, samples, method, perplexity, place(compute), seed)
     return replace(fitted, fingerprint=file.meta.get("fingerprint"))
 
 
-def _require_same_features(file: FeatureFile, manifold: Manifold, name: str) -> None:
-    own, width = file.meta.get("fingerprint"), len(manifold.projection.mean)
-    if file.vectors.shape[1] != width or (own and manifold.fingerprint and own != manifold.fingerprint):
+def _require_same_features(file: FeatureFile, manifold: Manifold, manifold_name: str) -> None:
+    """Raise InputError if the features have another length, or another encoder, than the manifold was fitted to."""
+    fingerprint = file.meta.get("fingerprint")
+    width = file.vectors.shape[1]
+    expected_width = len(manifold.projection.mean)
+    is_other_encoder = fingerprint and manifold.fingerprint and fingerprint != manifold.fingerprint
+    if width != expected_width or is_other_encoder:
         raise InputError(
-            f"{file.manifest.name}: has {file.vectors.shape[1]} features of encoder {own}, but {name} takes {width} "
-            f"of encoder {manifold.fingerprint}; run `matcli features` with that model"
+            f"{file.manifest.name}: has {width} features of encoder {fingerprint}, but {manifold_name} takes "
+            f"{expected_width} of encoder {manifold.fingerprint}; run `matcli features` with that model"
         )
 
 
-def _with_neighbours(rows: Sequence[Row], placed: Placed, classes: Sequence[str]) -> Iterator[Row]:
-    names = [*classes, ""]
+def _with_nearest_classes(rows: Sequence[Row], placed: Placed, classes: Sequence[str]) -> Iterator[Row]:
+    """Yield each row with the names of its nearest classes, its `novelty` and whether it is `novel`."""
+    names = [*classes, ""]  # The last stands for the unlabelled rows of the fit.
     for row, nearest, novelty in zip(rows, placed.nearest.tolist(), placed.novelty.tolist(), strict=True):
-        row |= {column: names[number] for column, number in zip(_NEAREST, nearest, strict=False)}
-        yield row | {"novelty": f"{novelty:.2f}", "novel": "yes" if novelty > 1 else "no"}
+        nearest_names = {column: names[index] for column, index in zip(_NEAREST_COLUMNS, nearest, strict=False)}
+        yield row | nearest_names | {"novelty": f"{novelty:.2f}", "novel": "yes" if novelty > 1 else "no"}
