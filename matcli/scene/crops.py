@@ -3,22 +3,34 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import cv2
 import numpy as np
 
 from matcli.tiles import Window
 
-_MAX_TURN = math.radians(10)
-_VIEW_TRIES = 8
+_MAX_ROTATION = math.radians(10)
+_EXTRA_VIEW_TRIES = 8  # How many more views than a crop needs are tried, to find those that see its anchor.
 # A class is drawn in proportion to this power of its area, so that rare ones come up often enough.
 _CLASS_POWER = 0.5
 
 
 @dataclass(frozen=True)
 class LabelledScene:
-    """`labels` are ids that `classes` takes to class numbers, with -1 for none. `anchors` are some labelled pixels
-    (row, column) of each class, which has `areas` pixels in all. `read_view` gives NaN where a view sees nothing."""
+    """A scene that is ready to be sampled. Class numbers count from 0, in the order of the model's legend.
+
+    Attributes:
+        labels: The mask's own ids, as height x width.
+        classes: The class number of each of those ids, or -1 for none.
+        anchors: For each class number in the scene, a random sample of its pixels, as count x (row, column).
+        areas: The number of labelled pixels of each class.
+        view_count: The number of views.
+        read_view: Returns a window of the view with this index, as float32 bands x height x width. It is NaN where the
+            view sees nothing, and outside the scene.
+        read_segments: Returns the superpixel ids of a window inside the scene, if the model takes histograms.
+        histograms: Their angular histograms, as superpixel ids x bins.
+    """
 
     labels: np.ndarray
     classes: np.ndarray
@@ -29,21 +41,47 @@ class LabelledScene:
     read_segments: Callable[[Window], np.ndarray] | None = None
     histograms: np.ndarray | None = None
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The height and width of the scene, in pixels."""
+        height, width = self.labels.shape
+        return height, width
+
 
 @dataclass(frozen=True)
 class Crop:
-    views: np.ndarray  # views x height x width x bands, with NaN for nodata
-    labels: np.ndarray  # height x width class numbers, or -1
-    histograms: list[np.ndarray]  # For each stride: height x width x bins, at that stride.
+    """One training example.
+
+    Attributes:
+        views: Views x height x width x bands, with NaN for nodata.
+        labels: Height x width class numbers, or -1 for none.
+        histograms: For each stride, (height / stride) x (width / stride) x bins. It is empty if the scene has none.
+    """
+
+    views: np.ndarray
+    labels: np.ndarray
+    histograms: list[np.ndarray]
 
 
 def look_up_histograms(table: np.ndarray, segments: np.ndarray, strides: Sequence[int]) -> list[np.ndarray]:
-    """The histogram at the middle of each feature cell. The table is never spread over single pixels."""
+    """Return, for each stride, the histogram at the middle of each cell, as rows x columns x bins.
+
+    `table` is superpixel ids x bins, and `segments` is height x width ids. No histogram is made for single pixels.
+    """
     return [table[segments[stride // 2 :: stride, stride // 2 :: stride]] for stride in strides]
 
 
 class CropSampler:
-    """The same seed and number give the same crop."""
+    """Makes randomly zoomed, rotated and flipped crops, each around a labelled pixel that is called its anchor.
+
+    Args:
+        scenes: The scenes to draw from.
+        size: The side of a crop, in pixels.
+        zooms: The lowest and the highest magnification.
+        views: The number of views in each crop.
+        strides: The strides at which to give histograms.
+        seed: The same seed and crop number give the same crop.
+    """
 
     def __init__(
         self,
@@ -54,63 +92,85 @@ class CropSampler:
         strides: Sequence[int],
         seed: int,
     ) -> None:
-        self.scenes, self.size, self.zooms, self.views = scenes, size, zooms, views
-        self.strides, self.seed = strides, seed
-        areas = np.array([scene.areas for scene in scenes], float)
-        chances = areas / areas.sum(0) * areas.sum(0) ** _CLASS_POWER
-        self.bounds = (chances / chances.sum()).cumsum()
+        self.scenes = scenes
+        self.size = size
+        self.zooms = zooms
+        self.views = views
+        self.strides = strides
+        self.seed = seed
+        areas = np.array([scene.areas for scene in scenes], float)  # Scenes x classes.
+        class_areas = areas.sum(0)
+        chances = areas / class_areas * class_areas**_CLASS_POWER
+        self._cumulative_chances = (chances / chances.sum()).cumsum()
 
     def __call__(self, number: int) -> Crop:
+        """Return the crop with this number."""
         random = np.random.default_rng([self.seed, number])
-        drawn = int(np.searchsorted(self.bounds, random.random() * self.bounds[-1], "right"))
-        index, label = divmod(drawn, len(self.scenes[0].areas))
-        scene = self.scenes[index]
-        anchor = random.choice(scene.anchors[label])
-        rows, columns = self._positions(random, anchor, scene.labels.shape)
+        scene, anchor = self._draw_anchor(random)
+        rows, columns = self._draw_positions(random, anchor, scene.shape)
         window = Window.around(rows.min(), columns.min(), rows.max(), columns.max())
-        rows, columns = (rows - window.top).astype(np.float32), (columns - window.left).astype(np.float32)
+        rows = (rows - window.top).astype(np.float32)
+        columns = (columns - window.left).astype(np.float32)
+        views = [
+            np.stack([cv2.remap(band, columns, rows, cv2.INTER_LINEAR) for band in pixels], axis=2)
+            for pixels in self._draw_views(random, scene, anchor, window)
+        ]
+        # Ids cannot be interpolated, so they come from the nearest pixel, by its flat index in the window.
         nearest = np.rint(rows).astype(np.intp) * window.width + np.rint(columns).astype(np.intp)
-        views = np.stack(
-            [
-                np.stack([cv2.remap(band, columns, rows, cv2.INTER_LINEAR) for band in pixels], axis=2)
-                for pixels in self._views(random, scene, anchor, window)
-            ]
-        )
-        inside = window.clipped((scene.labels.shape[0], scene.labels.shape[1]))
-        classes = _padded(scene.classes[scene.labels[inside.slices()]], inside, window, -1).take(nearest)
+        inside = window.clipped(scene.shape)
+        classes = scene.classes[scene.labels[inside.slices()]]
+        labels = _padded(classes, inside, window, fill=-1).take(nearest)
         histograms = []
         if scene.read_segments and scene.histograms is not None:
-            segments = _padded(scene.read_segments(inside), inside, window, 0).take(nearest)
+            segments = _padded(scene.read_segments(inside), inside, window, fill=0).take(nearest)
             histograms = look_up_histograms(scene.histograms, segments, self.strides)
-        return Crop(views, classes, histograms)
+        return Crop(np.stack(views), labels, histograms)
 
-    def _positions(self, random: np.random.Generator, anchor: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """The scene's rows and columns under the crop, which holds the anchor and mostly stays inside the scene."""
-        step = math.exp(-random.uniform(*np.log(self.zooms)))
-        reach = step * self.size / 2
-        slack = np.minimum(0.8 * reach, np.array(shape) / 2)
-        centre = np.clip(anchor + random.uniform(-0.75, 0.75, 2) * reach, slack, shape - slack)
-        turn = random.uniform(-_MAX_TURN, _MAX_TURN)
-        matrix = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
-        matrix *= step * random.choice([-1, 1], 2)
+    def _draw_anchor(self, random: np.random.Generator) -> tuple[LabelledScene, np.ndarray]:
+        """Return a scene, and the row and column of one of its labelled pixels."""
+        cumulative = self._cumulative_chances
+        drawn = int(np.searchsorted(cumulative, random.random() * cumulative[-1], "right"))
+        scene_index, label = divmod(drawn, len(self.scenes[0].areas))
+        scene = self.scenes[scene_index]
+        return scene, random.choice(scene.anchors[label])
+
+    def _draw_positions(self, random: np.random.Generator, anchor: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """Return the scene's row and column under each pixel of a crop, as 2 x size x size.
+
+        The crop is placed near the anchor, and mostly inside the scene.
+        """
+        pixel_step = math.exp(-random.uniform(*np.log(self.zooms)))  # The scene's pixels for each of the crop's.
+        half_side = pixel_step * self.size / 2
+        border = np.minimum(0.8 * half_side, np.array(shape) / 2)
+        centre = np.clip(anchor + random.uniform(-0.75, 0.75, 2) * half_side, border, shape - border)
+        angle = random.uniform(-_MAX_ROTATION, _MAX_ROTATION)
+        flips = random.choice([-1, 1], 2)
+        matrix = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        matrix *= pixel_step * flips
         offsets = np.arange(self.size) - (self.size - 1) / 2
-        return (centre[:, None] + matrix[:, :1] * offsets)[:, :, None] + (matrix[:, 1:] * offsets)[:, None]
+        row_centres = centre[:, None] + matrix[:, :1] * offsets
+        along_rows = matrix[:, 1:] * offsets
+        return row_centres[:, :, None] + along_rows[:, None, :]
 
-    def _views(
+    def _draw_views(
         self, random: np.random.Generator, scene: LabelledScene, anchor: np.ndarray, window: Window
     ) -> list[np.ndarray]:
-        """Random views, preferring those in which the anchor is not under cloud or hidden."""
-        order = random.permutation(scene.view_count)[: self.views + _VIEW_TRIES].tolist()
-        clear = []
-        for view in order if scene.view_count > self.views else []:
-            if np.isfinite(scene.read_view(view, Window(int(anchor[0]), int(anchor[1]), 1, 1))).all():
-                clear.append(view)
-            if len(clear) == self.views:
-                break
-        return [scene.read_view(view, window) for view in ((clear or order) * self.views)[: self.views]]
+        """Return a window of random views, each as bands x height x width. They repeat if there are too few.
+
+        Views in which the anchor is not under cloud or hidden are preferred.
+        """
+        candidates = random.permutation(scene.view_count)[: self.views + _EXTRA_VIEW_TRIES].tolist()
+        clear_views = []
+        if scene.view_count > self.views:
+            anchor_pixel = Window(int(anchor[0]), int(anchor[1]), 1, 1)
+            seeing_anchor = (view for view in candidates if np.isfinite(scene.read_view(view, anchor_pixel)).all())
+            clear_views = list(islice(seeing_anchor, self.views))
+        chosen = islice(cycle(clear_views or candidates), self.views)
+        return [scene.read_view(view, window) for view in chosen]
 
 
 def _padded(values: np.ndarray, inside: Window, window: Window, fill: int) -> np.ndarray:
+    """Return an array that covers `window`, with `values` at `inside` and `fill` around them."""
     result = np.full(window.shape, fill, values.dtype)
     result[inside.slices(window)] = values
     return result

@@ -1,4 +1,4 @@
-"""Opening the parts of a scene, and checking that they belong together."""
+"""Opening the superpixels and the angular histograms of a scene, and checking that they belong together."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,7 +18,14 @@ from matcli.tiles import Window, map_tiles
 
 @dataclass(frozen=True)
 class SceneHistograms:
-    """`bins` is what a model remembers of them."""
+    """The angular histograms of a scene.
+
+    Attributes:
+        name: Their file's name, for messages.
+        segments: The open raster of superpixel ids.
+        table: Float32 superpixel ids x bins, with shares from 0 to 1.
+        bins: What a model remembers of them.
+    """
 
     name: str
     segments: Raster
@@ -27,23 +34,26 @@ class SceneHistograms:
 
 
 def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistograms:
+    """Open a scene's histograms, or raise InputError unless they belong to its superpixels on the grid of `view`."""
     if not (scene.superpixels and scene.anghist):
         raise InputError(
             f"{scene.name}: AngLNet needs its superpixels and anghist; make them with the stages of those names, "
             "or train with --no-histograms"
         )
-    segments, name = stack.enter_context(open_raster(scene.superpixels, as_classes=True)), display_name(scene.anghist)
+    segments = stack.enter_context(open_raster(scene.superpixels, as_classes=True))
     require_same_grid(segments, view)
+    name = display_name(scene.anghist)
     file = read_histograms(stack.enter_context(seekable(scene.anghist)), name)
 
-    def census(tile: Window) -> tuple[int, int]:
+    def checksum_and_max_id(tile: Window) -> tuple[int, int]:
         ids = read_ids(segments, tile)
         return tile_checksum(ids, tile), int(ids.max())
 
-    checksums, highest = zip(*(found for _, found in map_tiles(census, view.grid.shape, "checking")), strict=True)
-    if file.meta.get("superpixels") not in (None, ids_fingerprint(checksums)) or max(highest) >= len(file.hist):
+    by_tile = [result for _, result in map_tiles(checksum_and_max_id, view.grid.shape, "checking")]
+    checksums, max_ids = zip(*by_tile, strict=True)
+    if file.meta.get("superpixels") not in (None, ids_fingerprint(checksums)) or max(max_ids) >= len(file.hist):
         raise InputError(f"{name}: was counted on other superpixels than {segments.name}; run `matcli anghist` again")
-    if not (file.hist.min() >= 0 and file.hist.max() <= 1):
+    if not (file.hist.min() >= 0 and file.hist.max() <= 1):  # In this form it refuses NaN too.
         raise InputError(f"{name}: its histograms are not shares from 0 to 1; run `matcli anghist` again")
     bins = file.bins
     bins["bands"] = sorted(map(common_name, bins["bands"]))
@@ -52,20 +62,33 @@ def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistog
 
 def require_same_bins(histograms: SceneHistograms, expected: HistogramBins, owner: str) -> None:
     """Raise InputError unless the histograms have the `expected` bins, which belong to `owner`."""
-    own = histograms.bins
-    edges = ((own["coarse_edges"], expected["coarse_edges"]), (own["fine_edges"], expected["fine_edges"]))
-    other_edges = not all(len(ours) == len(theirs) and np.allclose(ours, theirs) for ours, theirs in edges)
-    other_units = own["units"] and expected["units"] and own["units"] != expected["units"]
-    bands = own["bands"], expected["bands"]
-    other_bands = all(bands) and (len(bands[0]) != len(bands[1]) or match_bands(*bands) is None)
-    if other_edges or other_units or other_bands:
+    if not _are_same_bins(histograms.bins, expected):
         raise InputError(
-            f"{histograms.name}: has {_described(histograms.bins)}, but {owner} has {_described(expected)}; "
+            f"{histograms.name}: has {_describe_bins(histograms.bins)}, but {owner} has {_describe_bins(expected)}; "
             "run `matcli anghist` again with --like"
         )
 
 
-def _described(bins: HistogramBins) -> str:
-    coarse, fine = (f"{len(e) - 1} bins on {e[0]:g}..{e[-1]:g}" for e in (bins["coarse_edges"], bins["fine_edges"]))
+def _are_same_bins(bins: HistogramBins, expected: HistogramBins) -> bool:
+    """Return whether the edges, the units and the bands agree. Units or bands that one side lacks are not compared."""
+    for key in ("coarse_edges", "fine_edges"):
+        if len(bins[key]) != len(expected[key]) or not np.allclose(bins[key], expected[key]):
+            return False
+    if bins["units"] and expected["units"] and bins["units"] != expected["units"]:
+        return False
+    if bins["bands"] and expected["bands"]:
+        same_count = len(bins["bands"]) == len(expected["bands"])
+        return same_count and match_bands(bins["bands"], expected["bands"]) is not None
+    return True
+
+
+def _describe_bins(bins: HistogramBins) -> str:
+    """Return a phrase such as "16 bins on 0..1 and 16 bins on 0..0.3 in reflectance of blue, green"."""
+    coarse = _describe_edges(bins["coarse_edges"])
+    fine = _describe_edges(bins["fine_edges"])
     bands = f" of {listing(bins['bands'])}" if any(bins["bands"]) else ""
     return f"{coarse} and {fine} in {bins['units'] or 'unknown units'}{bands}"
+
+
+def _describe_edges(edges: list[float]) -> str:
+    return f"{len(edges) - 1} bins on {edges[0]:g}..{edges[-1]:g}"

@@ -1,4 +1,4 @@
-"""A scene model: a segmentation network, what imagery it takes, and its classes. This is how it lies in a file."""
+"""A scene model, which is a segmentation network with its imagery and its classes, and how a file stores it."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -18,7 +18,16 @@ from matcli.scene.scenes import Imagery
 
 @dataclass(frozen=True)
 class SegmenterSpec:
-    """All that it takes to build the network again. `crop` is the side of a training crop."""
+    """The choices that shape a scene model's network. Model files store the fields by name.
+
+    Attributes:
+        arch: A name from `matcli.architectures.ARCHITECTURES`.
+        backbone: The backbone's name in timm, or None for a network that classifies single pixels.
+        dilated: Whether the backbone's last stages keep a stride of 8.
+        crop: The side of a training crop, in pixels.
+        stacks: The number of AngLNet's refinement stacks.
+        residual: Whether each stack adds to the scores of the one before it.
+    """
 
     arch: str
     backbone: str | None
@@ -29,16 +38,27 @@ class SegmenterSpec:
 
     @property
     def histogram_strides(self) -> list[int]:
-        return [8 >> level for level in range(self.stacks)]
+        """The strides at which the stacks take histograms: 8, 4 and so on."""
+        return [8 // 2**level for level in range(self.stacks)]
 
 
 @dataclass(frozen=True)
 class SceneModel:
-    """`histograms` describes the bins, if it takes any. `quantiles` (bands x levels), `mean` and `std` are those of
-    the training imagery. `footprints` are the pixels that it learned from.
+    """All that a model file holds of a network that maps scenes.
 
-    The last two fields are for models of version 0.2.0, which have a sample of pixels in place of footprints and were
-    trained on stored numbers without their band scale.
+    Attributes:
+        spec: How to build the network.
+        imagery: The bands, units and resolution that it takes.
+        legend: Its classes, in the order of the network's scores.
+        histograms: The bins of the angular histograms, if it takes any.
+        mean: The mean of each band of the training imagery.
+        std: The standard deviation of each band.
+        quantiles: The quantiles of each band, as bands x levels.
+        footprints: The pixels that it learned from.
+        weights: The network's state dict, which is empty before training.
+        training: A record for people to read, with the keys `scenes`, `labelled_pixels`, `recipe` and `losses`.
+        sampled_pixels: A sample of the training pixels, which models of version 0.2.0 have in place of footprints.
+        applies_scale: False for models of version 0.2.0, which were trained on stored numbers without the band scale.
     """
 
     spec: SegmenterSpec
@@ -56,20 +76,38 @@ class SceneModel:
 
     @property
     def bins(self) -> int:
-        return sum(len(self.histograms[key]) - 1 for key in ("coarse_edges", "fine_edges")) if self.histograms else 0
+        """The length of a histogram, coarse and fine bins together, or 0 if it takes none."""
+        if not self.histograms:
+            return 0
+        return sum(len(self.histograms[key]) - 1 for key in ("coarse_edges", "fine_edges"))
 
 
 def save_scene_model(path: Path, model: SceneModel, made_by: Provenance) -> None:
-    meta: ModelMeta = {"kind": SCENE_KIND, **made_by, "arch": model.spec.arch}
-    meta |= {"classes": [title(*item) for item in model.legend.items()], "legend": legend_to_json(model.legend)}
-    meta |= {"bands": model.imagery.taken, "units": model.imagery.units, "imagery": asdict(model.imagery)}
-    meta |= {"histograms": model.histograms, "network": asdict(model.spec), "training": model.training}
-    statistics = {"mean": model.mean, "std": model.std, "quantiles": model.quantiles}
-    footprints = np.frombuffer(json.dumps([asdict(one) for one in model.footprints]).encode(), np.uint8)
-    write_model(path, {"network": model.weights, "bands": statistics, "footprints": {"json": footprints}}, meta)
+    """Write a scene model as a model file."""
+    meta: ModelMeta = {
+        "kind": SCENE_KIND,
+        **made_by,
+        "arch": model.spec.arch,
+        "classes": [title(number, entry) for number, entry in model.legend.items()],
+        "legend": legend_to_json(model.legend),
+        "bands": model.imagery.taken,
+        "units": model.imagery.units,
+        "imagery": asdict(model.imagery),
+        "histograms": model.histograms,
+        "network": asdict(model.spec),
+        "training": model.training,
+    }
+    footprints = json.dumps([asdict(footprint) for footprint in model.footprints])
+    parts = {
+        "network": model.weights,
+        "bands": {"mean": model.mean, "std": model.std, "quantiles": model.quantiles},
+        "footprints": {"json": np.frombuffer(footprints.encode(), np.uint8)},
+    }
+    write_model(path, parts, meta)
 
 
 def load_scene_model(file: ModelFile) -> SceneModel:
+    """Return the scene model in a model file, or raise InputError if it holds something else or is incomplete."""
     meta = file.meta
     if meta.get("kind") != SCENE_KIND:
         raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {SCENE_KIND}; give one trained on scenes")
@@ -80,9 +118,7 @@ def load_scene_model(file: ModelFile) -> SceneModel:
             legend_from_json(meta["legend"]),
             meta["histograms"],
             **file.tensors("bands"),
-            footprints=[
-                Footprint(**one) for part in file.tensors("footprints").values() for one in json.loads(part.tobytes())
-            ],
+            footprints=_stored_footprints(file),
             sampled_pixels=file.tensors("trained"),
             applies_scale=knows_band_scales(meta),
             weights=file.tensors("network"),
@@ -90,3 +126,9 @@ def load_scene_model(file: ModelFile) -> SceneModel:
         )
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{file.name}: is incomplete ({first_line(error)}); train it again") from error
+
+
+def _stored_footprints(file: ModelFile) -> list[Footprint]:
+    """Return the footprints, which a file holds as a tensor of JSON bytes. One of version 0.2.0 has none."""
+    stored = file.tensors("footprints").get("json")
+    return [] if stored is None else [Footprint(**fields) for fields in json.loads(stored.tobytes())]

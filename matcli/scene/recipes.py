@@ -3,10 +3,25 @@
 import math
 from dataclasses import dataclass, replace
 
+_PAPER_EPOCHS = 50
+_MIN_STEPS = 600
+_MAX_STEPS = 2000
+_DILATED_STEP_SHARE = 0.4  # A dilated network's steps take longer, so it gets fewer.
+
 
 @dataclass(frozen=True)
 class SceneRecipe:
-    """`coarse_weight` weighs each loss but the final one. A class counts as its rarity to the power `balance`."""
+    """How a scene model is trained. An option of `train` replaces the field of the same name.
+
+    Attributes:
+        steps: The number of batches.
+        lr: The learning rate of the pretrained layers, or of all layers if there is no backbone.
+        optimiser: `sgd` or `adamw`.
+        batch_size: The number of images in a batch, or of pixels if there is no backbone.
+        zooms: The lowest and the highest magnification of a crop.
+        coarse_weight: The weight of each loss but the final one.
+        balance: A class counts in the loss as its rarity to this power.
+    """
 
     steps: int
     lr: float
@@ -17,15 +32,21 @@ class SceneRecipe:
     balance: float = 0.0
 
     def with_epochs(self, epochs: int | None, examples: float) -> "SceneRecipe":
-        """For `epochs` over so many examples; by default the thesis's 50."""
-        return replace(self, steps=math.ceil((epochs or 50) * max(examples / self.batch_size, 1)))
+        """Return the recipe with the steps for `epochs` passes over so many examples. None is the thesis's 50."""
+        steps_per_epoch = max(examples / self.batch_size, 1)
+        return replace(self, steps=math.ceil((epochs or _PAPER_EPOCHS) * steps_per_epoch))
 
 
 def scene_recipe(has_backbone: bool, published: bool, dilated: bool, labelled_pixels: int) -> SceneRecipe:
-    """By default the length grows with the root of the labelled area, up to what two cores do in minutes."""
+    """Return the default recipe, or the `published` one, whose length is still to be set by `with_epochs`.
+
+    By default the length grows with the root of the labelled area, up to what two cores do in minutes.
+    """
     if not has_backbone:
         return SceneRecipe(steps=1000, lr=1e-2, optimiser="adamw", batch_size=512)
     if published:
         return SceneRecipe(steps=1, lr=0.01, optimiser="sgd", batch_size=16)
-    steps = min(max(math.sqrt(labelled_pixels) / 4, 600), 2000) * (0.4 if dilated else 1)
-    return SceneRecipe(round(steps / 10) * 10, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)
+    steps = min(max(math.sqrt(labelled_pixels) / 4, _MIN_STEPS), _MAX_STEPS)
+    if dilated:
+        steps *= _DILATED_STEP_SHARE
+    return SceneRecipe(steps=round(steps / 10) * 10, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)

@@ -12,13 +12,22 @@ from matcli.io.bands import common_name, describe_bands, is_named
 from matcli.io.locations import Location, display_name
 from matcli.tables.csv_tables import Row
 
+# The columns of a manifest that all the views of a scene share.
 _SHARED_COLUMNS = ("sample", "mask", "superpixels", "anghist")
-MAX_RESOLUTION_RATIO = 1.5
+MAX_RESOLUTION_RATIO = 1.5  # A view's cells may be this many times larger or smaller than a model's.
 
 
 @dataclass(frozen=True)
 class Scene:
-    """`rows` are the views' rows in a manifest, if they come from one."""
+    """The files of one scene.
+
+    Attributes:
+        views: Its images, which are all on one grid.
+        mask: Its labels.
+        superpixels: The raster of its superpixel ids.
+        anghist: Its angular histograms.
+        rows: The views' rows in a manifest, if they come from one.
+    """
 
     views: list[Location]
     mask: Location | None = None
@@ -28,28 +37,53 @@ class Scene:
 
     @property
     def name(self) -> str:
-        return (self.rows[0].get("sample") if self.rows else None) or display_name(self.views[0])
+        """What messages call it, which is its sample or else its first view."""
+        return self.sample or display_name(self.views[0])
+
+    @property
+    def sample(self) -> str:
+        """Its `sample` in the manifest, or "" if it has none."""
+        return self.rows[0].get("sample", "") if self.rows else ""
 
     @property
     def files(self) -> list[Location | None]:
+        """All its files, with None for those that it lacks."""
         return [*self.views, self.mask, self.superpixels, self.anghist]
 
 
 def scenes_of(rows: Iterable[Row]) -> list[Scene]:
-    """Rows that agree in sample, mask, superpixels and histograms are the views of one scene."""
+    """Group a manifest's rows into scenes.
+
+    Rows that agree in sample, mask, superpixels and histograms are the views of one scene. A row that has none of those
+    is a scene of its own.
+    """
     groups: dict[tuple[str, ...], list[Row]] = {}
     for row in rows:
         shared = tuple(row.get(column, "") for column in _SHARED_COLUMNS)
-        groups.setdefault(shared if any(shared) else (*shared, row["path"]), []).append(row)
+        key = shared if any(shared) else (*shared, row["path"])
+        groups.setdefault(key, []).append(row)
     return [
-        Scene([row["path"] for row in group], key[1] or None, key[2] or None, key[3] or None, group)
-        for key, group in groups.items()
+        Scene(
+            views=[row["path"] for row in group],
+            mask=group[0].get("mask") or None,
+            superpixels=group[0].get("superpixels") or None,
+            anghist=group[0].get("anghist") or None,
+            rows=group,
+        )
+        for group in groups.values()
     ]
 
 
 @dataclass(frozen=True)
 class Imagery:
-    """What a model expects of a view. `picked` are the bands that it takes, if not all; `resolution` is in metres."""
+    """What a model expects of a view. Model files store the fields by name.
+
+    Attributes:
+        bands: The common name of each band of the training imagery, or "" where it has none.
+        picked: The indices of the bands that the model takes, or None if it takes all.
+        units: The units of the pixel values, if they are known.
+        resolution: The side of a cell in metres, or None for imagery that is on no map.
+    """
 
     bands: list[str]
     picked: list[int] | None
@@ -58,15 +92,26 @@ class Imagery:
 
     @classmethod
     def of(cls, view: Raster, wanted: Sequence[str] = ()) -> "Imagery":
+        """Return the imagery of a view. `wanted` are the bands to take, as in `pick_bands`, or empty for all."""
         names = [common_name(name) for name in view.bands]
         return cls(names, pick_bands(view, wanted) if wanted else None, units_of(view), resolution_of(view))
 
     @property
     def taken(self) -> list[str]:
+        """The names of the bands that the model takes."""
         return self.bands if self.picked is None else [self.bands[band] for band in self.picked]
 
     def bands_in(self, view: Raster, owner: str) -> list[int]:
-        """Which bands of `view` to read, in order. Raises if it is unlike the imagery of `owner`."""
+        """Return the indices of the bands of `view` to read, in the model's order.
+
+        Raises InputError if the view has other bands, units or resolution. The message calls this imagery `owner`.
+        """
+        bands = self._matching_bands(view, owner)
+        self._require_same_units(view, owner)
+        self._require_similar_resolution(view, owner)
+        return bands
+
+    def _matching_bands(self, view: Raster, owner: str) -> list[int]:
         bands = view.bands_like(self.bands)
         if bands is not None:
             bands = bands if self.picked is None else [bands[band] for band in self.picked]
@@ -78,25 +123,31 @@ class Imagery:
                 f"{view.name}: has {describe_bands([name.lower() for name in view.bands])}, but {owner} has "
                 f"{expected}; give like imagery, or train on the shared bands with --bands"
             )
+        return bands
+
+    def _require_same_units(self, view: Raster, owner: str) -> None:
         if units_of(view) != self.units:
             raise InputError(
                 f"{view.name}: is in {units_of(view) or 'unknown units'}, but {owner} is in "
                 f"{self.units or 'unknown units'}; calibrate both alike, or use `matcli match`"
             )
-        own = resolution_of(view)
-        if own and self.resolution and abs(np.log(own / self.resolution)) > np.log(MAX_RESOLUTION_RATIO):
+
+    def _require_similar_resolution(self, view: Raster, owner: str) -> None:
+        resolution = resolution_of(view)
+        if resolution and self.resolution and abs(np.log(resolution / self.resolution)) > np.log(MAX_RESOLUTION_RATIO):
             raise InputError(
-                f"{view.name}: has cells of {own:.3g} m, but {owner} has {self.resolution:.3g} m; "
+                f"{view.name}: has cells of {resolution:.3g} m, but {owner} has {self.resolution:.3g} m; "
                 f"make its grid with --res {self.resolution:.2g}"
             )
-        return bands
 
 
 def units_of(view: Raster) -> str | None:
+    """Return the units of a view's pixel values, `DN` for raw digital numbers, or None if they are unknown."""
     return view.units or ("DN" if view.holds_digital_numbers else None)
 
 
 def resolution_of(view: Raster) -> float | None:
+    """Return the side of a view's cells in metres, or None if it is on no map."""
     return round(cell_metres(view.grid), 4) if view.grid.crs else None
 
 

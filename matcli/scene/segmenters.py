@@ -1,9 +1,13 @@
-"""From a scene model to its torch network, and from pixels to that network's input."""
+"""The builders of the scene architectures, and the standardising of their input.
+
+A builder takes the `SceneModel` and the file of pretrained weights, which is None when the model has its own. It
+returns a `matcli.nets.segmenters.Segmenter`, whose docstring says what training and mapping expect. An architecture
+without a backbone instead returns a network from pixels x features to pixels x classes, as `build_pixel_net` does.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +19,7 @@ from matcli.scene.model import SceneModel
 if TYPE_CHECKING:
     from matcli.nets.trunks import Trunk
 
-_MAX_DEVIATIONS = 12  # Keeps a glint or a stray fill value from swamping its neighbours.
+_MAX_DEVIATIONS = 12  # Clipping here keeps a glint or a stray fill value from swamping its neighbours.
 
 
 def build_segmenter(model: SceneModel, pretrained: Path | None = None) -> nn.Module:
@@ -35,7 +39,7 @@ def build_trunk(model: SceneModel, pretrained: Path | None) -> "Trunk":
 
 
 def build_anglnet(model: SceneModel, pretrained: Path | None) -> AnglNet:
-    """Return AngLNet."""
+    """Return AngLNet, the Angular Luminance Network."""
     spec = model.spec
     return AnglNet(build_trunk(model, pretrained), len(model.legend), model.bins, spec.stacks, spec.residual)
 
@@ -62,9 +66,14 @@ def build_pixel_net(model: SceneModel, pretrained: Path | None) -> nn.Module:
     return pixel_net(len(model.mean) * len(LEVELS), len(model.legend))
 
 
-def standardised(pixels: Tensor, model: SceneModel) -> tuple[Tensor, Tensor]:
-    """Changes count x bands x ... in place, with 0 for nodata. Also returns where every band is valid."""
-    shape = (-1,) + (1,) * (pixels.ndim - 2)
-    mean, std = (torch.from_numpy(np.reshape(values, shape)).to(pixels.device) for values in (model.mean, model.std))
-    seen = pixels.sum(1).isfinite()
-    return pixels.sub_(mean).div_(std).nan_to_num_(0, 0, 0).clamp_(-_MAX_DEVIATIONS, _MAX_DEVIATIONS), seen
+def standardise(pixels: Tensor, model: SceneModel) -> tuple[Tensor, Tensor]:
+    """Standardise count x bands x ... pixels in place, by the statistics of the model's training imagery.
+
+    Returns the same tensor, with 0 for nodata, and a mask of count x ... that is true where every band was valid.
+    """
+    band_shape = (-1,) + (1,) * (pixels.ndim - 2)
+    mean = torch.from_numpy(model.mean.reshape(band_shape)).to(pixels.device)
+    std = torch.from_numpy(model.std.reshape(band_shape)).to(pixels.device)
+    is_valid = pixels.sum(1).isfinite()
+    pixels.sub_(mean).div_(std).nan_to_num_(0, 0, 0).clamp_(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+    return pixels, is_valid

@@ -17,6 +17,7 @@ from matcli.tables.manifests import Manifest
 from matcli.tables.selection import training_rows
 from matcli.training.run import TrainingRun
 
+# Sides of a training crop, in pixels.
 _MAX_DEFAULT_CROP = 192
 _PAPER_CROP = 480
 
@@ -52,13 +53,15 @@ def train_scene_model(manifest: Manifest, options: SceneOptions, run: TrainingRu
 def _segmenter_spec(options: SceneOptions, examples: SceneSet) -> SegmenterSpec:
     """Return the network's description. By default a crop is a third as wide as a square of all the ground."""
     extent = math.isqrt(sum(scene.labels.size for scene in examples.scenes))
-    fitting_crop = min(max(extent // (3 * CROP_MULTIPLE) * CROP_MULTIPLE, MIN_CROP), _MAX_DEFAULT_CROP)
+    third = extent // (3 * CROP_MULTIPLE) * CROP_MULTIPLE
+    fitting_crop = min(max(third, MIN_CROP), _MAX_DEFAULT_CROP)
     crop = options.size or (_PAPER_CROP if options.follows_paper else fitting_crop)
     backbone = next(iter(options.backbones), None)
     dilated = options.dilation
     if dilated is None:
         # In a given time, a network without refinement stacks learns more from the extra undilated steps.
-        dilated = (options.follows_paper or options.stacks > 0) and (backbone or "").startswith("resnet")
+        is_resnet = backbone is not None and backbone.startswith("resnet")
+        dilated = is_resnet and (options.follows_paper or options.stacks > 0)
     return SegmenterSpec(options.arch, backbone, dilated, crop, options.stacks, options.residual)
 
 
@@ -67,8 +70,10 @@ def _recipe(options: SceneOptions, spec: SegmenterSpec, examples: SceneSet, labe
     recipe = scene_recipe(bool(spec.backbone), options.follows_paper, spec.dilated, labelled_pixels)
     recipe = options.applied_to(recipe)
     if options.epochs or (options.follows_paper and not options.steps):
-        ground = sum(scene.labels.size * scene.view_count for scene in examples.scenes)
-        return recipe.with_epochs(options.epochs, ground / spec.crop**2 if spec.backbone else labelled_pixels)
+        all_pixels = sum(scene.labels.size * scene.view_count for scene in examples.scenes)
+        # An epoch is as many crops as would cover every view, or for the per-pixel network every labelled pixel.
+        epoch_size = all_pixels / spec.crop**2 if spec.backbone else labelled_pixels
+        return recipe.with_epochs(options.epochs, epoch_size)
     return recipe
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,18 +16,26 @@ from matcli.nets.segmenters import Scores
 from matcli.scene.crops import Crop, CropSampler, LabelledScene
 from matcli.scene.model import SceneModel
 from matcli.scene.recipes import SceneRecipe
-from matcli.scene.segmenters import standardised
+from matcli.scene.segmenters import standardise
 from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
 from matcli.training.loop import NEW_LAYER_RATE, Schedule, fit
 from matcli.training.placement import Placement
 from matcli.training.run import TrainingRun
 
-_LOGGED_EPOCHS = 10
+_LOGGED_EPOCHS = 10  # The length is set in steps, and these only divide it.
 
 
 @dataclass(frozen=True)
 class _Batch:
+    """Crops on the device. The views of a crop are consecutive images.
+
+    Attributes:
+        images: Standardised images x bands x height x width.
+        labels: Images x height x width class numbers. It is -1 where there is no label or the view sees nothing.
+        histograms: For each stride, crops x bins x (height / stride) x (width / stride).
+    """
+
     images: Tensor
     labels: Tensor
     histograms: list[Tensor]
@@ -40,59 +49,79 @@ def train_segmenter(
     placement: Placement,
     run: TrainingRun,
 ) -> list[float]:
-    """Train `net` in place, and return the loss in each tenth of the steps."""
+    """Train a `Segmenter` in place on random crops, and return the mean loss in each tenth of the steps."""
     spec = model.spec
     views = ARCHITECTURES[spec.arch].training_views
-    crops = max(recipe.batch_size // views, 1)
+    crops_per_step = max(recipe.batch_size // views, 1)
     sampler = CropSampler(scenes, spec.crop, recipe.zooms, views, spec.histogram_strides, run.seed)
-    weights = _class_weights(scenes, recipe.balance).to(placement.device)
+    class_weights = _class_weights(scenes, recipe.balance).to(placement.device)
+
+    def sample(crop_numbers: range) -> list[Crop]:
+        return list(ordered_map(sampler, crop_numbers))
 
     def load(plan: Iterable[range]) -> Iterator[_Batch]:
         workers = 1 if placement.device.type == "cpu" else None  # A CPU has no core to spare for loading ahead.
-        return map(collated, ordered_map(lambda numbers: list(ordered_map(sampler, numbers)), plan, workers))
-
-    def collated(batch: list[Crop]) -> _Batch:
-        images, seen = standardised(placement.maps(np.concatenate([crop.views for crop in batch])), model)
-        labels = torch.from_numpy(np.stack([crop.labels for crop in batch])).to(placement.device)
-        histograms = [placement.maps(np.stack(maps)) for maps in zip(*(crop.histograms for crop in batch), strict=True)]
-        return _Batch(images, labels.repeat_interleave(views, 0).long().masked_fill_(~seen, -1), histograms)
+        return map(partial(_collate, model=model, placement=placement), ordered_map(sample, plan, workers))
 
     def loss_of(batch: _Batch) -> Tensor:
         scores: Scores = net(batch.images, batch.histograms, views)
-        loss = pixel_loss(scores.fine, batch.labels, weights)
+        loss = pixel_loss(scores.fine, batch.labels, class_weights)
         for coarse in scores.coarse:
-            loss = loss + recipe.coarse_weight * pixel_loss(coarse, batch.labels, weights)
+            loss = loss + recipe.coarse_weight * pixel_loss(coarse, batch.labels, class_weights)
         if scores.present is not None:
-            present = torch.zeros(len(batch.labels), len(weights) + 1, device=placement.device)
-            present = present.scatter_(1, batch.labels.flatten(1) + 1, 1)[:, 1:]
-            loss = loss + recipe.coarse_weight * functional.binary_cross_entropy_with_logits(scores.present, present)
+            loss = loss + recipe.coarse_weight * _presence_loss(scores.present, batch.labels)
         return loss
 
     placement.module(net).train()
     pretrained = net.get_submodule("trunk.net")
-    old = set(pretrained.parameters())
-    new_layers = nn.ParameterList([parameter for parameter in net.parameters() if parameter not in old])
-    schedule = _schedule(recipe)
-    plan = (range(step * crops, (step + 1) * crops) for step in range(schedule.steps))
+    pretrained_parameters = set(pretrained.parameters())
+    new_layers = nn.ParameterList(parameter for parameter in net.parameters() if parameter not in pretrained_parameters)
     groups = [(pretrained, recipe.lr), (new_layers, recipe.lr * NEW_LAYER_RATE)]
+    schedule = _schedule(recipe)
+    plan = (range(step * crops_per_step, (step + 1) * crops_per_step) for step in range(schedule.steps))
     return fit(net, groups, plan, load, loss_of, schedule, placement, run.checkpoint, "training")
 
 
+def _collate(crops: Sequence[Crop], model: SceneModel, placement: Placement) -> _Batch:
+    """Return the crops as one batch on the device."""
+    images, is_valid = standardise(placement.maps(np.concatenate([crop.views for crop in crops])), model)
+    labels = torch.from_numpy(np.stack([crop.labels for crop in crops])).to(placement.device)
+    labels = labels.repeat_interleave(len(crops[0].views), 0).long().masked_fill_(~is_valid, -1)
+    by_stride = zip(*(crop.histograms for crop in crops), strict=True)
+    return _Batch(images, labels, [placement.maps(np.stack(histograms)) for histograms in by_stride])
+
+
 def _schedule(recipe: SceneRecipe) -> Schedule:
+    """Return the schedule of a recipe, whose steps are rounded up to fill the epochs."""
     epochs = min(_LOGGED_EPOCHS, recipe.steps)
     return Schedule("poly", epochs, math.ceil(recipe.steps / epochs), recipe.optimiser)
 
 
 def _class_weights(scenes: Sequence[LabelledScene], balance: float) -> Tensor:
+    """Return each class's weight in the loss, which is its rarity to the power `balance`. The commonest has 1."""
     areas = np.sum([scene.areas for scene in scenes], axis=0)
     return torch.from_numpy((areas.max() / areas) ** balance).float()
 
 
 def pixel_loss(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Cross-entropy of the scores enlarged to the labels' size. A label of -1 carries no loss."""
-    enlarged = functional.interpolate(scores.float().contiguous(), labels.shape[1:], mode="bilinear")
-    total = functional.cross_entropy(enlarged, labels, weights, ignore_index=-1, reduction="sum")
+    """Return the weighted mean cross-entropy over the labelled pixels, or 0 if there are none.
+
+    Args:
+        scores: Logits as batch x classes x rows x columns. They are upsampled to the size of the labels.
+        labels: Batch x height x width class numbers. A label of -1 carries no loss.
+        weights: The weight of each class.
+    """
+    upsampled = functional.interpolate(scores.float().contiguous(), labels.shape[1:], mode="bilinear")
+    total = functional.cross_entropy(upsampled, labels, weights, ignore_index=-1, reduction="sum")
     return total / weights[labels[labels >= 0]].sum().clamp(min=1)
+
+
+def _presence_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the binary cross-entropy of batch x classes logits for whether each class occurs in an image's labels."""
+    batch, classes = logits.shape
+    is_present = torch.zeros(batch, 1 + classes, device=logits.device)  # The first column takes the label -1.
+    is_present.scatter_(1, labels.flatten(1) + 1, 1)
+    return functional.binary_cross_entropy_with_logits(logits, is_present[:, 1:])
 
 
 def train_pixel_net(
@@ -103,46 +132,42 @@ def train_pixel_net(
     placement: Placement,
     run: TrainingRun,
 ) -> list[float]:
-    """Train `net` in place on the scenes' anchors."""
-    spectra, classes = (np.concatenate(part) for part in zip(*ordered_map(_anchor_spectra, scenes), strict=True))
-    inputs, seen = standardised(torch.from_numpy(spectra).to(placement.device), model)
-    if not seen.any():
+    """Train a per-pixel network in place on the scenes' anchors. Return the mean loss in each tenth of the steps."""
+    spectra, classes = (np.concatenate(parts) for parts in zip(*ordered_map(_anchor_spectra, scenes), strict=True))
+    inputs, is_valid = standardise(torch.from_numpy(spectra).to(placement.device), model)
+    if not is_valid.any():
         raise InputError("no view sees any labelled pixel; check the labels and the views")
-    inputs, labels = inputs[seen[:, 0]].flatten(1), torch.from_numpy(classes).to(placement.device)[seen[:, 0]].long()
+    is_seen = is_valid[:, 0]
+    inputs = inputs[is_seen].flatten(1)
+    labels = torch.from_numpy(classes).to(placement.device)[is_seen].long()
+    # A class is drawn in proportion to the root of its number of anchors.
     chances = torch.bincount(labels).double()[labels].cpu() ** -0.5
     schedule = _schedule(recipe)
     generator = torch.Generator().manual_seed(run.seed)
-    picks = torch.multinomial(chances, schedule.steps * recipe.batch_size, True, generator=generator)
+    drawn = torch.multinomial(chances, schedule.steps * recipe.batch_size, replacement=True, generator=generator)
+    plan = drawn.split(recipe.batch_size)
 
     def loss_of(batch: Tensor) -> Tensor:
         return functional.cross_entropy(net(inputs[batch]).float(), labels[batch])
 
     net.to(placement.device).train()
-    return fit(
-        net,
-        [(net, recipe.lr)],
-        picks.split(recipe.batch_size),
-        iter,
-        loss_of,
-        schedule,
-        placement,
-        run.checkpoint,
-        "training",
-    )
+    return fit(net, [(net, recipe.lr)], plan, iter, loss_of, schedule, placement, run.checkpoint, "training")
 
 
 def _anchor_spectra(scene: LabelledScene) -> tuple[np.ndarray, np.ndarray]:
+    """Return the spectra of a scene's anchors across its views, as anchors x bands x quantiles, and their classes."""
     from matcli.imaging.spectra import spectra_across_views
 
-    points = np.concatenate(list(scene.anchors.values()))
-    spectra, classes = [], []
-    for tile in tiles((scene.labels.shape[0], scene.labels.shape[1])):
-        rows, columns = points[((points >= tile[:2]) & (points < (tile.bottom, tile.right))).all(1)].T
-        if len(rows):
-            box = Window.around(rows.min(), columns.min(), rows.max(), columns.max())
-            values = [
-                scene.read_view(view, box)[:, rows - box.top, columns - box.left] for view in range(scene.view_count)
-            ]
-            spectra.append(spectra_across_views(np.stack(values)))
-            classes.append(scene.classes[scene.labels[rows, columns]])
+    anchors = np.concatenate(list(scene.anchors.values()))
+    spectra = []
+    classes = []
+    for tile in tiles(scene.shape):
+        is_in_tile = ((anchors >= (tile.top, tile.left)) & (anchors < (tile.bottom, tile.right))).all(1)
+        if not is_in_tile.any():
+            continue
+        rows, columns = anchors[is_in_tile].T
+        box = Window.around(rows.min(), columns.min(), rows.max(), columns.max())
+        values = [scene.read_view(view, box)[:, rows - box.top, columns - box.left] for view in range(scene.view_count)]
+        spectra.append(spectra_across_views(np.stack(values)))
+        classes.append(scene.classes[scene.labels[rows, columns]])
     return np.concatenate(spectra), np.concatenate(classes)
