@@ -120,5 +120,6 @@ def _channel_statistics(maps: Tensor) -> tuple[Tensor, Tensor]:
     maps = maps.float()
     mean = maps.mean((2, 3), keepdim=True)
     centred = maps - mean
+    mean = mean.flatten(1)
     variance = (centred * centred).mean((2, 3))
-    return mean.flatten(1), (variance + 1e-8).sqrt().sqrt()
+    return mean, (variance + 1e-8).sqrt().sqrt()
