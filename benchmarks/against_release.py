@@ -30,10 +30,10 @@ print(time.perf_counter() - start)
 """
 READ_RASTER = """
 import sys, time
-from matcli.io.rasters import open_raster, reading_size, single_pass
+from matcli.io.rasters import open_raster, reading_size, single_pass_settings
 from matcli.tiles import map_tiles
 start = time.perf_counter()
-with open_raster(sys.argv[1]) as raster, single_pass([raster]):
+with open_raster(sys.argv[1]) as raster, single_pass_settings([raster]):
     for _ in map_tiles(lambda tile: raster.read_float(tile).size, raster.grid.shape, "", reading_size([raster])):
         pass
 print(time.perf_counter() - start)

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import ndimage
 
 from matcli.errors import InputError
-from matcli.imaging.grey import Grey, moved
+from matcli.imaging.grey import Grey, transform_points
 from matcli.imaging.registration import pyramid as registration
 from matcli.imaging.registration.lucas_kanade import RegistrationError
 from matcli.imaging.registration.pyramid import register
@@ -22,12 +22,12 @@ BASE = texture((300, 360))
 def seen_through(matrix, image=BASE):
     """The image in which the base's pixel p lies at matrix p."""
     rows, columns = np.indices(image.shape)
-    return ndimage.map_coordinates(image, moved(np.linalg.inv(matrix), columns, rows)[::-1], cval=np.nan)
+    return ndimage.map_coordinates(image, transform_points(np.linalg.inv(matrix), columns, rows)[::-1], cval=np.nan)
 
 
 def corner_error(found, matrix, shape=BASE.shape):
     corners = np.array([0, shape[1]] * 2), np.repeat([0, shape[0]], 2)
-    return np.abs(moved(np.array(found), *corners) - moved(matrix, *corners)).max()
+    return np.abs(transform_points(np.array(found), *corners) - transform_points(matrix, *corners)).max()
 
 
 def shift(across, down):

@@ -26,10 +26,11 @@ from tests.support import rows_of, run
 class MaxHead(Head):
     def __init__(self, channels, published):
         super().__init__(published)
-        self.width = channels
+        self.reduce = nn.Linear(channels, 32)
+        self.width = 32
 
     def forward(self, maps):
-        return maps.amax((2, 3))
+        return self.reduce(maps.amax((2, 3)))
 
 
 class LinearSegmenter(Segmenter):

@@ -17,7 +17,7 @@ from matcli.satellite.vendors.lookup import read_product
 from matcli.stages.table import table
 from matcli.tables.features import read_features
 from matcli.tables.manifests import read_manifest
-from matcli.tables.shards import merged
+from matcli.tables.shards import join_shards
 from tests.scenes import imd
 from tests.support import refusal
 
@@ -53,7 +53,7 @@ def described(path):
 PARSERS = {
     "m.csv": (
         "path,label,shard_0_of_1_0123456789abcdef\na.jpg,b,0\n",
-        lambda path: list(merged([read_manifest(path, path)])),
+        lambda path: list(join_shards([read_manifest(path, path)])),
     ),
     "legend.csv": ("id,name,color\n1,roof,#FF0000\n2,lake,#0000FF\n", read_legend),
     "a.geojson": (

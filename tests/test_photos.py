@@ -131,7 +131,7 @@ def test_large_jpeg_is_decoded_small_and_looks_the_same(tmp_path):
 
 def test_augmentation_is_seeded_and_magnifies(tmp_path):
     Image.fromarray(np.tile(np.arange(256, dtype=np.uint8), (256, 1))).save(tmp_path / "ramp.png")
-    augmentation = Augmentation((1.0, 2.0), least_area=0.8, central_patch=True)
+    augmentation = Augmentation((1.0, 2.0), min_area=0.8, central_patch=True)
     views = [augmentation.load(photo_reader(tmp_path / "ramp.png"), 32, 0, 0, view) for view in range(40)]
     np.testing.assert_array_equal(views[3], augmentation.load(photo_reader(tmp_path / "ramp.png"), 32, 0, 0, 3))
     assert all(np.ptp(view) > 0.7 for view in views[::2])

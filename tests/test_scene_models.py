@@ -9,7 +9,7 @@ import torch
 from affine import Affine
 
 from matcli.errors import InputError, UsageError
-from matcli.imaging.spectra import LEVELS, spectra_across_views
+from matcli.imaging.spectra import QUANTILES, spectra_across_views
 from matcli.nets import crf
 from matcli.nets.trunks import Trunk
 from matcli.scene.crops import CropSampler, LabelledScene
@@ -247,7 +247,7 @@ def test_spectra_are_numpys_quantiles():
     views = np.random.default_rng(0).random((9, 2, 50), np.float32)
     views[views < 0.3], views[1:, :, 0], views[0, :, 0], views[..., 1] = np.nan, np.nan, 0.5, np.nan
     with pytest.warns(RuntimeWarning):
-        expected = np.nanquantile(views, LEVELS, axis=0).T
+        expected = np.nanquantile(views, QUANTILES, axis=0).T
     np.testing.assert_allclose(spectra_across_views(views), expected, rtol=1e-5)
 
 

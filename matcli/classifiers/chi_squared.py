@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from matcli.classifiers.calibration import choose_setting, log_softmax
 from matcli.classifiers.cross_validation import Validation, cross_validated_scores, scored_rows, validation_folds
-from matcli.classifiers.linear import choose_setting, log_softmax
 from matcli.classifiers.ridge import PENALTIES, KernelRidge
 from matcli.errors import InputError
 from matcli.kernels import summing_kernel

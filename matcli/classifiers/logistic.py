@@ -5,8 +5,9 @@ import warnings
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from matcli.classifiers.calibration import choose_setting
 from matcli.classifiers.cross_validation import Validation, scored_rows, validation_folds
-from matcli.classifiers.linear import Linear, choose_setting
+from matcli.classifiers.linear import Linear
 from matcli.classifiers.standardisation import Standardised
 
 _PENALTIES = np.geomspace(1, 1e-3, 5)  # The strongest comes first, since each fit starts from the one before.

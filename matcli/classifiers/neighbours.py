@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from matcli.classifiers.calibration import choose_setting, log_softmax
 from matcli.classifiers.cross_validation import Fold, Validation, scored_rows, validation_folds
-from matcli.classifiers.linear import choose_setting, log_softmax
 from matcli.classifiers.neighbour_index import NeighbourIndex
 from matcli.classifiers.standardisation import Standardised
 

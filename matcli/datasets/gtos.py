@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matcli.errors import InputError, listing
-from matcli.io.folders import contents, subfolders
+from matcli.io.folders import list_folder, subfolders
 from matcli.progress import log
 from matcli.tables.csv_tables import Row, decoded_lines, open_text
 
@@ -98,21 +98,21 @@ def _rows_with_differences(folder: Path, shared: Row, difference_folder: Path | 
     """Yield a row for each view of a capture, with the differential image of the same name if there is one."""
     differences = {}
     if difference_folder:
-        differences = {name: str(difference_folder / name) for name in contents(difference_folder)[0]}
+        differences = {name: str(difference_folder / name) for name in list_folder(difference_folder)[0]}
     for view, name in sorted(_views(folder)):
         yield {"path": str(folder / name), **shared, "view": str(view), "diff": differences.get(name, "")}
 
 
 def _views(folder: Path) -> list[tuple[int, str]]:
     """Return the view number and the file name of each photo in a capture's folder."""
-    return [(int(found[1]), name) for name in contents(folder)[0] if (found := _VIEW.search(name))]
+    return [(int(found[1]), name) for name in list_folder(folder)[0] if (found := _VIEW.search(name))]
 
 
 def _read_lists(folder: Path, fold: int | None) -> tuple[dict[str, str], dict[str, str]]:
     """Return the class of each capture, and its side in `fold`, both by the folder's name in lower case."""
     labels = {}
     sides = {}
-    for name in contents(folder, lambda name: bool(_LIST.fullmatch(name)))[0]:
+    for name in list_folder(folder, lambda name: bool(_LIST.fullmatch(name)))[0]:
         side, number = _LIST.findall(name)[0]
         with open_text(folder / name) as lines:
             for line in filter(str.strip, decoded_lines(lines, str(folder / name))):

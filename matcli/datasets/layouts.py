@@ -13,7 +13,7 @@ from matcli.datasets.kth_tips import POSE_COLUMNS, add_poses, has_kth_samples
 from matcli.datasets.unlisted import unlisted_folders
 from matcli.datasets.voc import OTHER_FOLDERS, voc_root, voc_rows
 from matcli.errors import InputError, UsageError, listing
-from matcli.io.folders import contents, subfolders, walk
+from matcli.io.folders import list_folder, subfolders, walk
 from matcli.io.kinds import has_photo_suffix
 from matcli.io.locations import Location, real_path
 from matcli.io.streams import require_existing
@@ -125,10 +125,10 @@ def _class_rows(root: Path) -> Iterator[Row]:
 
 def _class_columns(*roots: Path) -> list[str]:
     """Return the columns that the folders call for: `label` if there are classes, `sample` if those have folders."""
-    classes = [root / name for root in roots for name in contents(root)[1]]
+    classes = [root / name for root in roots for name in list_folder(root)[1]]
     if not classes:
         return ["path"]
-    has_samples = any(contents(folder)[1] for folder in classes)
+    has_samples = any(list_folder(folder)[1] for folder in classes)
     return ["path", "label", "sample"] if has_samples else ["path", "label"]
 
 
@@ -172,7 +172,7 @@ def _kth_tips(root: Path, fold: int | None) -> Listing:
 
 def _split_folders(root: Path, fold: int | None) -> Listing:
     """List a data set that is split into folders, as in train/<class>/ and test/<class>/."""
-    names = contents(root)[1]
+    names = list_folder(root)[1]
     if misspelt := [name for name in names if is_misspelling(split_name(name), SPLITS)]:
         raise _WrongLayout(f"its folder '{misspelt[0]}' seems to be a side of the split; name it train, val or test")
     sides = [(side, root / name) for side in SPLITS for name in names if split_name(name) == side]
@@ -224,11 +224,11 @@ def _masked_folders(root: Path) -> list[Path]:
 
     def is_masked(folder: Path) -> bool:
         inner = subfolders(folder)
-        return {"images", "masks"} <= set(inner) and bool(contents(inner["images"])[0])
+        return {"images", "masks"} <= set(inner) and bool(list_folder(inner["images"])[0])
 
     if is_masked(root):
         return [root]
-    return [root / name for name in contents(root)[1] if is_masked(root / name)]
+    return [root / name for name in list_folder(root)[1] if is_masked(root / name)]
 
 
 def _masks(root: Path, fold: int | None) -> Listing:
@@ -241,8 +241,8 @@ def _masks(root: Path, fold: int | None) -> Listing:
         folders = subfolders(region)
         images = folders["images"].resolve()
         masks = folders["masks"].resolve()
-        by_stem = {Path(name).stem.lower(): str(masks / name) for name in contents(masks)[0]}
-        for name in contents(images)[0]:
+        by_stem = {Path(name).stem.lower(): str(masks / name) for name in list_folder(masks)[0]}
+        for name in list_folder(images)[0]:
             sample = name if region == root else region.name
             mask = by_stem.get(Path(name).stem.lower(), "")
             # Without a mask of its own, an image would pass for another view of the region's other such images.
@@ -261,7 +261,7 @@ def _voc(root: Path, fold: int | None) -> Listing:
 
 
 def _is_scene(folder: Path) -> bool:
-    return "views" in subfolders(folder) and bool(contents(folder, lambda name: name.lower().startswith("dsm."))[0])
+    return "views" in subfolders(folder) and bool(list_folder(folder, lambda name: name.lower().startswith("dsm."))[0])
 
 
 def _scenes(root: Path, fold: int | None) -> Listing:

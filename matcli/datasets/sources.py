@@ -11,7 +11,7 @@ from matcli.io.locations import STANDARD, Location, display_name, is_plain_file,
 from matcli.io.streams import seekable
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import Manifest, absolute, join_manifests, read_manifest
-from matcli.tables.shards import merged, parse_shard, shard_of, whole_runs
+from matcli.tables.shards import join_shards, parse_shard, shard_of, whole_runs
 
 # An input as it was given, a path at which it can be read, and its kind.
 Source = tuple[Location, Path, Kind]
@@ -41,7 +41,7 @@ def photo_manifest(sources: Sequence[Source], shard: str | None = None) -> Manif
     parts = [as_manifest(*source) for source in sources]
     if is_own_shard(parts, shard):
         return parts[0]
-    return join_manifests([merged([parts[index] for index in run]) for run in whole_runs(parts)])
+    return join_manifests([join_shards([parts[index] for index in run]) for run in whole_runs(parts)])
 
 
 def is_own_shard(parts: Sequence[Manifest], shard: str | None) -> bool:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from matcli.io.folders import contents
+from matcli.io.folders import list_folder
 from matcli.io.locations import real_path
 from matcli.tables.manifests import PATH_COLUMNS, Manifest
 
@@ -23,7 +23,7 @@ def unlisted_folders(root: Path, manifest: Manifest, expected: Collection[str]) 
             return False, []
         is_used = str(real) in used
         unused = list(_broken_links(folder))
-        for name in contents(folder, lambda _: False)[1]:
+        for name in list_folder(folder, lambda _: False)[1]:
             if name.lower() not in expected:
                 holds_used, below = search(folder / name, (*ancestors, real))
                 is_used |= holds_used
@@ -36,5 +36,5 @@ def unlisted_folders(root: Path, manifest: Manifest, expected: Collection[str]) 
 
 def _broken_links(folder: Path) -> Iterator[Path]:
     """Yield the links that lead nowhere, as those to a missing mount do. One named like a photo has a row."""
-    names = contents(folder, lambda name: "." not in name)[0]
+    names = list_folder(folder, lambda name: "." not in name)[0]
     return (folder / name for name in names if not (folder / name).exists())

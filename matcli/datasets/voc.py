@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from matcli.errors import InputError
-from matcli.io.folders import contents, subfolders, walk
+from matcli.io.folders import list_folder, subfolders, walk
 from matcli.progress import log
 from matcli.tables.csv_tables import Row, decoded_lines, open_text
 from matcli.tables.manifests import SPLITS, split_name
@@ -64,7 +64,7 @@ def _sides(folders: dict[str, Path]) -> dict[str, str]:
     if lists is None:
         return {}
     sides: dict[str, str] = {}
-    for name in contents(lists, lambda name: name.lower().endswith(".txt"))[0]:
+    for name in list_folder(lists, lambda name: name.lower().endswith(".txt"))[0]:
         if (side := split_name(Path(name).stem)) in SPLITS:
             with open_text(lists / name) as stream:
                 sides |= {line.strip().lower(): side for line in decoded_lines(stream, str(lists / name))}

@@ -15,7 +15,7 @@ from matcli.evaluation.runs import MapPair
 from matcli.geo.footprints import Footprint
 from matcli.geo.legends import ID_COUNT, MAX_ID, UNLABELLED, Legend
 from matcli.geo.mask_files import open_mask
-from matcli.geo.masks import TEST, TRAIN, Mask, with_unnamed
+from matcli.geo.masks import TEST, TRAIN, Mask, present_classes
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.tiles import Window, map_tiles
@@ -80,8 +80,8 @@ def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapCompari
         pair=pair,
         name=raster.name,
         grid=raster.grid,
-        map_legend=with_unnamed(predicted.legend, counts.sum(0)),
-        truth_legend=_with_names_from(predicted.legend, with_unnamed(truth.legend, truth_counts)),
+        map_legend=present_classes(predicted.legend, counts.sum(0)),
+        truth_legend=_with_names_from(predicted.legend, present_classes(truth.legend, truth_counts)),
         counts=counts,
         trained_on=trained_on,
         outside_legend=outside_legend,

@@ -21,7 +21,7 @@ from matcli.evaluation.metrics import mean_and_deviation, summarise_map
 from matcli.evaluation.runs import RunOfMaps
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.grids import cell_area
-from matcli.geo.legends import ID_COUNT, Legend, colour_of, title
+from matcli.geo.legends import ID_COUNT, Legend, class_title, colour_of
 from matcli.geo.masks import merged_legends
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.raster_pool import RasterPool
@@ -69,7 +69,7 @@ def score_maps(runs: Sequence[RunOfMaps], legend: Legend, with_previews: bool) -
     """Score runs of maps. The maps of a run are pooled, and the headline figures are the mean over the runs."""
     comparisons = _compare_all(runs, legend, with_previews)
     merged, numbered = _number_classes(comparisons)
-    classes = [title(class_id, entry) for class_id, entry in merged.items()]
+    classes = [class_title(class_id, entry) for class_id, entry in merged.items()]
     remaining = iter(numbered)
     run_counts = [_run_counts(run.name, list(islice(remaining, len(run.pairs))), len(classes)) for run in runs]
     pixels, areas = _mapped_extents(numbered, legend, len(classes))

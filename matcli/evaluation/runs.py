@@ -12,8 +12,8 @@ from matcli.io.locations import Location, display_name, is_plain_file
 from matcli.tables.csv_tables import Row
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, read_manifest, split_name
-from matcli.tables.selection import no_rows, select_split
-from matcli.tables.shards import merged, whole_runs
+from matcli.tables.selection import no_rows_error, select_split
+from matcli.tables.shards import join_shards, whole_runs
 
 
 class MapPair(NamedTuple):
@@ -33,7 +33,7 @@ class RunOfMaps(NamedTuple):
 def read_run_tables(sources: Sequence[Source]) -> list[Manifest]:
     """Return one table for each run: of predictions for photos, or of maps. The shards of a run are merged."""
     tables = [_read_table(*source) for source in sources]
-    return [merged([tables[index] for index in run]) for run in whole_runs(tables)]
+    return [join_shards([tables[index] for index in run]) for run in whole_runs(tables)]
 
 
 def _read_table(location: Location, path: Path, kind: Kind) -> Manifest:
@@ -68,7 +68,7 @@ def held_out_rows(table: Manifest, split: str | None) -> list[Row]:
     if not rows and "val" in present:
         raise InputError(f"{table.name}: has no rows whose split is '{split}'; to score its val rows, pass --split val")
     if not rows:
-        raise no_rows(table.name, split)
+        raise no_rows_error(table.name, split)
     return rows
 
 

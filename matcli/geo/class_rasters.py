@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from matcli.geo.geotiffs import Layout, raster_output, write_raster
-from matcli.geo.legends import UNLABELLED, Legend, colour_of, legend_to_json, nodata_id, rgb, title
+from matcli.geo.legends import UNLABELLED, Legend, class_title, colour_of, legend_to_json, nodata_id, rgb
 from matcli.geo.rasters import Raster
 from matcli.io.locations import Location
 from matcli.io.metadata import RasterMeta
@@ -25,7 +25,7 @@ def class_output(target: Location | None, legend: Legend, inputs: Iterable[Locat
     band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
     names = ElementTree.SubElement(band, "CategoryNames")
     for number in range(max(legend, default=0) + 1):
-        ElementTree.SubElement(names, "Category").text = title(number, legend[number]) if number in legend else ""
+        ElementTree.SubElement(names, "Category").text = class_title(number, legend[number]) if number in legend else ""
     with raster_output(target, inputs, ElementTree.tostring(root, "utf-8")) as scratch:
         yield scratch
 

@@ -45,8 +45,8 @@ class Layout:
         nodata: The value that marks a missing pixel, if any does.
         meta: The description for its MATCLI tag.
         like: A raster with the same geometry, whose RPCs and control points it gets.
-        carries: A raster whose tags it gets.
-        keeps_scale: Whether the pixels are the stored numbers of `carries`, whose scales and offsets then still apply.
+        tags_from: A raster whose tags it gets.
+        keeps_scale: Whether the pixels are the stored numbers of `tags_from`, whose scales and offsets still apply.
         palette: The RGBA colour of each value of the first band.
     """
 
@@ -56,7 +56,7 @@ class Layout:
     nodata: float | None
     meta: RasterMeta
     like: Raster | None = None
-    carries: Raster | None = None
+    tags_from: Raster | None = None
     keeps_scale: bool = False
     palette: Mapping[int, tuple[int, ...]] | None = None
 
@@ -213,15 +213,15 @@ def _create(path: Path, layout: Layout, options: Mapping[str, str | int]) -> Dat
 
 def _write_metadata(dataset: DatasetWriter, layout: Layout) -> None:
     """Give a new dataset its tags, band names, scales, palette, units, RPCs and control points."""
-    tags = layout.carries.dataset.tags() if layout.carries else {}
+    tags = layout.tags_from.dataset.tags() if layout.tags_from else {}
     tags = {key: value for key, value in tags.items() if not key.startswith(_STORAGE_TAGS) and key.isupper()}
     tags |= {angle.upper(): value for angle, value in layout.meta.get("angles", {}).items()}
     tags[DESCRIPTION_TAG] = json.dumps(layout.meta)
     dataset.update_tags(**tags)
     dataset.descriptions = layout.bands
-    if layout.carries and layout.keeps_scale and layout.carries.is_scaled:
-        dataset.scales = layout.carries.scales.tolist()
-        dataset.offsets = layout.carries.offsets.tolist()
+    if layout.tags_from and layout.keeps_scale and layout.tags_from.is_scaled:
+        dataset.scales = layout.tags_from.scales.tolist()
+        dataset.offsets = layout.tags_from.offsets.tolist()
     if layout.palette:
         dataset.write_colormap(1, layout.palette)
     dataset.units = [layout.meta.get("units") or ""] * len(layout.bands)

@@ -100,7 +100,7 @@ def nodata_id(legend: Legend) -> int:
     return next(number for number in (0, *range(MAX_ID, 0, -1)) if number not in legend)
 
 
-def title(number: int, entry: LegendEntry) -> str:
+def class_title(number: int, entry: LegendEntry) -> str:
     """Return what to call the class with the id `number`: its name, or else `class 7`."""
     return entry.name or f"class {number}"
 

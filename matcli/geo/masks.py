@@ -81,7 +81,7 @@ def merged_legends(legends: Sequence[Legend]) -> tuple[Legend, list[np.ndarray]]
     return dict(sorted(merged.items())), tables
 
 
-def with_unnamed(legend: Legend, counts: np.ndarray) -> Legend:
+def present_classes(legend: Legend, counts: np.ndarray) -> Legend:
     """Return the classes that have pixels, given a pixel count for each id. An id that `legend` lacks gets no name."""
     present = np.flatnonzero(counts[:UNLABELLED]).tolist()
     return {class_id: legend.get(class_id, LegendEntry("", None)) for class_id in present}

@@ -9,7 +9,8 @@ from affine import Affine
 from rasterio import features
 
 from matcli.errors import InputError
-from matcli.geo.grids import reproject, to_pixels
+from matcli.geo.geodesy import reproject
+from matcli.geo.grids import to_pixels
 from matcli.geo.rasters import Raster
 from matcli.geo.vectors import Outlines
 from matcli.tiles import Window

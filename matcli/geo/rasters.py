@@ -31,7 +31,7 @@ from matcli.io.exif import orientation_of
 from matcli.io.kinds import kind_of, may_be_raster
 from matcli.io.locations import Location, display_name, is_plain_file, is_virtual
 from matcli.io.metadata import FileMeta, RasterMeta
-from matcli.io.orientation import UPRIGHT, turned
+from matcli.io.orientation import UPRIGHT, upright
 from matcli.io.protection import note_read
 from matcli.io.streams import seekable
 from matcli.tiles import TILE, Shape, Window
@@ -252,7 +252,7 @@ class Raster:
     def turn(self, orientation: int) -> None:
         """Turn or flip an image that is on no map, as that EXIF orientation says. This reads all of it into memory."""
         whole = self.read(Window(0, 0, *self.grid.shape))
-        self._hold_in_memory(turned(whole, orientation, (1, 2)))
+        self._hold_in_memory(upright(whole, orientation, (1, 2)))
 
     def close(self) -> None:
         """Close the file. No thread may be reading."""
@@ -389,7 +389,7 @@ def reading_size(views: Sequence[Raster]) -> Shape:
     return max(TILE * TILE // width, 1), width
 
 
-def single_pass(views: Sequence[Raster]) -> rasterio.Env:
+def single_pass_settings(views: Sequence[Raster]) -> rasterio.Env:
     """Return the GDAL environment for reading each default tile of these rasters once.
 
     If no block of a file spans two tiles, no block is read twice, and a large cache only costs the time to fill it.

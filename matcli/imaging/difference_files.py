@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import Image
 
 from matcli.errors import first_line
 from matcli.io.content_hashes import content_hash
@@ -16,6 +15,7 @@ from matcli.io.kinds import may_be_raster
 from matcli.io.locations import file_states
 from matcli.io.metadata import DifferenceMeta
 from matcli.io.photos import UnreadablePhoto, read_photo
+from matcli.io.pillow_files import open_with_pillow
 
 KIND = "differential-image"
 _KEY = "matcli"  # Of the PNG's text chunk.
@@ -54,7 +54,7 @@ def describe_difference(path: Path) -> DifferenceMeta:
             with tifffile.TiffFile(path) as file:
                 meta = json.loads(file.pages.first.description)
         else:
-            with Image.open(path) as picture:
+            with open_with_pillow(path) as picture:
                 meta = json.loads(picture.info[_KEY])
         if meta["kind"] == KIND:
             return meta

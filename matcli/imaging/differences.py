@@ -6,7 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from matcli.imaging.grey import Grey, moved, sampled
+from matcli.imaging.grey import Grey, sampled, transform_points
 from matcli.imaging.registration.lucas_kanade import Fit, RegistrationError
 from matcli.imaging.registration.pyramid import QUICK, at_level, least_squares_fit, refine_fit, register
 from matcli.kernels import kernel
@@ -77,7 +77,7 @@ def _clipped_alike(
     if max(base_share, offset_share) < _MIN_SATURATED_SHARE:
         return []
     rows, columns = np.mgrid[: base_grey.shape[0] : 6, : base_grey.shape[1] : 6]
-    positions = moved(fit.matrix, columns, rows).astype(np.float32)
+    positions = transform_points(fit.matrix, columns, rows).astype(np.float32)
     pairs = np.array([base_grey[rows, columns], sampled(offset_grey, *positions)])
     pairs = pairs[:, ((pairs > 0.1) & (pairs < 0.8)).all(0)]  # The gain is measured on the mid-tones.
     gain = float(np.median(pairs[1] / pairs[0])) if pairs.size else 1.0

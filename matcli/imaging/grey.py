@@ -135,7 +135,7 @@ def sampled(image: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndar
     return cv2.remap(image, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_CONSTANT, borderValue=math.nan)
 
 
-def moved(matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def transform_points(matrix: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the columns and rows, stacked on a new first axis, after a 3 x 3 homography; NaN beyond its horizon."""
     x, y, w = (line[0] * columns + line[1] * rows + line[2] for line in matrix)
     return np.array([x, y]) / np.where(w > 1e-9, w, np.nan)

@@ -10,7 +10,7 @@ from matcli.errors import InputError
 from matcli.geo.rasters import Raster
 from matcli.tiles import TILE, tiles
 
-LEVELS = np.linspace(0, 1, 1001)  # The quantiles that describe a band's histogram.
+QUANTILES = np.linspace(0, 1, 1001)  # The quantiles that describe a band's histogram.
 _MAX_SAMPLED_TILES = 36
 
 
@@ -31,7 +31,7 @@ def band_sample(raster: Raster, bands: Sequence[int], count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class BandStatistics:
-    """The float32 mean and standard deviation of each band, and bands x `LEVELS` quantiles, in the imagery's units."""
+    """Each band's float32 mean and standard deviation, and bands x `QUANTILES` quantiles, in the imagery's units."""
 
     mean: np.ndarray
     std: np.ndarray
@@ -45,7 +45,7 @@ class BandStatistics:
         mean = sample.mean(1, dtype=np.float64)
         std = sample.std(1, dtype=np.float64)
         std = np.where(std > 1e-6 * np.abs(mean), std, 1)  # A constant band stays constant.
-        ranks = np.rint(LEVELS * (sample.shape[1] - 1)).astype(int)
+        ranks = np.rint(QUANTILES * (sample.shape[1] - 1)).astype(int)
         return cls(mean.astype(np.float32), std.astype(np.float32), np.sort(sample, axis=1)[:, ranks])
 
 

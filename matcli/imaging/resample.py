@@ -9,7 +9,7 @@ from PIL import Image
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
 
 
-def folded(photo: np.ndarray) -> np.ndarray:
+def fold_to_square(photo: np.ndarray) -> np.ndarray:
     """Return a long photo cut into pieces that are stacked into a nearly square one. An ordinary photo stays as it is.
 
     A network takes a square. Squeezing a panorama into one would deform its texture, and cropping would lose the ends.
@@ -23,7 +23,7 @@ def folded(photo: np.ndarray) -> np.ndarray:
     return np.concatenate(np.split(whole_pieces, pieces, along), 1 - along)
 
 
-def centred(height: int, width: int, box_height: float, box_width: float) -> Box:
+def centre_box(height: int, width: int, box_height: float, box_width: float) -> Box:
     """Return the box of the given size in the middle of a photo of `height` x `width` pixels."""
     return (width - box_width) / 2, (height - box_height) / 2, (width + box_width) / 2, (height + box_height) / 2
 

@@ -4,16 +4,16 @@ import numpy as np
 
 from matcli.kernels import kernel
 
-LEVELS = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])  # The quantiles that are kept of each band.
+QUANTILES = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])  # The quantiles that are kept of each band.
 
 
 def spectra_across_views(views: np.ndarray) -> np.ndarray:
-    """Return each band's quantiles over the views, as pixels x bands x `LEVELS` float32.
+    """Return each band's quantiles over the views, as pixels x bands x `QUANTILES` float32.
 
     `views` is views x bands x pixels, with NaN for nodata. The result is NaN where no view is valid.
     """
-    result = np.empty((views.shape[2], views.shape[1], len(LEVELS)), np.float32)
-    _quantiles(np.ascontiguousarray(views, np.float32), LEVELS, result)
+    result = np.empty((views.shape[2], views.shape[1], len(QUANTILES)), np.float32)
+    _quantiles(np.ascontiguousarray(views, np.float32), QUANTILES, result)
     return result
 
 

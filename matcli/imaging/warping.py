@@ -13,7 +13,7 @@ RADII = {"nearest": 0, "bilinear": 1, "cubic": 2}  # Of each method's filter, in
 _MIN_REDUCTION = 1.25  # A slighter one aliases too little to be worth a wider filter.
 
 
-def stretch(pixels: np.ndarray) -> tuple[float, float]:
+def reduction_of(pixels: np.ndarray) -> tuple[float, float]:
     """Return how many columns and how many rows of a source one result pixel spans, which is a `Sampler`'s `reduction`.
 
     `pixels` is 2 x 3: the source column and row of a result pixel, and of its neighbours across and down.

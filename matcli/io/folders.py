@@ -10,7 +10,7 @@ from matcli.io.locations import Location, real_path
 _JUNK_FOLDERS = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"})
 
 
-def contents(folder: Location, is_wanted: Callable[[str], bool] = has_photo_suffix) -> tuple[list[str], list[str]]:
+def list_folder(folder: Location, is_wanted: Callable[[str], bool] = has_photo_suffix) -> tuple[list[str], list[str]]:
     """Return the sorted names of the wanted files, and of the folders, that are directly in `folder`."""
     files = []
     folders = []
@@ -34,7 +34,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def subfolders(folder: Path) -> dict[str, Path]:
     """Return the folders that are directly in `folder`, by their names in lower case."""
-    return {name.lower(): folder / name for name in contents(folder)[1]}
+    return {name.lower(): folder / name for name in list_folder(folder)[1]}
 
 
 def walk(folder: Path, is_wanted: Callable[[str], bool] = has_photo_suffix) -> Iterator[tuple[str, ...]]:
@@ -48,7 +48,7 @@ def _walk(
     real = real_path(folder)
     if real in ancestors:  # A link back up would lead round in a circle.
         return
-    files, folders = contents(real, is_wanted)
+    files, folders = list_folder(real, is_wanted)
     for name in files:
         yield f"{real}{os.sep}{name}", *parts, name
     for name in folders:

@@ -6,7 +6,7 @@ UPRIGHT = 1
 ORIENTATION_TAG = 274
 
 
-def turned(pixels: np.ndarray, orientation: int, axes: tuple[int, int] = (0, 1)) -> np.ndarray:
+def upright(pixels: np.ndarray, orientation: int, axes: tuple[int, int] = (0, 1)) -> np.ndarray:
     """Return an upright view of `pixels`, whose rows and columns lie along `axes`."""
     rows, columns = axes
     if orientation in (5, 6, 7, 8):

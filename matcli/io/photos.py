@@ -10,7 +10,7 @@ from matcli.errors import InputError, first_line
 from matcli.io.colour_profiles import to_srgb
 from matcli.io.kinds import kind_of
 from matcli.io.locations import Location
-from matcli.io.orientation import turned
+from matcli.io.orientation import upright
 from matcli.io.photo_decoders import Decoded, decode
 
 # A 16-bit photo that stays below this is more likely data of 10, 12 or 14 bits than a very dark picture.
@@ -55,10 +55,10 @@ def read_with_alpha(
     """Return what `read_photo` does, and the opacity as height x width on 0..1, or None for an opaque photo."""
     decoded = _decoded(path, min_side)
     pixels = to_srgb(_at_full_scale(decoded, bits, path), decoded.profile)
-    pixels = turned(pixels, decoded.orientation)
+    pixels = upright(pixels, decoded.orientation)
     if decoded.alpha is None:
         return pixels, None
-    alpha = turned(decoded.alpha, decoded.orientation)
+    alpha = upright(decoded.alpha, decoded.orientation)
     if not alpha.any():
         raise UnreadablePhoto(f"{path}: is transparent all over; replace it")
     return _over_mean_colour(pixels, alpha), alpha
@@ -67,7 +67,7 @@ def read_with_alpha(
 def describe_photo(path: Location) -> dict[str, object]:
     """Return a photo's format, colour model, upright size and data type."""
     decoded = _decoded(path, None)
-    height, width, channels = turned(decoded.pixels, decoded.orientation).shape
+    height, width, channels = upright(decoded.pixels, decoded.orientation).shape
     mode = {1: "L", 3: "RGB", 4: "CMYK"}[channels]
     if decoded.alpha is not None:
         mode += "A"

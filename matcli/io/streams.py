@@ -38,7 +38,7 @@ def write_json(path: Path, content: Any) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def keep_apart(report: Location | None, target: Location | None, option: str = "--report") -> None:
+def require_distinct_outputs(report: Location | None, target: Location | None, option: str = "--report") -> None:
     """Refuse a second output that would go where the stage's own output goes."""
     if report is not None and _same_target(report, target):
         raise UsageError(f"{option} and -o name the same output; give two")

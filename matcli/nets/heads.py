@@ -28,8 +28,8 @@ class Head(nn.Module):
       arguments.
 
     The default recipe first fits the head in closed form (`matcli.photo.warm_start`). That passes single descriptors,
-    as count x channels x 1 x 1, through the head's layers in the order of their assignment, up to the first
-    `Encoding`. So these layers must form a chain that takes such maps. Training then keeps the head in eval mode.
+    as count x channels x 1 x 1, through the head's layers in the order of their assignment, up to the first `Encoding`
+    or `nn.Linear`. So the layers before that must form a chain. Training then keeps the head in eval mode.
     """
 
     width: int
@@ -38,7 +38,7 @@ class Head(nn.Module):
         super().__init__()
         self.gain = 1.0 if published else _GAIN
 
-    def lengthened(self, vectors: Tensor) -> Tensor:
+    def normalised(self, vectors: Tensor) -> Tensor:
         """Flatten batch x anything to vectors of length `gain`. A head calls this in place of L2 normalisation."""
         return self.gain * functional.normalize(vectors.flatten(1), dim=1)
 
@@ -74,7 +74,7 @@ class BilinearHead(Head):
         """Turn batch x channels x height x width into batch x min(channels, 512) squared."""
         x = descriptors(self.reduce(maps))
         mean_product = (x.transpose(1, 2) @ x).float() / x.shape[1]
-        return self.lengthened(signed_root(mean_product))
+        return self.normalised(signed_root(mean_product))
 
 
 class DeepTenHead(Head):
@@ -88,7 +88,7 @@ class DeepTenHead(Head):
 
     def forward(self, maps: Tensor) -> Tensor:
         """Turn batch x channels x height x width into batch x 4096."""
-        return self.lengthened(self.encoding(self.reduce(maps)))
+        return self.normalised(self.encoding(self.reduce(maps)))
 
 
 class DepHead(Head):
@@ -112,7 +112,7 @@ class DepHead(Head):
         texture = self.texture(functional.normalize(self.encoding(maps).flatten(1), dim=1))
         spatial = self.spatial(maps.mean((2, 3)))
         outer_product = torch.flatten(texture.unsqueeze(2) * spatial.unsqueeze(1), 1)
-        return self.lengthened(self.joint(functional.normalize(outer_product, dim=1)))
+        return self.normalised(self.joint(functional.normalize(outer_product, dim=1)))
 
 
 class TeanHead(Head):

@@ -34,7 +34,7 @@ class PhotoNet(nn.Module):
         maps = self.backbone(_as_images(pictures))
         return self.head(self.pool(maps) if self.pool else maps)
 
-    def set_difference_spread(self, spread: float) -> None:
+    def set_difference_std(self, spread: float) -> None:
         """Make the second stream standardise differential images that have this standard deviation."""
         assert isinstance(self.backbone, TwoStreams)
         self.backbone.second.mean.fill_(_ZERO_DIFFERENCE)
@@ -58,7 +58,7 @@ class Probe(nn.Module):
         if has_stream:
             self.register_buffer("gain", torch.ones(1))
 
-    def set_difference_spread(self, spread: float) -> None:
+    def set_difference_std(self, spread: float) -> None:
         """Give differential images that have this standard deviation the contrast of a photo."""
         self.gain.fill_(_PHOTO_STD / spread)
 

@@ -16,7 +16,7 @@ from matcli.photo.loading import Item, Loader
 from matcli.photo.model import Encoder, Model
 from matcli.photo.row_loading import UnreadablePhotos, load_picture
 from matcli.progress import track
-from matcli.tables.captures import capture_row, captures_of, covering_windows, window
+from matcli.tables.captures import capture_row, captures_of, covering_windows, view_window
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import COLOUR_ONLY, is_yes
 from matcli.training.hardware import Compute
@@ -168,4 +168,4 @@ class _CaptureWindows:
         if not pictures:
             return None
         usable = list(filter(self._is_paired, pictures)) or list(pictures)
-        return np.stack([pictures[member] for member in window(usable, 0, self._views)])
+        return np.stack([pictures[member] for member in view_window(usable, 0, self._views)])

@@ -13,7 +13,7 @@ from matcli.photo.model import Model
 from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile, read_features
 from matcli.tables.manifests import join_manifests
-from matcli.tables.shards import merged, merged_rows, shard_of, whole_runs
+from matcli.tables.shards import join_shards, merged_rows, shard_of, whole_runs
 
 
 def open_features(sources: Sequence[Source], model: Model | None, shard: str | None = None) -> list[FeatureFile]:
@@ -56,7 +56,7 @@ def _merged_features(run: Sequence[FeatureFile]) -> FeatureFile:
         return run[0]
     parts = [file.manifest for file in run]
     vectors = stack_on_disk(run[part].vectors[place] for part, place, _ in merged_rows(parts))
-    return replace(run[0], vectors=vectors, manifest=merged(parts))
+    return replace(run[0], vectors=vectors, manifest=join_shards(parts))
 
 
 def one_feature_file(files: Sequence[FeatureFile]) -> FeatureFile:

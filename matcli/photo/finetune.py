@@ -19,7 +19,7 @@ from matcli.photo.recipes import Recipe
 from matcli.photo.temperature import best_inverse_temperature, held_out_examples, inverse_temperature_after_training
 from matcli.photo.warm_start import warm_start
 from matcli.progress import log
-from matcli.training.loop import NEW_LAYER_RATE, Schedule, fit
+from matcli.training.loop import NEW_LAYER_RATE_FACTOR, Schedule, fit
 from matcli.training.placement import Placement
 from matcli.training.run import TrainingRun
 from matcli.training.sampling import balanced_choice
@@ -33,11 +33,11 @@ def fine_tune(
     net: PhotoNet, photos: TrainingPhotos, recipe: Recipe, placement: Placement, run: TrainingRun
 ) -> tuple[Linear, list[float]]:
     """Train `net` in place, and return the calibrated classifier on top of it and the loss of each epoch."""
-    placement.module(net.backbone)
+    placement.move_module(net.backbone)
     if recipe.streams_alone and isinstance(net.backbone, TwoStreams):
         for index, backbone in enumerate((net.backbone.colour, net.backbone.second)):
             single_stream = PhotoNet(backbone, AverageHead(backbone.channels, published=True))
-            fine_tune(single_stream, photos.stream(index), recipe, placement, run.step(f"stream{index}"))
+            fine_tune(single_stream, photos.stream(index), recipe, placement, run.for_step(f"stream{index}"))
     tuner = _FineTuner(net, photos, recipe, placement, run)
     start = tuner.start_in_closed_form() if recipe.warm_start else None
     losses = tuner.train()
@@ -88,7 +88,7 @@ class _FineTuner:
         self.frozen = FrozenStages(nn.Sequential(*stages[:first_free]), photos, recipe, size, placement, run.seed)
         self.free = nn.Sequential(*stages[first_free:])
         if net.pool:
-            self.free.append(placement.module(net.pool))
+            self.free.append(placement.move_module(net.pool))
         self.head = net.head
         self.classifier = nn.Linear(self.head.width, int(photos.labels.max()) + 1)
         self.top = nn.Sequential(self.head, self.classifier)
@@ -115,7 +115,7 @@ class _FineTuner:
 
     def train(self) -> list[float]:
         """Train the new layers alone and then with the free stages, and return the loss of each epoch."""
-        self.placement.module(self.top)
+        self.placement.move_module(self.top)
         losses: list[float] = []
         if self.recipe.head_epochs:
             losses += self._train_phase(0, self.recipe.head_epochs, trains_backbone=False)
@@ -126,7 +126,7 @@ class _FineTuner:
     def calibrated_classifier(self, start: _Start | None) -> Linear:
         """Return the last layer, with its weights scaled by the inverse temperature."""
         inverse_temperature = self._inverse_temperature(start)
-        if inverse_temperature is None:
+        if inverse_temperature is None and self.photos.only_stream is None:  # A single stream's is not kept.
             log.warning("too few photos to hold some out, so prob is not calibrated")
         scale = np.float32(inverse_temperature or 1)
         weight, bias = (tensor.detach().cpu().numpy() * scale for tensor in self.classifier.parameters())
@@ -135,7 +135,7 @@ class _FineTuner:
     def _train_phase(self, first_epoch: int, epochs: int, trains_backbone: bool) -> list[float]:
         """Run `epochs` with an optimiser and a schedule of their own, and return the loss of each."""
         recipe = self.recipe
-        learning_rates: list[tuple[nn.Module, float]] = [(self.top, NEW_LAYER_RATE * recipe.lr)]
+        learning_rates: list[tuple[nn.Module, float]] = [(self.top, NEW_LAYER_RATE_FACTOR * recipe.lr)]
         if trains_backbone:
             learning_rates.append((self.free, recipe.lr))
         self.free.requires_grad_(trains_backbone)

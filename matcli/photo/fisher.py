@@ -22,8 +22,8 @@ def fit_fisher(net: PhotoNet, pictures: Iterable[np.ndarray], placement: Placeme
     """Fit the head of `net` in place to the local descriptors of `pictures`, each size x size x 3."""
     head = net.head
     assert isinstance(head, FisherVector)
-    backbone = placement.module(net.backbone)
-    maps = (backbone(placement.maps(picture[None])) for picture in pictures)
+    backbone = placement.move_module(net.backbone)
+    maps = (backbone(placement.to_maps(picture[None])) for picture in pictures)
     local_features = torch.cat([descriptors(feature_map)[0].cpu() for feature_map in maps])
     if len(local_features) < 2 * len(head.means):
         raise InputError(f"fv-cnn: {len(local_features)} local features are too few; add photos, or raise --size")

@@ -19,7 +19,7 @@ from matcli.photo.recipes import Recipe
 from matcli.photo.row_loading import readers_of
 from matcli.photo.training_set import TrainingSet
 from matcli.progress import track
-from matcli.tables.captures import captures_of, covering_windows, window
+from matcli.tables.captures import captures_of, covering_windows, view_window
 from matcli.tables.csv_tables import Row
 from matcli.threads import ordered_map
 from matcli.training.placement import Placement
@@ -81,7 +81,7 @@ class TrainingPhotos:
             windows = covering_windows(members, views)
             if random is not None:
                 last_start = max(len(members) - views, 0)
-                windows = [window(members, int(random.integers(last_start + 1)), views) for _ in windows]
+                windows = [view_window(members, int(random.integers(last_start + 1)), views) for _ in windows]
             examples += windows
         return np.array(examples)
 
@@ -111,7 +111,7 @@ class FrozenStages:
         self._stages = fold_batch_norm(stages, trial_input)
         with torch.no_grad():
             trial_output = self._stages(trial_input)
-        placement.module(self._stages)
+        placement.move_module(self._stages)
         has_layers = trial_output is not trial_input
         self._cache = self._all_crops() if has_layers and self._is_worth_caching(trial_output.numel()) else None
 
@@ -150,7 +150,7 @@ class FrozenStages:
         chunks = (batch[start : start + step] for batch in batches for start in range(0, len(batch), step))
         for pictures in ordered_map(self._pictures, chunks, ahead=8):
             with torch.no_grad(), self._placement.autocast():
-                activations = self._stages(self._placement.maps(pictures))
+                activations = self._stages(self._placement.to_maps(pictures))
             yield activations.clamp(-_MAX_ACTIVATION, _MAX_ACTIVATION).half().movedim(1, -1)
 
     def _pictures(self, picks: Picks) -> np.ndarray:

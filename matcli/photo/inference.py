@@ -95,7 +95,7 @@ def _with_torch(
 
     placement = place(compute)
     trial_input = torch.rand(1, *encoder.spec.input_shape, generator=torch.Generator().manual_seed(0))
-    net = placement.module(fold_batch_norm(restore_network(encoder), trial_input))
+    net = placement.move_module(fold_batch_norm(restore_network(encoder), trial_input))
     batch_size = 1 if is_live else max(_BATCH_SIZE[placement.device.type] // encoder.spec.views, 1)
 
     def with_picture(item: Item) -> tuple[Item, np.ndarray | None]:

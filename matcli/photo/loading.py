@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.imaging.resample import Box, centred, folded, resample
+from matcli.imaging.resample import Box, centre_box, fold_to_square, resample
 from matcli.io.locations import Location
 from matcli.io.photos import UnreadablePhoto, read_photo, read_with_alpha
 from matcli.tables.csv_tables import Row
@@ -60,12 +60,12 @@ def load_view(source: Location | Reader, size: int, centre: float | None = None)
     read = source if callable(source) else photo_reader(source)
     photo = read(_DECODE_MARGIN * size / (centre or 1))
     if centre is None:
-        photo = folded(photo)
+        photo = fold_to_square(photo)
         height, width = photo.shape[:2]
         return resample(photo, (0, 0, width, height), size)
     height, width = photo.shape[:2]
     side = centre * min(height, width)
-    return resample(photo, centred(height, width, side, side), size)
+    return resample(photo, centre_box(height, width, side, side), size)
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,13 @@ class Augmentation:
 
     Attributes:
         zooms: The magnifications. At a zoom of 2, the patch is half as wide and high as the photo.
-        least_area: The smallest crop, as a share of the patch's area.
+        min_area: The smallest crop, as a share of the patch's area.
         central_patch: Whether the patch is at the centre of the photo. Otherwise crops come from anywhere in it.
         upside_down: Whether pictures are flipped vertically as well as horizontally.
     """
 
     zooms: tuple[float, ...]
-    least_area: float
+    min_area: float
     central_patch: bool
     upside_down: bool = False
 
@@ -93,7 +93,7 @@ class Augmentation:
         zoom = self.zooms[(photo_number + crop_number) % len(self.zooms)]
         photo = read(_DECODE_MARGIN * size * zoom)
         if not self.central_patch:
-            photo = folded(photo)
+            photo = fold_to_square(photo)
         height, width = photo.shape[:2]
         picture = resample(photo, self._random_box(width, height, zoom, random), size)
         if random.random() < 0.5:
@@ -112,7 +112,7 @@ class Augmentation:
             patch = extent / zoom
             allowed = extent
         aspect = math.exp(random.uniform(math.log(_MIN_CROP_ASPECT), math.log(_MAX_CROP_ASPECT)))
-        area = random.uniform(self.least_area, 1)
+        area = random.uniform(self.min_area, 1)
         stretch = math.sqrt(aspect)
         crop = np.minimum(patch * math.sqrt(area) * [stretch, 1 / stretch], patch)
         margin = (extent - allowed) / 2

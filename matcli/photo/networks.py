@@ -67,5 +67,5 @@ def _pretrained_network(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun
         pictures = random_pictures(spec, rows, _DIFFERENCE_PICTURES, run.seed)
         mean_squares = [np.square(picture[..., 3:] - 0.5).mean() for picture in pictures]  # No difference is 0.5.
         spread = float(np.sqrt(np.mean(mean_squares)))
-        net.set_difference_spread(max(spread, _MIN_DIFFERENCE_SPREAD))
+        net.set_difference_std(max(spread, _MIN_DIFFERENCE_SPREAD))
     return net

@@ -118,7 +118,7 @@ def _central_square(add: _Nodes, batch: str, sides: str, share: float) -> str:
 
 
 def _folded(add: _Nodes, batch: str, sides: str) -> str:
-    """Add the nodes that do what `resample.folded` does. Along the shorter side there is one piece."""
+    """Add the nodes that do what `resample.fold_to_square` does. Along the shorter side there is one piece."""
     extent = add("Cast", sides, to=TensorProto.FLOAT)
     aspects = add("Div", extent, add("ReduceMin", extent))
     pieces = add("Cast", add("Round", add("Sqrt", aspects)), to=TensorProto.INT64)

@@ -24,7 +24,7 @@ from matcli.tables.features import FeatureFile
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, files_read, join_manifests, rows_digest, with_bits, write_manifest
 from matcli.tables.selection import chosen_rows, in_split
-from matcli.tables.sharding import numbered_shard, own_shard, run_size
+from matcli.tables.sharding import numbered_shard, run_size, select_shard
 from matcli.training.hardware import Compute
 
 _TIE_BREAK = 1e-6  # The weight of the mean probability beside a class's share of the votes.
@@ -83,7 +83,7 @@ def predict_photos(
         else:
             encoder = photo_encoder(model, name)
             chosen = with_partners(chosen, encoder.spec)
-            shard = own_shard(chosen, options.shard, shard_settings)
+            shard = select_shard(chosen, options.shard, shard_settings)
             columns = shard.columns
             encoded, listed = _encoded_photos(
                 encoder, shard, run_size(chosen), needs_hashes, joining, options, checkpoint

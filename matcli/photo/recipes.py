@@ -20,7 +20,7 @@ class Recipe:
         head_epochs: The number of epochs after that in which only the new layers learn.
         epochs: The number of epochs after those in which the backbone's last stages learn too.
         stages: How many stages those are.
-        lr: Their learning rate. That of the new layers is `NEW_LAYER_RATE` times as high.
+        lr: Their learning rate. That of the new layers is `NEW_LAYER_RATE_FACTOR` times as high.
         decay: How the learning rate falls, as in `Schedule`.
         batch_size: The number of photos in a step.
         augmentation: How the photos are cropped and flipped.
@@ -83,7 +83,7 @@ def paper_recipe(multi_scale: bool) -> Recipe:
         lr=0.01,
         decay="step",
         batch_size=128,
-        augmentation=Augmentation(zooms, least_area=0.8, central_patch=True),
+        augmentation=Augmentation(zooms, min_area=0.8, central_patch=True),
         passes=len(zooms),
         uses_per_view=1,
     )
@@ -99,7 +99,7 @@ def two_stream_recipe(
         head_epochs=3,
         lr=lr,
         batch_size=64,
-        augmentation=Augmentation(zooms, least_area=0.65, central_patch=True, upside_down=upside_down),
+        augmentation=Augmentation(zooms, min_area=0.65, central_patch=True, upside_down=upside_down),
         streams_alone=streams_alone,
     )
 
@@ -114,7 +114,7 @@ def tuned_recipe(multi_scale: bool) -> Recipe:
         lr=5e-5,
         decay="cosine",
         batch_size=16,
-        augmentation=Augmentation(_MULTI_SCALE if multi_scale else (1.0,), least_area=0.8, central_patch=False),
+        augmentation=Augmentation(_MULTI_SCALE if multi_scale else (1.0,), min_area=0.8, central_patch=False),
         passes=1,
         uses_per_view=5,
     )

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from matcli.classifiers.linear import calibrate
+from matcli.classifiers.calibration import calibrate
 from matcli.photo.recipes import Recipe
 from matcli.progress import log
 from matcli.training.sampling import class_turns

@@ -123,7 +123,7 @@ class PhotoTrainer:
         def trained(number: int, spec: EncoderSpec) -> Model:
             photos = random_pictures(spec, rows, count, self.run.seed)
             encoder = coded_encoder(spec, photos, count, self.run.compute, self.run.seed)
-            return replace(self, run=self.run.step(f"size{number}"))._with_classifier(encoder, examples)
+            return replace(self, run=self.run.for_step(f"size{number}"))._with_classifier(encoder, examples)
 
         models = (trained(number, spec) for number, spec in enumerate(specs))
         best = max(models, key=lambda model: model.training.get("validation_accuracy") or 0)
@@ -137,7 +137,7 @@ class PhotoTrainer:
         from matcli.photo.networks import fine_tuned_model
 
         _, paired = self._paired(examples)
-        model = fine_tuned_model(spec, paired, options, self.run.step("network"))
+        model = fine_tuned_model(spec, paired, options, self.run.for_step("network"))
         assert model.encoder
         encoder = replace(model.encoder, trained_photos=memory_of(paired.rows))
         model = replace(model, encoder=encoder, trained_photos=memory_of(rows))

@@ -102,6 +102,8 @@ def _start_local_layers(head: Head, descriptors: Tensor) -> None:
     """Fit the layers that see one position at a time, up to the codewords, in their order. This needs no labels."""
     layers = [module for module in head.modules() if module is not head and not list(module.children())]
     for layer in layers:
+        if isinstance(layer, nn.Linear):  # It comes after the pooling, so it takes no single descriptors.
+            return
         if isinstance(layer, Encoding):
             rows = descriptors.flatten(1)
             centres = kmeans(rows, len(layer.codewords), _KMEANS_PASSES)
@@ -214,8 +216,8 @@ def _start_dep(head: DepHead, classifier: nn.Linear, examples: _Examples) -> np.
     classifier.weight *= wanted_logits.norm() / actual_logits.norm().clamp(min=_MIN_SCALE)
 
     # That normalisation also raises the fainter scores of a new photo, so the optimism is measured after it.
-    trained = head.lengthened(torch.cat([texture.scores, spatial.scores], dim=1))
-    held_out = head.lengthened(torch.cat([texture.held_out_scores, spatial.held_out_scores], dim=1))
+    trained = head.normalised(torch.cat([texture.scores, spatial.scores], dim=1))
+    held_out = head.normalised(torch.cat([texture.held_out_scores, spatial.held_out_scores], dim=1))
     score_weights = classifier.weight[:, torch.cat([texture_outputs, spatial_outputs])]
     return ((trained - held_out) @ score_weights.T).numpy()
 

@@ -13,7 +13,7 @@ from matcli.errors import InputError
 from matcli.geo.geodesy import reproject, wgs84, wrap_longitudes
 from matcli.geo.grids import cell_metres, outline, to_lonlat
 from matcli.geo.rasters import Grid
-from matcli.imaging.warping import stretch
+from matcli.imaging.warping import reduction_of
 from matcli.satellite import sightlines
 from matcli.satellite.geoid import Geoid
 from matcli.satellite.rpc import Camera
@@ -90,8 +90,8 @@ class Projector:
                 "check the grid's CRS and resolution"
             )
         cell = self._cell_at_centre()
-        self.pixels_per_cell = stretch(camera.project(cell[0], cell[1], self._middle_height))
-        dsm_pixels_per_cell = stretch(ground.pixels_of(cell)) if isinstance(ground, Surface) else ()
+        self.pixels_per_cell = reduction_of(camera.project(cell[0], cell[1], self._middle_height))
+        dsm_pixels_per_cell = reduction_of(ground.pixels_of(cell)) if isinstance(ground, Surface) else ()
         self.tile = tile_side(max(*self.pixels_per_cell, *dsm_pixels_per_cell))
         power_of_two = 2 ** max(int(math.log2(_MAX_NODE_METRES / cell_size)), 0)
         self._node_spacing = min(power_of_two, _MAX_NODE_CELLS, self.tile)

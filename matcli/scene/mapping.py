@@ -72,7 +72,7 @@ class Mapper:
         self.margin = _round_up(_MARGIN + self.net.context_reach) if isinstance(self.net, Segmenter) else 0
         self.tile_side = _round_up(tile or _default_tile_side(model))
         if model.spec.backbone:
-            self.net = placement.module(fold_batch_norm(self.net, *_example_inputs(model)))
+            self.net = placement.move_module(fold_batch_norm(self.net, *_example_inputs(model)))
             if placement.bf16:  # Autocast would otherwise convert the weights for every view of every tile.
                 for module in self.net.modules():
                     if isinstance(module, torch.nn.Conv2d):
@@ -145,7 +145,7 @@ class Mapper:
         segments = np.zeros(window.shape, np.uint32)
         segments[inside.slices(window)] = views.read_segments(inside)
         by_stride = look_up_histograms(views.histograms, segments, self.model.spec.histogram_strides)
-        return [self.placement.maps(histograms[None]) for histograms in by_stride]
+        return [self.placement.to_maps(histograms[None]) for histograms in by_stride]
 
     def _add_spectra(self, tally: "_Tally", views: Views) -> None:
         """Add the answer of the per-pixel network to the tally. It sees all the views at once, and counts as one."""
@@ -234,8 +234,10 @@ def _example_inputs(model: SceneModel) -> tuple[Tensor, list[Tensor]]:
     """Return a small random image and its histograms, as the model's segmenter takes them."""
     generator = torch.Generator().manual_seed(0)
     side = _ALIGNMENT
-    strides = model.spec.histogram_strides if model.bins else []
-    histograms = [torch.rand(1, model.bins, side // stride, side // stride, generator=generator) for stride in strides]
+    strides = model.spec.histogram_strides if model.bin_count else []
+    histograms = [
+        torch.rand(1, model.bin_count, side // stride, side // stride, generator=generator) for stride in strides
+    ]
     return torch.randn(1, len(model.mean), side, side, generator=generator), histograms
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from matcli.errors import InputError, first_line
 from matcli.geo.footprints import Footprint
-from matcli.geo.legends import Legend, legend_from_json, legend_to_json, title
+from matcli.geo.legends import Legend, class_title, legend_from_json, legend_to_json
 from matcli.geo.rasters import knows_band_scales
 from matcli.io.metadata import HistogramBins, ModelMeta, Provenance
 from matcli.io.models import SCENE_KIND, ModelFile, write_model
@@ -75,7 +75,7 @@ class SceneModel:
     applies_scale: bool = True
 
     @property
-    def bins(self) -> int:
+    def bin_count(self) -> int:
         """The length of a histogram, coarse and fine bins together, or 0 if it takes none."""
         if not self.histograms:
             return 0
@@ -88,9 +88,9 @@ def save_scene_model(path: Path, model: SceneModel, made_by: Provenance) -> None
         "kind": SCENE_KIND,
         **made_by,
         "arch": model.spec.arch,
-        "classes": [title(number, entry) for number, entry in model.legend.items()],
+        "classes": [class_title(number, entry) for number, entry in model.legend.items()],
         "legend": legend_to_json(model.legend),
-        "bands": model.imagery.taken,
+        "bands": model.imagery.used_bands,
         "units": model.imagery.units,
         "imagery": asdict(model.imagery),
         "histograms": model.histograms,

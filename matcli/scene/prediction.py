@@ -30,8 +30,8 @@ from matcli.scene.model import SceneModel
 from matcli.scene.scenes import Scene, scenes_of
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, absolute, write_manifest
-from matcli.tables.selection import no_rows, select_split
-from matcli.tables.sharding import own_shard
+from matcli.tables.selection import no_rows_error, select_split
+from matcli.tables.sharding import select_shard
 from matcli.tiles import Window
 from matcli.training.hardware import Compute
 
@@ -68,7 +68,7 @@ class MapOptions:
 
 
 def predict_scenes(
-    sources: Sequence[Source], model: SceneModel, output: Location | None, compute: Compute, **keywords: Any
+    sources: Sequence[Source], model: SceneModel, output: Location | None, compute: Compute, options: MapOptions
 ) -> None:
     """Write the map of one scene to `output`, or with `out_dir` write maps there and a table of them to `output`.
 
@@ -77,9 +77,8 @@ def predict_scenes(
         model: The scene model.
         output: The map or the table to write. None or `-` is standard output.
         compute: The device and the precision.
-        **keywords: The fields of `MapOptions`.
+        options: The other options of `predict`.
     """
-    options = MapOptions(**keywords)
     _check_options(options, model, compute)
     are_views = all(is_raster(*source) for source in sources)
     if options.shard and (options.out_dir is None or are_views):
@@ -97,7 +96,7 @@ def predict_scenes(
         return
     if len(scenes) > 1:
         raise UsageError(f"these are {len(scenes)} scenes; give --out-dir for their maps")
-    streams.keep_apart(options.confidence, output, "--confidence")
+    streams.require_distinct_outputs(options.confidence, output, "--confidence")
     writer.write(scenes[0], output, options.confidence)
 
 
@@ -119,7 +118,7 @@ def _manifest_scenes(sources: Sequence[Source], options: MapOptions) -> tuple[li
     refuse_leaks(manifest)
     scenes = scenes_of(select_split(manifest, options.split))
     if not scenes:
-        raise no_rows(manifest.name, options.split)
+        raise no_rows_error(manifest.name, options.split)
     return scenes, [file for scene in scenes_of(manifest) for file in scene.files]
 
 
@@ -138,7 +137,7 @@ def _write_folder_of_maps(
         ]
     scene_by_path = {absolute(name, out_dir): scene for scene, name in zip(scenes, _file_names(scenes), strict=True)}
     job = ["predict", options.recorded(), fingerprint(None, *writer.model.weights.values())]
-    table = own_shard(_table_of_maps(scene_by_path, options.maps_each_view), options.shard, job)
+    table = select_shard(_table_of_maps(scene_by_path, options.maps_each_view), options.shard, job)
     with streams.output(output, writer.protected) as scratch:
         for row in table:
             path = Path(row["path"])

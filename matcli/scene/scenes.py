@@ -97,7 +97,7 @@ class Imagery:
         return cls(names, pick_bands(view, wanted) if wanted else None, units_of(view), resolution_of(view))
 
     @property
-    def taken(self) -> list[str]:
+    def used_bands(self) -> list[str]:
         """The names of the bands that the model takes."""
         return self.bands if self.picked is None else [self.bands[band] for band in self.picked]
 
@@ -115,10 +115,10 @@ class Imagery:
         bands = view.bands_like(self.bands)
         if bands is not None:
             bands = bands if self.picked is None else [bands[band] for band in self.picked]
-        elif all(map(is_named, self.taken)):  # Other imagery serves if it has the bands that the model takes.
-            bands = view.bands_like(self.taken)
+        elif all(map(is_named, self.used_bands)):  # Other imagery serves if it has the bands that the model takes.
+            bands = view.bands_like(self.used_bands)
         if bands is None:
-            expected = describe_bands(self.taken if all(self.taken) else self.bands)
+            expected = describe_bands(self.used_bands if all(self.used_bands) else self.bands)
             raise InputError(
                 f"{view.name}: has {describe_bands([name.lower() for name in view.bands])}, but {owner} has "
                 f"{expected}; give like imagery, or train on the shared bands with --bands"

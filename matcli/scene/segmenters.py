@@ -35,13 +35,13 @@ def build_trunk(model: SceneModel, pretrained: Path | None) -> "Trunk":
     from matcli.nets.trunks import Trunk  # timm takes seconds to load.
 
     assert model.spec.backbone
-    return Trunk(model.spec.backbone, model.imagery.taken, model.spec.dilated, pretrained)
+    return Trunk(model.spec.backbone, model.imagery.used_bands, model.spec.dilated, pretrained)
 
 
 def build_anglnet(model: SceneModel, pretrained: Path | None) -> AnglNet:
     """Return AngLNet, the Angular Luminance Network."""
     spec = model.spec
-    return AnglNet(build_trunk(model, pretrained), len(model.legend), model.bins, spec.stacks, spec.residual)
+    return AnglNet(build_trunk(model, pretrained), len(model.legend), model.bin_count, spec.stacks, spec.residual)
 
 
 def build_fcn(model: SceneModel, pretrained: Path | None) -> Fcn:
@@ -61,9 +61,9 @@ def build_encnet(model: SceneModel, pretrained: Path | None) -> Fcn:
 
 def build_pixel_net(model: SceneModel, pretrained: Path | None) -> nn.Module:
     """Return the network that classifies each pixel by its spectra across the views. It has no backbone."""
-    from matcli.imaging.spectra import LEVELS
+    from matcli.imaging.spectra import QUANTILES
 
-    return pixel_net(len(model.mean) * len(LEVELS), len(model.legend))
+    return pixel_net(len(model.mean) * len(QUANTILES), len(model.legend))
 
 
 def standardise(pixels: Tensor, model: SceneModel) -> tuple[Tensor, Tensor]:

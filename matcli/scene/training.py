@@ -32,7 +32,7 @@ def train_scene_model(manifest: Manifest, options: SceneOptions, run: TrainingRu
         examples = SceneSet(scenes, bands, read_legend(options.legend), options.histograms, run.seed)
         if options.architecture.training_views > 1 and all(scene.view_count == 1 for scene in examples.scenes):
             raise InputError(f"{manifest.name}: {options.arch} needs scenes of several views; use --arch fcn")
-        if examples.bins and (extra := set(examples.bins["bands"]) - set(examples.imagery.taken)):
+        if examples.bins and (extra := set(examples.bins["bands"]) - set(examples.imagery.used_bands)):
             log.warning(f"the histograms count {listing(sorted(extra))} too, so prediction will need those bands")
         spec = _segmenter_spec(options, examples)
         labelled_pixels = sum(int(scene.areas.sum()) * scene.view_count for scene in examples.scenes)

@@ -19,7 +19,7 @@ from matcli.scene.recipes import SceneRecipe
 from matcli.scene.segmenters import standardise
 from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
-from matcli.training.loop import NEW_LAYER_RATE, Schedule, fit
+from matcli.training.loop import NEW_LAYER_RATE_FACTOR, Schedule, fit
 from matcli.training.placement import Placement
 from matcli.training.run import TrainingRun
 
@@ -72,11 +72,11 @@ def train_segmenter(
             loss = loss + recipe.coarse_weight * _presence_loss(scores.present, batch.labels)
         return loss
 
-    placement.module(net).train()
+    placement.move_module(net).train()
     pretrained = net.get_submodule("trunk.net")
     pretrained_parameters = set(pretrained.parameters())
     new_layers = nn.ParameterList(parameter for parameter in net.parameters() if parameter not in pretrained_parameters)
-    groups = [(pretrained, recipe.lr), (new_layers, recipe.lr * NEW_LAYER_RATE)]
+    groups = [(pretrained, recipe.lr), (new_layers, recipe.lr * NEW_LAYER_RATE_FACTOR)]
     schedule = _schedule(recipe)
     plan = (range(step * crops_per_step, (step + 1) * crops_per_step) for step in range(schedule.steps))
     return fit(net, groups, plan, load, loss_of, schedule, placement, run.checkpoint, "training")
@@ -84,11 +84,11 @@ def train_segmenter(
 
 def _collate(crops: Sequence[Crop], model: SceneModel, placement: Placement) -> _Batch:
     """Return the crops as one batch on the device."""
-    images, is_valid = standardise(placement.maps(np.concatenate([crop.views for crop in crops])), model)
+    images, is_valid = standardise(placement.to_maps(np.concatenate([crop.views for crop in crops])), model)
     labels = torch.from_numpy(np.stack([crop.labels for crop in crops])).to(placement.device)
     labels = labels.repeat_interleave(len(crops[0].views), 0).long().masked_fill_(~is_valid, -1)
     by_stride = zip(*(crop.histograms for crop in crops), strict=True)
-    return _Batch(images, labels, [placement.maps(np.stack(histograms)) for histograms in by_stride])
+    return _Batch(images, labels, [placement.to_maps(np.stack(histograms)) for histograms in by_stride])
 
 
 def _schedule(recipe: SceneRecipe) -> Schedule:

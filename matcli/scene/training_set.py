@@ -12,9 +12,9 @@ import numpy as np
 
 from matcli.errors import InputError, listing
 from matcli.geo.footprints import Footprint, content_key
-from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, classes_of, title
+from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, class_title, classes_of
 from matcli.geo.mask_files import open_mask
-from matcli.geo.masks import TEST, Mask, merged_legends, with_unnamed
+from matcli.geo.masks import TEST, Mask, merged_legends, present_classes
 from matcli.geo.raster_pool import RasterPool
 from matcli.geo.rasters import Grid, open_views
 from matcli.geo.segments import read_ids
@@ -123,7 +123,7 @@ class SceneSet:
             spooled = np.asarray(np.memmap(spool, np.uint8, "r"))  # The mapping outlives the file.
         self.legend, id_tables = merged_legends([entry.legend for entry in indexed])
         if len(self.legend) < 2:
-            [only] = (title(*item) for item in self.legend.items())
+            [only] = (class_title(*item) for item in self.legend.items())
             raise InputError(f"{scenes[0].mask}: has only the class '{only}' to train on; label at least two")
         _warn_of_classes_without_pixels(legend, self.legend)
         class_numbers = np.full(ID_COUNT, -1, np.int16)  # By merged id.
@@ -169,7 +169,7 @@ class SceneSet:
                 grid=grid,
                 bands=[[view.stored_order[band] for band in bands] for view in views],
                 content_keys=[] if grid.crs else sorted(set(map(content_key, views))),
-                legend=with_unnamed(mask.legend, areas),
+                legend=present_classes(mask.legend, areas),
                 areas=areas,
                 anchors=anchors,
                 labels_offset=labels_offset,
@@ -239,8 +239,8 @@ def _spooled_array(spooled: np.ndarray, offset: int, shape: tuple[int, ...], dty
 
 def _warn_of_classes_without_pixels(given: Legend, learned: Legend) -> None:
     """Log a warning that names the classes of `--legend` which the model will not have."""
-    learned_keys = {class_key(title(*item)) for item in learned.items()}
-    given_names = [title(*item) for item in classes_of(given).items()]
+    learned_keys = {class_key(class_title(*item)) for item in learned.items()}
+    given_names = [class_title(*item) for item in classes_of(given).items()]
     if absent := [name for name in given_names if class_key(name) not in learned_keys]:
         log.warning(
             f"--legend: these classes have no pixels to train on, and will not be mapped: {listing(absent, 20)}"

@@ -10,12 +10,12 @@ from affine import Affine
 from matcli.errors import InputError
 from matcli.geo.geotiffs import Layout, fill_value, raster_output, write_raster
 from matcli.geo.rasters import Raster, open_raster
-from matcli.imaging.grey import Grey, moved
+from matcli.imaging.grey import Grey, transform_points
 from matcli.imaging.histograms import luminance_bands
 from matcli.imaging.registration.flow import flow_in_tile
 from matcli.imaging.registration.lucas_kanade import RegistrationError
 from matcli.imaging.registration.pyramid import register
-from matcli.imaging.warping import Sampler, stretch
+from matcli.imaging.warping import Sampler, reduction_of
 from matcli.io import streams
 from matcli.io.locations import Location
 from matcli.io.metadata import FitReport, provenance
@@ -56,7 +56,7 @@ def align(
         The fit: the 3 x 3 `matrix` from the reference's pixels to the image's, its `correlation` and `overlap`, and
         the settings.
     """
-    streams.keep_apart(report, output)
+    streams.require_distinct_outputs(report, output)
     with ExitStack() as stack:
         raster, reference = (stack.enter_context(open_raster(source)) for source in (image, ref))
         scratch = stack.enter_context(raster_output(output))
@@ -94,7 +94,7 @@ def align(
         bands, meta = carried_over(raster)
         meta |= {"kind": "raster", **made_by, "fit": result}
         layout = Layout(
-            reference.grid, raster.dtype, bands, fill, meta, like=reference, carries=raster, keeps_scale=True
+            reference.grid, raster.dtype, bands, fill, meta, like=reference, tags_from=raster, keeps_scale=True
         )
         side = _FLOW_TILE if motion == "flow" and max(reduction) < 2 else tile_side(max(reduction))
         write_raster(scratch, layout, map_tiles(render, base.shape, "aligning", (side, side)), co)
@@ -102,7 +102,7 @@ def align(
         if report_scratch:
             write_json(report_scratch, described)
     centre = np.array(base.shape[::-1]) / 2
-    across, down = moved(fit.matrix, *centre) - centre
+    across, down = transform_points(fit.matrix, *centre) - centre
     log.info(f"shift {across:+.2f}, {down:+.2f} px; correlation {fit.correlation:.2f}; overlap {fit.overlap:.0%}")
     if fit.correlation < _WEAK_CORRELATION and motion != "flow":
         log.warning("only part of the scene follows this fit, as with tall relief or much change; try --motion flow")
@@ -132,7 +132,7 @@ def _grey(raster: Raster) -> Grey:
 def _reduction(matrix: np.ndarray, base: Grey) -> tuple[float, float]:
     """Return how many of the image's columns and rows one pixel at the centre of `base` spans."""
     row, column = base.shape[0] / 2, base.shape[1] / 2
-    return stretch(moved(matrix, column + np.array([0, 1, 0]), row + np.array([0, 0, 1])))
+    return reduction_of(transform_points(matrix, column + np.array([0, 1, 0]), row + np.array([0, 0, 1])))
 
 
 def _positions(
@@ -143,7 +143,7 @@ def _positions(
     The result is their columns and rows (2 x height x width), and the column and row from which those count. That
     origin lies near them, so that float32 is precise enough.
     """
-    corner = moved(matrix, np.array(window.left), np.array(window.top))
+    corner = transform_points(matrix, np.array(window.left), np.array(window.top))
     x, y = np.nan_to_num(corner).clip(-1e6, 1e6).astype(int).tolist()
     from_window = np.array([[1, 0, window.left], [0, 1, window.top], [0, 0, 1]])
     to_origin = np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]])
@@ -151,7 +151,7 @@ def _positions(
     rows, columns = np.indices(window.shape, np.float32, sparse=True)
     if flow is not None:
         columns, rows = columns + flow[0], rows + flow[1]
-    return moved(local.astype(np.float32), columns, rows), (x, y)
+    return transform_points(local.astype(np.float32), columns, rows), (x, y)
 
 
 def _warped(image: Grey, matrix: np.ndarray, base: Grey) -> Grey:

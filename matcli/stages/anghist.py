@@ -13,7 +13,7 @@ from matcli.geo.rasters import (
     open_views,
     reading_size,
     require_same_grid,
-    single_pass,
+    single_pass_settings,
 )
 from matcli.geo.segments import (
     HISTOGRAMS,
@@ -83,7 +83,7 @@ def anghist(
             edges = _new_bins(first, bins, range, fine_bins, fine_range)
             copied_bands = None
         counted = sorted(copied_bands) if copied_bands and not bands else _luminance_bands(first, bands)
-        stack.enter_context(single_pass(rasters))
+        stack.enter_context(single_pass_settings(rasters))
         totals, checksums = _count(rasters, counted, segments, edges)
         hist, count = normalised(totals, edges)
         if not count.any():

@@ -28,7 +28,7 @@ from matcli.progress import log, track
 from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import REGISTERED, absolute, files_read, with_bits, write_manifest
-from matcli.tables.sharding import own_shard
+from matcli.tables.sharding import select_shard
 from matcli.threads import ordered_map, single_threaded_libraries
 from matcli.training.hardware import reuse_freed_memory
 
@@ -71,7 +71,7 @@ def diffimg(
         raise UsageError("give BASE and OFFSET, or a manifest with --out-dir")
     if shard and offset is not None:
         raise UsageError("--shard is for a manifest of pairs")
-    streams.keep_apart(report, output)
+    streams.require_distinct_outputs(report, output)
     made_by = provenance("diffimg", motion=motion)
     with ExitStack() as stack:
         sources = open_sources(stack, [base] if offset is None else [base, offset])
@@ -90,7 +90,7 @@ def diffimg(
                 raise InputError(f"{manifest.name}: has no offset column; name each photo's partner in one")
             batch = _Batch(Path(str(out_dir)), format or "tif", made_by, skip_unreadable)
             manifest = replace(manifest, columns=list(dict.fromkeys([*manifest.columns, "diff", REGISTERED])))
-            manifest = own_shard(manifest, shard, [made_by, format])
+            manifest = select_shard(manifest, shard, [made_by, format])
             write_manifest(scratch, output, manifest.columns, batch.rows(list(manifest)))
             if not (batch.fits or shard):
                 raise InputError(f"{manifest.name}: has no pair that registers; check its offset column, or --motion")

@@ -21,7 +21,7 @@ from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile
 from matcli.tables.labels import class_names, class_numbers
 from matcli.tables.manifests import files_read, write_manifest
-from matcli.tables.selection import in_split, no_rows
+from matcli.tables.selection import in_split, no_rows_error
 from matcli.tables.splits import sample_of
 from matcli.training.hardware import Compute
 
@@ -69,9 +69,9 @@ def embed_manifold(
         raise UsageError("-m places points on a saved manifold; leave out --save, --method and --perplexity")
     if plot and Path(plot).suffix.lower() not in (".png", ".html"):
         raise UsageError(f"{plot}: --plot draws a .png or an .html file; name it so")
-    streams.keep_apart(save, output, "--save")
-    streams.keep_apart(plot, output, "--plot")
-    streams.keep_apart(plot, save or "-", "--plot")
+    streams.require_distinct_outputs(save, output, "--save")
+    streams.require_distinct_outputs(plot, output, "--plot")
+    streams.require_distinct_outputs(plot, save or "-", "--plot")
     with ExitStack() as stack:
         saved = load_manifold(open_model_file(stack, model)) if model else None
         file = _open_feature_files(stack, as_list(features))
@@ -119,7 +119,7 @@ def _rows_in_split(file: FeatureFile, split: str | None) -> tuple[list[Row], np.
     is_wanted = np.fromiter(map(in_split(file.manifest, split), file.manifest), bool)
     rows = [row for row, wanted in zip(file.manifest, is_wanted, strict=True) if wanted]
     if not rows:
-        raise no_rows(file.manifest.name, split)
+        raise no_rows_error(file.manifest.name, split)
     return rows, file.vectors if is_wanted.all() else file.vectors[is_wanted]
 
 

@@ -47,7 +47,7 @@ def evaluate(
     """
     inputs = as_list(predictions)
     truths = as_list(truth)
-    streams.keep_apart(report, output)
+    streams.require_distinct_outputs(report, output)
     if split and truths:
         raise UsageError("--split chooses rows of a table; with --truth, the labels say what is held out")
     with ExitStack() as stack:

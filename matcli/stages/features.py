@@ -22,7 +22,7 @@ from matcli.tables.features import FeatureFile, write_features
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import files_read, rows_digest, with_bits
 from matcli.tables.selection import chosen_rows
-from matcli.tables.sharding import own_shard, run_size
+from matcli.tables.sharding import run_size, select_shard
 from matcli.training.hardware import Compute
 
 
@@ -64,7 +64,7 @@ def features(
         refuse_leaks(manifest)
         manifest = with_partners(chosen_rows(manifest, split), encoder.spec)
         whole_count = run_size(manifest)
-        manifest = own_shard(manifest, shard, ["features", settings, encoder.fingerprint])
+        manifest = select_shard(manifest, shard, ["features", settings, encoder.fingerprint])
         count = sum(1 for _ in manifest)
         check_long_job(manifest, count, encoder.spec, skip_unreadable)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from matcli.errors import InputError, UsageError, listing
 from matcli.geo.class_rasters import class_output, write_classes
-from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, read_legend, title
+from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, class_title, read_legend
 from matcli.geo.mask_files import PolygonOptions, on_grid_of, open_mask
-from matcli.geo.masks import LABELS, MODEL_MADE, TEST, TRAIN, Mask, merged_legends, with_unnamed
+from matcli.geo.masks import LABELS, MODEL_MADE, TEST, TRAIN, Mask, merged_legends, present_classes
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Raster, open_raster
 from matcli.io import streams
@@ -97,7 +97,7 @@ def _count_labels(mask: Mask, like: Raster) -> np.ndarray:
 
 def _complete_legend(mask: Mask, counts: np.ndarray) -> Legend:
     """Return a mask's legend, together with the unnamed ids that have pixels in `counts` from `_count_labels`."""
-    return mask.legend | with_unnamed(mask.legend, counts.sum(1))
+    return mask.legend | present_classes(mask.legend, counts.sum(1))
 
 
 def _filled(mask: Mask, filler: Mask, like: Raster) -> Mask:
@@ -118,7 +118,7 @@ def _log_summary(classes: Legend, counts: np.ndarray, holds_out: bool) -> None:
     held_out = f", {counts[:, TEST].sum():,} of them held out" if holds_out else ""
     log.info(f"{np.count_nonzero(counts.sum(1))} classes on {counts.sum():,} pixels{held_out}")
     untested = [
-        title(class_id, entry)
+        class_title(class_id, entry)
         for class_id, entry in classes.items()
         if counts[class_id, TRAIN] and not counts[class_id, TEST]
     ]

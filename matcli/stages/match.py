@@ -70,7 +70,7 @@ def match(
                 bands = _bands_like(raster, names, reference_name)
                 _, meta = carried_over(raster)
                 meta |= {"kind": "raster", **provenance("match", method=method), "units": units}
-                layout = Layout(raster.grid, np.dtype(np.float32), names, np.nan, meta, like=raster, carries=raster)
+                layout = Layout(raster.grid, np.dtype(np.float32), names, np.nan, meta, like=raster, tags_from=raster)
                 with raster_output(target) as scratch:
                     _write(scratch, raster, bands, layout, lambda pixels: transfer(pixels, present, wanted), co)
 
@@ -95,7 +95,7 @@ def _reference(sources: Sequence[Source]) -> tuple[list[str], str | None, BandSt
         if len(sources) > 1:
             raise UsageError("--ref takes one model, or any number of images")
         model = load_scene_model(read_model(path, display_name(location)))
-        return model.imagery.taken, model.imagery.units, BandStatistics(model.mean, model.std, model.quantiles)
+        return model.imagery.used_bands, model.imagery.units, BandStatistics(model.mean, model.std, model.quantiles)
     with open_raster(location, path) as raster:
         names = [name.lower() for name in raster.bands]
         units = units_of(raster)

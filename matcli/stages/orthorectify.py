@@ -114,7 +114,7 @@ def orthorectify(
         sampler = Sampler(
             raster.read, shape, len(bands), raster.nodata, dtype, fill, resampling, projector.pixels_per_cell
         )
-        layout = Layout(grid, dtype, bands, fill, meta, carries=raster, keeps_scale=True)
+        layout = Layout(grid, dtype, bands, fill, meta, tags_from=raster, keeps_scale=True)
         write_raster(scratch, layout, _tiles(projector, sampler, raster.name), co)
 
 

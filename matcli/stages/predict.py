@@ -81,12 +81,12 @@ def predict(
         sources = open_sources(stack, as_list(inputs))
         if file.meta.get("kind") == SCENE_KIND:
             from matcli.scene.model import load_scene_model
-            from matcli.scene.prediction import predict_scenes
+            from matcli.scene.prediction import MapOptions, predict_scenes
 
             if top_k > 1 or ignore_labels or skip_unreadable or views or bits:
                 raise UsageError("--top-k, --views, --bits, --ignore-labels and --skip-unreadable are for photo models")
             for_scenes |= given(multiview=multiview, shard=shard, split=split)
-            predict_scenes(sources, load_scene_model(file), output, compute, **for_scenes)
+            predict_scenes(sources, load_scene_model(file), output, compute, MapOptions(**for_scenes))
         elif for_scenes:
             raise UsageError(f"{flag_of(next(iter(for_scenes)))} is for scene models, and {file.name} is not one")
         else:

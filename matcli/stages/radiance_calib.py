@@ -7,7 +7,7 @@ import numpy as np
 
 from matcli.errors import InputError, listing
 from matcli.geo.geotiffs import Layout, raster_output, write_raster
-from matcli.geo.rasters import Raster, open_raster, single_pass
+from matcli.geo.rasters import Raster, open_raster, single_pass_settings
 from matcli.io.bands import common_name, describe_bands, match_bands
 from matcli.io.locations import Location, display_name
 from matcli.io.metadata import RasterMeta, provenance
@@ -57,8 +57,8 @@ def radiance_calib(
             return values
 
         meta = raster.meta | _calibration_meta(calibration, to) | product_meta(product)
-        layout = Layout(raster.grid, np.dtype(np.float32), bands, np.nan, meta, like=raster, carries=raster)
-        with single_pass([raster]):
+        layout = Layout(raster.grid, np.dtype(np.float32), bands, np.nan, meta, like=raster, tags_from=raster)
+        with single_pass_settings([raster]):
             write_raster(scratch, layout, map_tiles(calibrated, raster.grid.shape, "calibrating"), co)
     if sum(negative_counts):
         log.info(f"{sum(negative_counts):,} values are below zero, as the darkest pixels can be; they are kept")

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from matcli.errors import InputError, UsageError
-from matcli.geo.legends import UNLABELLED, Legend, LegendEntry, colour_of, read_legend, title
+from matcli.geo.legends import UNLABELLED, Legend, LegendEntry, class_title, colour_of, read_legend
 from matcli.geo.mask_files import on_grid_of
 from matcli.geo.masks import Mask
 from matcli.geo.raster_masks import mask_of_raster
@@ -189,7 +189,7 @@ def _draw_histograms(
     majority = _majority_classes(file, segments, mask)
     groups = []
     for number in np.unique(majority[is_observed & (majority != UNLABELLED)]).tolist():
-        name = title(number, mask.legend.get(number, _UNNAMED))
+        name = class_title(number, mask.legend.get(number, _UNNAMED))
         groups.append(Group(name, _class_colour(mask, number), np.flatnonzero(is_observed & (majority == number))))
     if not 0 < len(groups) <= _MAX_CLASSES:
         raise InputError(f"{classes.name}: labels {len(groups)} classes of superpixels; give 1 to {_MAX_CLASSES}")

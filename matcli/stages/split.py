@@ -14,7 +14,7 @@ from matcli.stages import stage_function
 from matcli.tables.groups import group_names
 from matcli.tables.labels import class_key
 from matcli.tables.manifests import Manifest, files_read, write_manifest
-from matcli.tables.selection import no_rows
+from matcli.tables.selection import no_rows_error
 from matcli.tables.splits import deal_folds, held_out_samples, sample_of, samples_by_class
 
 DEFAULT_TEST_FRACTION = 0.25
@@ -62,7 +62,7 @@ def split(
         scratch = stack.enter_context(streams.output(output, files_read([], manifest), binary=bool(feature_file)))
         rows = list(manifest)
         if not rows:
-            raise no_rows(manifest.name, None)
+            raise no_rows_error(manifest.name, None)
         if not resplit and any(row.get("split") for row in rows):
             raise InputError(f"{manifest.name}: is split already; pass --resplit to replace that split")
         samples = [sample_of(row, number) for number, row in enumerate(rows)]

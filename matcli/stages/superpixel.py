@@ -8,7 +8,7 @@ import numpy as np
 
 from matcli.errors import InputError, UsageError
 from matcli.geo.geotiffs import Layout, raster_output, write_raster
-from matcli.geo.rasters import Raster, open_views, reading_size, single_pass
+from matcli.geo.rasters import Raster, open_views, reading_size, single_pass_settings
 from matcli.geo.segments import MAX_SEGMENTS
 from matcli.imaging.composite import mean_of_valid
 from matcli.imaging.slic.row_store import RowStore
@@ -62,7 +62,7 @@ def superpixel(
             valid_pixels = tile.area if is_8_bit else int(np.isfinite(rows).all(1).sum())
             return value_sample(rows, tile, shape), valid_pixels
 
-        with single_pass(views):
+        with single_pass_settings(views):
             prepared = [result for _, result in map_tiles(prepare, shape, "reading", tile_size)]
         samples, valid_counts = zip(*prepared, strict=True)
         if not sum(valid_counts):

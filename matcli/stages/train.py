@@ -22,7 +22,7 @@ from matcli.scene.options import SceneOptions
 from matcli.stages import stage_function
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import files_read, join_manifests, rows_digest, with_bits
-from matcli.tables.selection import matching
+from matcli.tables.selection import select_where
 from matcli.training.hardware import Compute, process_rank_and_count
 from matcli.training.options import GradientOptions, TrainOptions, train_options
 from matcli.training.run import TrainingRun
@@ -83,7 +83,7 @@ def train(
             streams.output(os.devnull if rank else output, files_read(chosen.files(), manifest), binary=True)
         )
         refuse_leaks(manifest)
-        manifest = matching(manifest, where or {})
+        manifest = select_where(manifest, where or {})
         weights = [stack.enter_context(streams.seekable(file)) for file in as_list(options.get("weights", ()))]
         run = TrainingRun(weights, compute, seed, checkpoint)
         made_by = provenance("train", **settings)

@@ -42,7 +42,7 @@ def _view_order(view: str) -> tuple[float, list[str]]:
     return 0, [part.zfill(20) if part.isdecimal() else part.lower() for part in re.split(r"(\d+)", view)]
 
 
-def window(members: Sequence[int], start: int, views: int) -> list[int]:
+def view_window(members: Sequence[int], start: int, views: int) -> list[int]:
     """Return `views` consecutive members of a capture, from position `start`.
 
     A capture that has too few repeats its last view, which leaves a maximum over the views unchanged.
@@ -53,7 +53,7 @@ def window(members: Sequence[int], start: int, views: int) -> list[int]:
 def covering_windows(members: Sequence[int], views: int) -> list[list[int]]:
     """Return windows of `views` members that together cover a capture. The last may overlap the one before it."""
     last_start = max(len(members) - views, 0)
-    return [window(members, min(start, last_start), views) for start in range(0, len(members), views)]
+    return [view_window(members, min(start, last_start), views) for start in range(0, len(members), views)]
 
 
 def middle_views(members: list[int], views: int | None) -> list[int]:

@@ -25,7 +25,7 @@ def in_split(manifest: Manifest, split: str | None) -> Callable[[Row], bool]:
         is_missing = side == "" and bool(row.get("label") or row.get("mask"))
         is_misspelt = side not in (None, "", wanted, *SPLITS)
         if is_missing or is_misspelt:
-            raise unknown_split(manifest.name, row)
+            raise unknown_split_error(manifest.name, row)
         return side == wanted
 
     return is_wanted
@@ -45,7 +45,7 @@ def chosen_rows(manifest: Manifest, split: str | None) -> Manifest:
     """Return what `select_split` does, but raise InputError if no row is left. Only a shard may be empty."""
     chosen = select_split(manifest, split)
     if next(iter(chosen), None) is None and not shard_of(manifest.columns):
-        raise no_rows(manifest.name, split)
+        raise no_rows_error(manifest.name, split)
     return chosen
 
 
@@ -54,7 +54,7 @@ def matches(row: Row, where: Mapping[str, Sequence[str]]) -> bool:
     return all(class_key(row[column]) in map(class_key, values) for column, values in where.items())
 
 
-def matching(manifest: Manifest, where: Mapping[str, Sequence[str]]) -> Manifest:
+def select_where(manifest: Manifest, where: Mapping[str, Sequence[str]]) -> Manifest:
     """Return the manifest with only the rows that `--where` chooses. See `matches`."""
     if missing := [column for column in where if column not in manifest.columns]:
         raise InputError(f"{manifest.name}: has no column '{missing[0]}'; correct --where")
@@ -77,22 +77,22 @@ def training_rows(manifest: Manifest, labelled: bool) -> list[Row]:
     for number, row in enumerate(manifest, 1):
         row_name = row.get("path", f"row {number}")
         if row.get("split", "train") not in SPLITS:
-            raise unknown_split(manifest.name, row)
+            raise unknown_split_error(manifest.name, row)
         if is_for_training(row):
             if labelled and not row.get("label"):
                 raise InputError(f"{manifest.name}: {row_name} has no label; put it in a class, or leave it out")
             rows.append(row)
     if not rows:
-        raise no_rows(manifest.name, "train" if "split" in manifest.columns else None)
+        raise no_rows_error(manifest.name, "train" if "split" in manifest.columns else None)
     return rows
 
 
-def unknown_split(name: str, row: Row) -> InputError:
+def unknown_split_error(name: str, row: Row) -> InputError:
     """Return the error for a split that is blank or misspelt, and so could be meant as either side."""
     return InputError(f"{name}: {row.get('path', 'a row')} has the split '{row['split']}'; use train, val or test")
 
 
-def no_rows(name: str, split: str | None) -> InputError:
+def no_rows_error(name: str, split: str | None) -> InputError:
     """Return the error for a manifest that has no rows in `split`, or none at all."""
     if split is None:
         return InputError(f"{name}: has no rows; list at least one photo")

@@ -9,7 +9,7 @@ from matcli.tables.shards import parse_shard, shard_column, shard_of
 from matcli.tables.splits import sample_of
 
 
-def own_shard(manifest: Manifest, shard: str | None, settings: object) -> Manifest:
+def select_shard(manifest: Manifest, shard: str | None, settings: object) -> Manifest:
     """Return the part of a manifest that belongs to `shard`, which is `I/N`. `settings` are as in `numbered_shard`."""
     if shard is None:
         return manifest

@@ -91,7 +91,7 @@ def merged_rows(run: Sequence[Manifest]) -> Iterator[tuple[int, int, Row]]:
     return (entry[1:] for entry in heapq.merge(*map(numbered, range(len(run)))))
 
 
-def merged(run: Sequence[Manifest]) -> Manifest:
+def join_shards(run: Sequence[Manifest]) -> Manifest:
     """Return the shards of one run as a whole manifest."""
     if not (column := shard_column(run[0].columns)):
         return run[0]

@@ -18,7 +18,7 @@ from matcli.training.state import TrainingState
 
 Batch = TypeVar("Batch")
 
-NEW_LAYER_RATE = 10  # The learning rate of new layers, as a multiple of that of pretrained ones.
+NEW_LAYER_RATE_FACTOR = 10  # The learning rate of new layers, as a multiple of that of pretrained ones.
 
 _SGD_MOMENTUM = 0.9
 _SGD_WEIGHT_DECAY = 1e-4

@@ -25,11 +25,11 @@ class Placement:
         """Return a context, or decorator, inside which torch computes at this precision."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
-    def module(self, module: nn.Module) -> nn.Module:
+    def move_module(self, module: nn.Module) -> nn.Module:
         """Move a module to the device, in place and in channels-last layout, and return it."""
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def maps(self, batch: np.ndarray) -> Tensor:
+    def to_maps(self, batch: np.ndarray) -> Tensor:
         """Turn batch x height x width x channels into float32 batch x channels x height x width on the device.
 
         The tensor keeps the channels-last layout, and may share the memory of the array.

@@ -13,8 +13,8 @@ def class_turns(labels: np.ndarray, seed: int) -> np.ndarray:
     return turns
 
 
-def balanced_choice(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Return the sorted indices of up to `most` rows, taken from the classes in turn. Each class gets at least one."""
-    count = max(most, labels.max() + 1)
+def balanced_choice(labels: np.ndarray, max_rows: int, seed: int) -> np.ndarray:
+    """Return up to `max_rows` sorted row numbers, taken from the classes in turn. Each class gets at least one."""
+    count = max(max_rows, labels.max() + 1)
     in_turn = np.argsort(class_turns(labels, seed), kind="stable")
     return np.sort(in_turn[:count])

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from matcli.imaging.grey import Grey, detail, filled, moved, shrunk
+from matcli.imaging.grey import Grey, detail, filled, shrunk, transform_points
 from matcli.imaging.registration.lucas_kanade import TOLERANCE, Fit, Patch, RegistrationError, refine
 from matcli.threads import ordered_map
 from matcli.tiles import Shape, Window, tiles
@@ -165,7 +165,7 @@ def _check(fit: Fit, significance: float, shape: tuple[int, ...]) -> None:
     """Raise RegistrationError if a fit could be chance, or deforms a base of `shape` beyond belief."""
     if fit.correlation < _MIN_CORRELATION or significance < _MIN_SIGNIFICANCE:
         raise RegistrationError(f"their detail correlates at only {fit.correlation:.2f}")
-    corners = moved(fit.matrix, np.array([0, shape[1], 0, shape[1]]), np.array([0, 0, shape[0], shape[0]]))
+    corners = transform_points(fit.matrix, np.array([0, shape[1], 0, shape[1]]), np.array([0, 0, shape[0], shape[0]]))
     diagonals = np.nan_to_num(corners[:, [3, 2]] - corners[:, [0, 1]])
     area_change = np.linalg.det(diagonals) / (2 * math.prod(shape))
     if not 1 / _MAX_AREA_CHANGE < area_change < _MAX_AREA_CHANGE:
@@ -201,7 +201,9 @@ def _refine_on_patches(base: Grey, other: Grey, pyramid: _Pyramid, fit: Fit, mot
         patches = []
         for y, x in centres:
             window = Window(int(y / factor), int(x / factor), 0, 0).grown(_PATCH_SIDE // 2)
-            xs, ys = moved(start, np.tile([window.left, window.right], 2), np.repeat([window.top, window.bottom], 2))
+            xs, ys = transform_points(
+                start, np.tile([window.left, window.right], 2), np.repeat([window.top, window.bottom], 2)
+            )
             target = Window.around(ys.min(), xs.min(), ys.max(), xs.max()).grown(_PATCH_MARGIN)
             base_detail = detail(base.reduced(window, factor))
             other_detail = detail(other.reduced(target, factor))

@@ -8,7 +8,7 @@ from pathlib import Path
 from matcli.errors import InputError, listing
 from matcli.geo.gdal_datasets import files_of_raster
 from matcli.geo.rasters import open_raster
-from matcli.io.folders import contents, subfolders, walk
+from matcli.io.folders import list_folder, subfolders, walk
 from matcli.io.kinds import VECTOR_SUFFIXES
 from matcli.io.locations import file_identity
 from matcli.progress import log
@@ -61,7 +61,7 @@ class DeliveredScene:
 
 def delivered_scenes(root: Path) -> list[DeliveredScene]:
     """Return the scenes in the subfolders of `root`, or the one scene that `root` itself holds."""
-    candidates = [root] if "views" in subfolders(root) else [root / name for name in contents(root)[1]]
+    candidates = [root] if "views" in subfolders(root) else [root / name for name in list_folder(root)[1]]
     folders = [folder for folder in candidates if "views" in subfolders(folder)]
     if not folders:
         raise InputError(f"{root}: has no <scene>/views/ folder; put each scene's deliveries in one")
@@ -79,7 +79,7 @@ def _read_scene(folder: Path) -> DeliveredScene:
     views = [view for view in deliveries if view.is_multispectral or view.acquisition not in multispectral]
     if left_out := len(deliveries) - len(views):
         log.info(f"{folder.name}: left out {left_out} PAN or SWIR products beside multispectral ones")
-    names = contents(folder, lambda name: not name.lower().endswith(_SIDECARS))[0]
+    names = list_folder(folder, lambda name: not name.lower().endswith(_SIDECARS))[0]
     dsm, aoi, labels = (_file_with_stem(folder, names, stem) for stem in ("dsm", "aoi", "labels"))
     unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name != aoi]
     if unused and not labels:
