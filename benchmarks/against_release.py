@@ -3,6 +3,7 @@
 Usage: MATCLI_DATA=... python benchmarks/against_release.py WORK CHECKOUT_OF_THE_RELEASE
 """
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -30,7 +31,10 @@ print(time.perf_counter() - start)
 """
 READ_RASTER = """
 import sys, time
-from matcli.io.rasters import open_raster, reading_size, single_pass_settings
+try:
+    from matcli.geo.rasters import open_raster, reading_size, single_pass_settings
+except ImportError:  # Version 0.2.0.
+    from matcli.io.rasters import open_raster, reading_size, single_pass as single_pass_settings
 from matcli.tiles import map_tiles
 start = time.perf_counter()
 with open_raster(sys.argv[1]) as raster, single_pass_settings([raster]):
@@ -69,8 +73,11 @@ def write_geotiff(name, bands, dtype, lowest=1, **options):
 
 describe_machine()
 WORK.mkdir(parents=True, exist_ok=True)
+for version in VERSIONS:  # As an installation does.
+    compileall.compile_dir(version / "matcli", quiet=1)
 compare("--help", matcli("--help"), 40)
-compare("predict --help", matcli("predict --help"), 40)
+for stage in ("predict", "train"):
+    compare(f"{stage} --help", matcli(stage, "--help"), 40)
 
 photos = sorted(DATA.glob("fmd/**/*.jpg"))
 Image.open(photos[0]).resize((4032, 3024)).save(WORK / "phone.jpg", quality=92)

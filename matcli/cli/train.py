@@ -81,8 +81,8 @@ def _click_option(name: str, declared: Option, owner: type[TrainOptions]) -> cli
 def _help(name: str, declared: Option, owner: type[TrainOptions]) -> str:
     """Return an option's help, with the architectures that take it if its heading does not say, and its defaults."""
     takers = architectures_taking(name)
-    others = [arch for arch, row in ARCHITECTURES.items() if issubclass(options_class(row.family), owner)]
-    others = [arch for arch in others if arch not in takers]
+    families = [family for family in Family if issubclass(options_class(family), owner)]
+    others = [arch for arch, row in ARCHITECTURES.items() if row.family in families and arch not in takers]
     text = declared.help
     if others:
         text += f" Not for {', '.join(others)}." if len(others) < len(takers) else f" Only for {', '.join(takers)}."

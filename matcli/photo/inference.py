@@ -6,7 +6,6 @@ from itertools import islice
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.photo.coded import encode_coded
 from matcli.photo.loading import Item, Loader
 from matcli.photo.model import Encoder
 from matcli.threads import ordered_map, thread_count
@@ -26,6 +25,8 @@ def encode(
     `count` is the size of the job. None stands for a live stream: each item is answered before the next is asked for.
     """
     if encoder.spec.coding:
+        from matcli.photo.coded import encode_coded  # It loads OpenCV, which networks do not need.
+
         return encode_coded(encoder, items, load, count is None, compute)
     if _prefers_torch(encoder, count, compute):
         return _with_torch(encoder, items, load, count is None, compute)

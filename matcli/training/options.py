@@ -83,6 +83,7 @@ class TrainOptions:
                 check_value(name, value, declared.allowed)
 
     @classmethod
+    @cache
     def declared(cls) -> dict[str, Option]:
         """Return the options of this dataclass by name."""
         return {one.name: one.metadata["option"] for one in fields(cls) if "option" in one.metadata}
@@ -160,6 +161,7 @@ class GradientOptions(TrainOptions):
     batch_size: int | None = option("Number of examples in each step.", allowed=whole(2), metavar="N")
 
 
+@cache
 def options_class(family: Family) -> type[TrainOptions]:
     """Return a family's options dataclass."""
     return resolve_name(_DATACLASSES[family])
