@@ -31,7 +31,7 @@ def command(**given: Any) -> None:
     """Score PREDICTIONS against their labels, or maps against --truth, as JSON.
 
     Where there is a split column, only test rows count. What the model was trained on never counts. Several files
-    give the mean and deviation over runs.
+    give the mean and deviation over runs. The edges of a map are scored too, where the labels of two classes meet.
 
     \b
     Examples:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from matcli.errors import InputError, listing
+from matcli.evaluation.boundaries import MARGIN, BoundaryCounts, common_codes, count_boundaries
 from matcli.evaluation.metrics import confusion_matrix
 from matcli.evaluation.runs import MapPair
 from matcli.geo.footprints import Footprint
 from matcli.geo.legends import ID_COUNT, MAX_ID, UNLABELLED, Legend
 from matcli.geo.mask_files import open_mask
-from matcli.geo.masks import TEST, TRAIN, Mask, present_classes
+from matcli.geo.masks import MODEL_MADE, TEST, TRAIN, Mask, present_classes
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.tiles import Window, map_tiles
@@ -34,6 +35,7 @@ class MapComparison:
         map_legend: The classes that occur in the map.
         truth_legend: The classes that occur among the labels to score.
         counts: ID_COUNT x ID_COUNT pixel counts, with a row for each id of the truth and a column for each of the map.
+        boundaries: The boundary pixels of the truth and of the map, each by its own ids.
         trained_on: The number of labelled pixels that are left out because the model was trained on them.
         outside_legend: The number of the truth's pixels that are left out because no legend has their id or colour.
         is_simulated: Whether the map is marked as simulated.
@@ -46,6 +48,7 @@ class MapComparison:
     map_legend: Legend
     truth_legend: Legend
     counts: np.ndarray
+    boundaries: BoundaryCounts
     trained_on: int
     outside_legend: int
     is_simulated: bool
@@ -56,6 +59,7 @@ class _PixelCounts(NamedTuple):
     """The fields of `MapComparison` that come from reading the pixels, for one tile or for a whole map."""
 
     counts: np.ndarray
+    boundaries: BoundaryCounts
     trained_on: int
     preview: np.ndarray
 
@@ -68,12 +72,11 @@ def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapCompari
         truth = open_mask(stack, pair.truth, raster, legend, zero_is_class=not legend and 0 in predicted.legend)
         _require_shared_names(truth, predicted)
         _refuse_sampled_training_pixels(raster, truth)
-        counts, trained_on, preview = _count_pixels(raster, predicted, truth)
+        counts, boundaries, trained_on, preview = _count_pixels(raster, predicted, truth)
 
     truth_counts = counts.sum(1)
     outside_legend = truth.outside_legend
-    # 255 is the usual mark for pixels to ignore. It is no class if neither the truth nor the model calls it one.
-    if predicted.legend and MAX_ID not in truth.legend and MAX_ID not in predicted.legend:
+    if _ignores_max_id(truth, predicted):
         outside_legend += int(truth_counts[MAX_ID])
         truth_counts[MAX_ID] = 0
     return MapComparison(
@@ -83,6 +86,7 @@ def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapCompari
         map_legend=present_classes(predicted.legend, counts.sum(0)),
         truth_legend=_with_names_from(predicted.legend, present_classes(truth.legend, truth_counts)),
         counts=counts,
+        boundaries=boundaries,
         trained_on=trained_on,
         outside_legend=outside_legend,
         is_simulated=bool(raster.meta.get("simulated")),
@@ -98,39 +102,59 @@ def trained_on_error(name: str) -> InputError:
     )
 
 
+def _ignores_max_id(truth: Mask, predicted: Mask) -> bool:
+    """Return whether 255 in the truth is the usual mark for pixels to ignore, which neither file calls a class."""
+    return bool(predicted.legend) and MAX_ID not in truth.legend and MAX_ID not in predicted.legend
+
+
 def _count_pixels(raster: Raster, predicted: Mask, truth: Mask) -> _PixelCounts:
-    """Read a map and its truth tile by tile, and count each pair of ids."""
+    """Read a map and its truth tile by tile, and count each pair of ids and the boundary pixels."""
     footprints = _footprint_readers(raster)
     step = math.ceil(max(raster.grid.shape) / _MAX_PREVIEW_SIDE)
+    codes = common_codes(truth.legend, predicted.legend)
 
     def count(tile: Window) -> _PixelCounts:
-        ids = np.stack([_labels_to_score(truth, tile), predicted.read(tile)[0]])
-        true_ids, mapped_ids = ids
+        window = tile.grown(MARGIN).clipped(raster.grid.shape)
+        rows, columns = tile.slices(window)
+        labels = truth.read(window)
+        ids = np.stack([_ids_to_score(truth, labels), predicted.read(window)[0]])
+        tile_ids = ids[:, rows, columns]  # A view, which follows the changes to `ids`.
+        true_ids, mapped_ids = tile_ids
         labelled = np.count_nonzero(true_ids != UNLABELLED)
         if labelled:
             for read_footprint in footprints:
-                true_ids[read_footprint(tile)[0]] = UNLABELLED
+                ids[0][read_footprint(window)[0]] = UNLABELLED
         trained_on = labelled - np.count_nonzero(true_ids != UNLABELLED)
         counts = confusion_matrix(true_ids.astype(np.int32).ravel(), mapped_ids.ravel(), ID_COUNT)
         # The preview takes every `step`-th row and column of the whole map, wherever the tile begins.
-        preview = ids[:, -tile.top % step :: step, -tile.left % step :: step].copy()
-        return _PixelCounts(counts, int(trained_on), preview)
+        preview = tile_ids[:, -tile.top % step :: step, -tile.left % step :: step].copy()
+        is_unlabelled = _lacks_label_by_person(labels, _ignores_max_id(truth, predicted))
+        boundaries = count_boundaries(ids, is_unlabelled, codes, (rows, columns))
+        return _PixelCounts(counts, boundaries, int(trained_on), preview)
 
     total_counts = np.zeros((ID_COUNT, ID_COUNT), np.int64)
+    total_boundaries = BoundaryCounts.zeros()
     total_trained_on = 0
     preview_rows: dict[int, list[np.ndarray]] = {}
     for tile, counted in map_tiles(count, raster.grid.shape, "comparing"):
         total_counts += counted.counts
+        total_boundaries += counted.boundaries
         total_trained_on += counted.trained_on
         preview_rows.setdefault(tile.top, []).append(counted.preview)
-    return _PixelCounts(total_counts, total_trained_on, np.block(list(preview_rows.values())))
+    return _PixelCounts(total_counts, total_boundaries, total_trained_on, np.block(list(preview_rows.values())))
 
 
-def _labels_to_score(truth: Mask, window: Window) -> np.ndarray:
-    """Return the truth's ids as height x width, with UNLABELLED where a label is for training or made by a model."""
-    ids, uses = truth.read(window)
+def _ids_to_score(truth: Mask, labels: np.ndarray) -> np.ndarray:
+    """Return the ids in what `truth.read` gave, with UNLABELLED where a label is for training or made by a model."""
+    ids, uses = labels
     scored_use = TEST if truth.is_split else TRAIN
     return np.where(uses == scored_use, ids, UNLABELLED)
+
+
+def _lacks_label_by_person(labels: np.ndarray, ignores_max_id: bool) -> np.ndarray:
+    """Return where, in what `truth.read` gave, no person has given a label for either scoring or training."""
+    ids, uses = labels
+    return (ids >= (MAX_ID if ignores_max_id else UNLABELLED)) | (uses == MODEL_MADE)
 
 
 def _footprint_readers(raster: Raster) -> list[Callable[[Window], np.ndarray]]:
@@ -147,7 +171,7 @@ def _refuse_sampled_training_pixels(raster: Raster, truth: Mask) -> None:
     Such a model has no footprints, so the rest of its training pixels cannot be left out.
     """
     for row, column in raster.meta.get("trained_pixels", []):
-        if _labels_to_score(truth, Window(row, column, 1, 1)).item() != UNLABELLED:
+        if _ids_to_score(truth, truth.read(Window(row, column, 1, 1))).item() != UNLABELLED:
             raise trained_on_error(raster.name)
 
 

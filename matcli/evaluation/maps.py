@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.evaluation.boundaries import BoundaryCounts
 from matcli.evaluation.map_areas import MappedGround, shared_counts
 from matcli.evaluation.map_comparison import MapComparison, compare_map, trained_on_error
 from matcli.evaluation.metric_types import MapFigures, MapMetrics, MapRun
@@ -71,14 +72,18 @@ def score_maps(runs: Sequence[RunOfMaps], legend: Legend, with_previews: bool) -
     merged, numbered = _number_classes(comparisons)
     classes = [class_title(class_id, entry) for class_id, entry in merged.items()]
     remaining = iter(numbered)
-    run_counts = [_run_counts(run.name, list(islice(remaining, len(run.pairs))), len(classes)) for run in runs]
+    maps_by_run = [list(islice(remaining, len(run.pairs))) for run in runs]
+    run_counts = [_run_counts(run.name, maps, len(classes)) for run, maps in zip(runs, maps_by_run, strict=True)]
+    run_boundaries = [_run_boundaries(maps, len(classes)) for maps in maps_by_run]
     pixels, areas = _mapped_extents(numbered, legend, len(classes))
 
-    figures = summarise_map(np.sum(run_counts, axis=0), classes, pixels, areas)
+    with_edges = [boundaries for boundaries in run_boundaries if not boundaries.interiors_only]
+    pooled_boundaries = sum(with_edges, BoundaryCounts.zeros(len(classes) + 1))
+    figures = summarise_map(np.sum(run_counts, axis=0), pooled_boundaries, classes, pixels, areas)
     if len(runs) > 1:
         headlines = [
-            _run_headlines(run.name, summarise_map(counts, classes, pixels, areas))
-            for run, counts in zip(runs, run_counts, strict=True)
+            _run_headlines(run.name, summarise_map(counts, boundaries, classes, pixels, areas))
+            for run, counts, boundaries in zip(runs, run_counts, run_boundaries, strict=True)
         ]
         _average_runs(figures, headlines)
     metrics: MapMetrics = {
@@ -124,6 +129,14 @@ def _run_counts(name: str, maps: Sequence[_NumberedComparison], class_count: int
     raise InputError(f"{name}: maps no pixel that has a label by a person; check --truth and its split")
 
 
+def _run_boundaries(maps: Sequence[_NumberedComparison], class_count: int) -> BoundaryCounts:
+    """Return the boundary pixels of all of a run's maps, by class number."""
+    total = BoundaryCounts.zeros(class_count + 1)
+    for comparison, map_numbers, truth_numbers in maps:
+        total += comparison.boundaries.renumbered(truth_numbers, map_numbers, class_count + 1)
+    return total
+
+
 def _mapped_extents(
     maps: Sequence[_NumberedComparison], legend: Legend, class_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -161,6 +174,8 @@ def _run_headlines(name: str, figures: MapFigures) -> MapRun:
         "n": figures["n"],
         "pixel_accuracy": figures["pixel_accuracy"],
         "miou": figures["miou"],
+        "boundary_f1": figures["boundary_f1"],
+        "interiors_only": figures["interiors_only"],
         "mean_class_accuracy": figures["mean_class_accuracy"],
     }
 
@@ -174,6 +189,10 @@ def _average_runs(figures: MapFigures, runs: list[MapRun]) -> None:
     figures["mean_class_accuracy"], figures["mean_class_accuracy_std"] = mean_and_deviation(
         run["mean_class_accuracy"] for run in runs
     )
+    # If only one run has a boundary score, the pooled figure is already that one.
+    f_scores = [run["boundary_f1"] for run in runs if run["boundary_f1"] is not None]
+    if len(f_scores) > 1:
+        figures["boundary_f1"], figures["boundary_f1_std"] = mean_and_deviation(f_scores)
     figures["runs"] = runs
 
 
@@ -187,14 +206,28 @@ def _previews(maps: Sequence[_NumberedComparison]) -> list[MapPreview]:
     return previews
 
 
+def truth_without_edges(metrics: MapMetrics) -> str | None:
+    """Return the truth that covers interiors only as a phrase, such as "truth of 2 of the 5 runs", if there is one."""
+    if metrics["interiors_only"]:
+        return "truth"
+    runs = metrics.get("runs", [])
+    count = sum(run["interiors_only"] for run in runs)
+    return f"truth of {count} of the {len(runs)} runs" if count else None
+
+
 def _log_summary(metrics: MapMetrics) -> None:
     if metrics["trained_on"]:
         log.warning(f"left out {metrics['trained_on']:,} labelled pixels that the model was trained on")
     if metrics["unmapped"] > _MAX_UNMAPPED_WITHOUT_WARNING:
         log.warning(f"{metrics['unmapped']:.1%} of the labelled pixels are not on the map, and are not scored")
+    if truth := truth_without_edges(metrics):
+        log.warning(
+            f"the {truth} covers interiors only, so edges and areas are not tested and the scores flatter the map"
+        )
+    edges = "" if metrics["boundary_f1"] is None else f", boundary F1 {metrics['boundary_f1']:.1%}"
     over = f" (mean of {len(metrics['runs'])} runs)" if "runs" in metrics else ""
     counted = "simulated pixels" if metrics["simulated"] else "pixels"
     log.info(
-        f"pixel accuracy {metrics['pixel_accuracy']:.1%}, mIoU {metrics['miou']:.1%}{over}, "
+        f"pixel accuracy {metrics['pixel_accuracy']:.1%}, mIoU {metrics['miou']:.1%}{edges}{over}, "
         f"on {metrics['n']:,} {counted}"
     )

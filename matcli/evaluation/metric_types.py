@@ -26,11 +26,16 @@ class MapClassMetrics(ClassMetrics):
 
     Attributes:
         iou: The intersection over union of the map and the truth, among the scored pixels.
+        boundary_f1: The F-score of the class's boundaries. It is None if the class has none in the map or the truth,
+            or if the truth covers interiors only.
+        area_ratio: The class's area on the map divided by its true area, among the scored pixels.
         mapped_pixels: The number of pixels that the maps give this class, whether they are labelled or not.
         area: The area of those pixels in square metres, or None if a map has no CRS.
     """
 
     iou: float | None
+    boundary_f1: float | None
+    area_ratio: float | None
     mapped_pixels: int
     area: float | None
 
@@ -51,6 +56,8 @@ class MapRun(TypedDict):
     n: int
     pixel_accuracy: float
     miou: float
+    boundary_f1: float | None
+    interiors_only: bool
     mean_class_accuracy: float
 
 
@@ -96,14 +103,20 @@ class MapFigures(ConfusionFigures[MapClassMetrics]):
     Attributes:
         pixel_accuracy: The same figure as `accuracy`, under its usual name in segmentation.
         miou: The mean IoU of the classes that the truth or the map has among the scored pixels.
+        boundary_f1: The mean boundary F-score of the classes that have one, or None if `interiors_only`. With several
+            runs it is the mean of those that have one, and has a deviation if at least two do.
+        interiors_only: Whether the truth, of every run, holds almost no boundary between classes.
         unmapped: The share of the labelled pixels that have no class in the map. They are not scored.
     """
 
     pixel_accuracy: float
     miou: float
+    boundary_f1: float | None
+    interiors_only: bool
     unmapped: float
     pixel_accuracy_std: NotRequired[float]
     miou_std: NotRequired[float]
+    boundary_f1_std: NotRequired[float]
     mean_class_accuracy_std: NotRequired[float]
     runs: NotRequired[list[MapRun]]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from matcli.classifiers.class_order import similar_classes_order
+from matcli.evaluation.boundaries import BoundaryCounts
 from matcli.evaluation.metric_types import ClassMetrics, ConfusionFigures, MapClassMetrics, MapFigures
 
 _CONFIDENCE_BINS = 10
@@ -46,24 +47,33 @@ def summarise(
     }
 
 
-def summarise_map(counts: np.ndarray, classes: Sequence[str], pixels: np.ndarray, areas: np.ndarray) -> MapFigures:
+def summarise_map(
+    counts: np.ndarray, boundaries: BoundaryCounts, classes: Sequence[str], pixels: np.ndarray, areas: np.ndarray
+) -> MapFigures:
     """Return the figures of a map.
 
     Args:
         counts: A confusion matrix with an extra first row for unlabelled pixels and first column for unmapped ones.
-        classes: The names of the other rows and columns.
+        boundaries: The boundary pixels, with the classes numbered as in `counts`.
+        classes: The names of the rows and columns after the first.
         pixels: Each class's number of pixels on the maps.
         areas: Each class's area on the maps in square metres, or NaN if that is unknown.
     """
     confusion = counts[1:, 1:]
     figures = summarise(confusion, classes)
     intersections = np.diag(confusion)
-    unions = confusion.sum(0) + confusion.sum(1) - intersections
+    mapped = confusion.sum(0)
+    labelled = confusion.sum(1)
+    unions = mapped + labelled - intersections
+    f_scores = boundaries.f_scores()[1:]
+    known_f_scores = [score for score in f_scores if score is not None]
     has_areas = np.isfinite(areas).all()
     per_class: dict[str, MapClassMetrics] = {
         name: {
             **figures["per_class"][name],
             "iou": _ratio(intersections[index], unions[index]),
+            "boundary_f1": f_scores[index],
+            "area_ratio": _ratio(mapped[index], labelled[index]),
             "mapped_pixels": round(pixels[index]),
             "area": float(areas[index]) if has_areas else None,
         }
@@ -72,6 +82,8 @@ def summarise_map(counts: np.ndarray, classes: Sequence[str], pixels: np.ndarray
     return {
         "pixel_accuracy": figures["accuracy"],
         "miou": _mean_ratio(intersections, unions),
+        "boundary_f1": statistics.fmean(known_f_scores) if known_f_scores else None,
+        "interiors_only": boundaries.interiors_only,
         "unmapped": float(counts[1:, 0].sum() / counts[1:].sum()),
         "n": figures["n"],
         "accuracy": figures["accuracy"],

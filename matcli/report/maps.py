@@ -6,7 +6,8 @@ from pathlib import PurePath
 
 import numpy as np
 
-from matcli.evaluation.maps import MapPreview, MapScores
+from matcli.evaluation.boundaries import TOLERANCE
+from matcli.evaluation.maps import MapPreview, MapScores, truth_without_edges
 from matcli.evaluation.metric_types import MapClassMetrics, MapMetrics
 from matcli.geo.legends import rgb
 from matcli.report.metric_sections import (
@@ -28,11 +29,14 @@ _SQUARE_METRES_PER_HECTARE = 10_000
 def map_page(scores: MapScores) -> str:
     """Return the HTML report on maps."""
     metrics = scores.metrics
-    runs = [(run["file"], run["n"], [run["pixel_accuracy"], run["miou"]]) for run in metrics.get("runs", [])]
+    runs = [
+        (run["file"], run["n"], [run["pixel_accuracy"], run["miou"], run["boundary_f1"]])
+        for run in metrics.get("runs", [])
+    ]
     sections = [
         _headline(metrics),
         _caveats(metrics),
-        runs_section(["Pixels", "Pixel accuracy", "Mean IoU"], runs),
+        runs_section(["Pixels", "Pixel accuracy", "Mean IoU", "Boundary F1"], runs),
         _class_table(metrics, scores.colours),
         *(_preview_section(preview, scores.colours) for preview in scores.previews),
         confusion_section(metrics["classes"], np.array(metrics["confusion"])),
@@ -44,6 +48,7 @@ def _headline(metrics: MapMetrics) -> str:
     figures = {
         "Pixel accuracy": percent_with_deviation(metrics["pixel_accuracy"], metrics.get("pixel_accuracy_std")),
         "Mean IoU": percent_with_deviation(metrics["miou"], metrics.get("miou_std")),
+        "Boundary F1": percent_with_deviation(metrics["boundary_f1"], metrics.get("boundary_f1_std")),
         "Mean class accuracy": percent_with_deviation(
             metrics["mean_class_accuracy"], metrics.get("mean_class_accuracy_std")
         ),
@@ -55,6 +60,11 @@ def _headline(metrics: MapMetrics) -> str:
 
 def _caveats(metrics: MapMetrics) -> str:
     sentences = []
+    if truth := truth_without_edges(metrics):
+        sentences.append(
+            f"<b>The {truth} covers interiors only.</b> It holds almost no boundary between classes, so edges and "
+            "areas are not tested, and the scores flatter the map. To test them, label every pixel of a few patches."
+        )
     if count := metrics["outside_legend"]:
         sentences.append(f"{count:,} pixels of the truth are left out, because the legend lacks their id or colour.")
     return caveats(metrics, "pixels", sentences)
@@ -68,10 +78,23 @@ def _class_table(metrics: MapMetrics, colours: Sequence[str]) -> str:
         rows.append(
             f'<th><span class="swatch" style="background:{colour}"></span>{escape(name)}</th><td>{figures["n"]:,}</td>'
             f"<td>{percent_with_bar(figures['iou'])}</td><td>{percent(figures['accuracy'])}</td>"
-            f"<td>{percent(figures['precision'])}</td><td>{_mapped_extent(figures)}</td>"
+            f"<td>{percent(figures['precision'])}</td><td>{percent(figures['boundary_f1'])}</td>"
+            f"<td>{_area_ratio(figures)}</td><td>{_mapped_extent(figures)}</td>"
         )
-    header = '<th>Class</th><th>Pixels</th><th class="text">IoU</th><th>Accuracy</th><th>Precision</th><th>Mapped</th>'
-    return "<h2>Classes</h2>" + table("figures", header, rows)
+    header = (
+        '<th>Class</th><th>Pixels</th><th class="text">IoU</th><th>Accuracy</th><th>Precision</th>'
+        "<th>Boundary F1</th><th>Area ratio</th><th>Mapped</th>"
+    )
+    note = (
+        f"<p>Boundary F1 says how well the edges of a class agree with the true ones, to within {TOLERANCE} pixels. "
+        "The area ratio is its mapped area divided by its true area, among the scored pixels.</p>"
+    )
+    return "<h2>Classes</h2>" + note + table("figures", header, rows)
+
+
+def _area_ratio(figures: MapClassMetrics) -> str:
+    """Return a class's ratio of mapped to true area, or a dash if it has no truth."""
+    return "&ndash;" if figures["area_ratio"] is None else f"{figures['area_ratio']:,.2f}"
 
 
 def _mapped_extent(figures: MapClassMetrics) -> str:

@@ -21,7 +21,7 @@ def headline(figures: Mapping[str, str]) -> str:
     return f"<dl>{items}</dl>"
 
 
-def percent_with_deviation(fraction: float, deviation: float | None) -> str:
+def percent_with_deviation(fraction: float | None, deviation: float | None) -> str:
     """Return a fraction as a percentage, followed by its standard deviation over the runs if it has one."""
     if deviation is None:
         return percent(fraction)
@@ -46,7 +46,7 @@ def caveats(metrics: PhotoMetrics | MapMetrics, counted: str, others: Sequence[s
     return "".join(f"<p>{sentence}</p>" for sentence in sentences)
 
 
-def runs_section(captions: Sequence[str], runs: Iterable[tuple[str, int, Sequence[float]]]) -> str:
+def runs_section(captions: Sequence[str], runs: Iterable[tuple[str, int, Sequence[float | None]]]) -> str:
     """Return the table of the runs, or nothing if none is given.
 
     Each run is its name, its number of photos or pixels, and some fractions. `captions` head all but the name.
