@@ -103,7 +103,7 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
         "tile": whole(64),
     },
     "radiance_calib": {"to": ["reflectance", "radiance"]},
-    "show": {"size": whole(16, 8192)},
+    "show": {"opacity": Range(0, 1), "size": whole(16, 8192)},
     "split": {"folds": whole(2)},
     "superpixel": {"segments": _COUNT, "size": Range(4, 1e12), "compactness": POSITIVE},
 }

@@ -179,7 +179,7 @@ def test_stages_do_not_load_torch(scene, tmp_path):
 def test_classes_without_a_colour_get_the_one_that_maps_give_them(tmp_path):
     ids = write(tmp_path / "ids.tif", np.arange(4, dtype=np.uint8)[None].repeat(4, 0), **ground())
     (tmp_path / "legend.csv").write_text("id,name,color\n1,roof,#123456\n2,water,\n3,track,\n")
-    show(ids, tmp_path / "a.png", legend=tmp_path / "legend.csv", size=16)
+    show(ids, tmp_path / "a.png", legend=tmp_path / "legend.csv", size=16, bare=True)
     drawn = ["#" + bytes(pixel).hex() for pixel in np.asarray(Image.open(tmp_path / "a.png"))[0, 4::4]]
     assert drawn == [colour_of(*item) for item in read_legend(tmp_path / "legend.csv").items()]
 

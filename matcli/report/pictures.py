@@ -43,6 +43,12 @@ def coloured_classes(ids: np.ndarray, colours: Mapping[int, str]) -> np.ndarray:
     return palette[ids]
 
 
+def blended(picture: np.ndarray, colours: np.ndarray, is_covered: np.ndarray, opacity: float) -> np.ndarray:
+    """Return a picture with another of the same size laid over it, where the height x width `is_covered` is true."""
+    weights = np.float32(opacity) * is_covered[..., None]
+    return np.rint(picture * (1 - weights) + colours * weights).astype(np.uint8)
+
+
 def coloured_segments(ids: np.ndarray) -> np.ndarray:
     """Return a picture of height x width segment ids, each in an arbitrary colour. Id 0 is nodata."""
     hashes = ids.astype(np.uint64) * _HASH_MULTIPLIER
