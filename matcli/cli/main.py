@@ -26,7 +26,7 @@ STAGES = {
     "match": "Give images the band statistics of a reference.",
     "superpixel": "Cut an image, or aligned views, into superpixels.",
     "anghist": "Count each superpixel's luminance over all views.",
-    "labels": "Turn polygons or a colour mask into a label raster.",
+    "labels": "Turn polygons, lines, points or a mask into a label raster.",
     "plan": "Describe a folder of scenes for Make.",
     "example": "Write simulated data and a Makefile for a workflow.",
     "show": "Draw rasters, segments, histograms or filters as a PNG.",

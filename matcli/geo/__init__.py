@@ -23,12 +23,16 @@ Labels:
     masks            `Mask`: a scene's labels, whatever file they came from
     mask_files       `open_mask`, which chooses between the next two
     raster_masks     labels from a raster of ids or colours
-    polygon_masks    labels from polygons
+    polygon_masks    labels from polygons, lines and points
+    held_out         choosing the spatial blocks to test on
+    held_out_pixels  holding out such blocks of a label raster
     footprints       the pixels that a model was trained on
 
 Vectors and segments:
-    vectors          reading and writing polygon files
-    polygons         rasterising polygons, and holding some out for testing
+    vectors          reading and writing vector files
+    polygons         placing features on a grid, and rasterising them
+    lines            the pixels that lines and points label
+    label_layers     finding the layers that hold labels
     class_fields     finding the attribute that holds the class
     polygon_classes  giving each polygon its majority class in a map
     segments         rasters of superpixel ids, and their histogram files

@@ -1,4 +1,4 @@
-"""Choosing the attribute that gives each polygon's class."""
+"""Choosing the attribute that gives the class of each polygon, line or point."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -66,8 +66,18 @@ def class_field(file: str, fields: Fields, count: int, given: str | None, legend
         raise InputError(f"{file}: the classes could be in any of the fields {listing(candidates)}; {_REMEDY}")
     are_all_different = len(set(filled[best])) == count
     if best == "name" and not (given or legend) and are_all_different and count > _MAX_NAMES_WITHOUT_REPEAT:
-        raise InputError(f"{file}: every polygon has a name of its own, so those are not its classes; {_REMEDY}")
+        raise InputError(f"{file}: every feature has a name of its own, so those are not its classes; {_REMEDY}")
     return best
+
+
+def is_class_field(name: str) -> bool:
+    """Return whether a field's name says that it holds classes, as `Class` or `material_id` do."""
+    return bool(_CLASS_FIELD.fullmatch(name.strip().lower()))
+
+
+def known_keys(legend: Legend) -> set[str]:
+    """Return the ids and the names of a legend, as `class_key` spells them, and the empty text."""
+    return {"", *map(str, legend), *(class_key(entry.name) for entry in legend.values())}
 
 
 def _plausible_fields(filled: Mapping[str, list[str]], legend: Legend) -> list[str]:
@@ -75,11 +85,11 @@ def _plausible_fields(filled: Mapping[str, list[str]], legend: Legend) -> list[s
 
     If the legend knows all the values of some of those fields, only they are returned.
     """
-    candidates = list(filter(_CLASS_FIELD.fullmatch, filled))
+    candidates = list(filter(is_class_field, filled))
     if not candidates and "name" in filled:
         repeating = (name for name, values in filled.items() if 1 < len(set(values)) < len(values))
         candidates = ["name", *(name for name in repeating if name != "name" and not _are_numbers(filled[name]))]
-    known = {"", *map(str, legend), *(class_key(entry.name) for entry in legend.values())}
+    known = known_keys(legend)
     return [name for name in candidates if set(map(class_key, filled[name])) <= known] or candidates
 
 

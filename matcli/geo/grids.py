@@ -51,7 +51,7 @@ def outline(window: Window) -> np.ndarray:
     return np.array([window.left - 0.5 + across * window.width, window.top - 0.5 + down * window.height])
 
 
-def _cell_sides(grid: Grid) -> tuple[float, float]:
+def cell_sides(grid: Grid) -> tuple[float, float]:
     """Return the width and height on the ground of the grid's middle cell, in metres."""
     row, column = grid.shape[0] // 2, grid.shape[1] // 2
     middle, right, below = to_lonlat(grid, [column, column + 1, column], [row, row, row + 1]).T
@@ -60,12 +60,12 @@ def _cell_sides(grid: Grid) -> tuple[float, float]:
 
 def cell_metres(grid: Grid) -> float:
     """Return the longer side on the ground of the grid's middle cell, in metres."""
-    return max(_cell_sides(grid))
+    return max(cell_sides(grid))
 
 
 def cell_area(grid: Grid) -> float:
     """Return the area on the ground of the grid's middle cell, in square metres."""
-    return math.prod(_cell_sides(grid))
+    return math.prod(cell_sides(grid))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
-"""Opening a file of labels, be it a raster or polygons, on the grid of an image."""
+"""Opening a file of labels, be it a raster or a vector file, on the grid of an image."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from matcli.errors import InputError
 from matcli.geo.gdal_datasets import is_raster
 from matcli.geo.legends import UNLABELLED, Legend
-from matcli.geo.masks import Mask
+from matcli.geo.masks import LabelOptions, Mask
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Raster, open_raster
 from matcli.geo.regridding import regridded, window_in
@@ -19,29 +19,12 @@ from matcli.io.streams import seekable
 from matcli.progress import log
 
 
-@dataclass(frozen=True)
-class PolygonOptions:
-    """How to make labels of a vector file.
-
-    Attributes:
-        layer: The layer with the polygons. It is needed only if several layers have some.
-        field: The attribute that holds the classes. By default it is found by its name.
-        test: The fraction of each class's polygons to hold out for testing.
-        seed: The seed for choosing those polygons.
-    """
-
-    layer: str | None = None
-    field: str | None = None
-    test: float | None = None
-    seed: int = 0
-
-
 def open_mask(
     stack: ExitStack,
     source: Location,
     like: Raster | None,
     legend: Legend,
-    options: PolygonOptions | None = None,
+    options: LabelOptions | None = None,
     zero_is_class: bool = False,
 ) -> Mask:
     """Open a raster or a vector file of labels.
@@ -49,29 +32,36 @@ def open_mask(
     Args:
         stack: Keeps the file open. The mask can be read until it closes.
         source: The file of labels.
-        like: The image on whose grid the labels are wanted. Polygons need one; a raster can keep its own grid.
+        like: The image on whose grid the labels are wanted. Vectors need one; a raster can keep its own grid.
         legend: The user's legend, which may be empty.
-        options: How to read polygons.
+        options: How to read the file, and what to hold out.
         zero_is_class: Take a raster's id 0 as a class even if `legend` does not name it.
     """
     path = stack.enter_context(seekable(source))
     name = display_name(source)
-    options = options or PolygonOptions()
+    options = options or LabelOptions()
     if not is_raster(source, path, kind_of(path)):
-        from matcli.geo.polygon_masks import mask_of_polygons
-        from matcli.geo.vectors import read_outlines
+        from matcli.geo.label_layers import read_labels
+        from matcli.geo.polygon_masks import mask_of_features
 
-        outlines = read_outlines(path, source, options.layer)
+        layers, field = read_labels(path, source, options.layer, options.field, legend)
         if like is None:
-            raise InputError(f"{name}: polygons have no grid of their own; give one with --like")
-        return mask_of_polygons(outlines, like, legend, options.field, options.test, options.seed)
-    if options.test:
-        raise InputError(f"{name}: --test holds out whole polygons, and this is a raster; give the polygons")
+            raise InputError(f"{name}: vector labels have no grid of their own; give one with --like")
+        return mask_of_features(layers, field, like, legend, options)
+    if options.buffer:
+        log.warning(f"{name}: is a raster, and --buffer widens only points and lines")
     raster = stack.enter_context(open_raster(source, path, as_classes=True))
     if like and _was_drawn_on_stored_pixels(raster, like):
         raster.turn(like.orientation)
     mask = mask_of_raster(raster, legend, zero_is_class)
-    return on_grid_of(like, mask) if like else mask
+    mask = on_grid_of(like, mask) if like else mask
+    if not options.test:
+        return mask
+    if mask.is_split:
+        raise InputError(f"{name}: already has held-out labels; use it as it is, or split the labels it was made from")
+    from matcli.geo.held_out_pixels import with_held_out_blocks
+
+    return with_held_out_blocks(mask, (like or raster).grid.shape, options.test, options.seed)
 
 
 def _was_drawn_on_stored_pixels(raster: Raster, like: Raster) -> bool:

@@ -1,6 +1,6 @@
 """The labels of a scene in one form, whatever file they came from, and the merging of their legends.
 
-`mask_files.open_mask` makes a `Mask` of a raster or of polygons. Each pixel of it has a class id and a *use*, which
+`mask_files.open_mask` makes a `Mask` of a raster or a vector file. Each pixel of it has a class id and a *use*, which
 says whether the label may be trained on or scored.
 """
 
@@ -34,7 +34,7 @@ class Mask:
         legend: Its classes. Ids that have no name may be missing from it.
         read: Returns a window as 2 x height x width uint16: each pixel's class id or UNLABELLED, and its use.
         is_split: Whether some labels are held out with the use TEST.
-        raster: The raster that it is read from, or None for polygons.
+        raster: The raster that it is read from, or None for a vector file.
         outside_legend: The number of pixels that are unlabelled because the legend lacks their id or colour.
         palette: The file's own colour for each id, as #rrggbb, if its ids are a palette's indices.
     """
@@ -46,6 +46,25 @@ class Mask:
     raster: Raster | None = None
     outside_legend: int = 0
     palette: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """How to make a `Mask` of a file. The first three are for vector files only.
+
+    Attributes:
+        layer: The only layer to read. It is needed if several have labels of the same kind, such as polygons.
+        field: The attribute that holds the classes. By default it is found by its name.
+        buffer: The distance in metres by which points and lines are widened on every side.
+        test: The fraction of each class to hold out for testing: of its features, or of a raster's pixels.
+        seed: The seed for choosing what is held out.
+    """
+
+    layer: str | None = None
+    field: str | None = None
+    buffer: float | None = None
+    test: float | None = None
+    seed: int = 0
 
 
 def merged_legends(legends: Sequence[Legend]) -> tuple[Legend, list[np.ndarray]]:

@@ -1,46 +1,53 @@
-"""Labels from polygons, which are rasterised window by window as they are read."""
+"""Labels from polygons, lines and points, which are rasterised window by window as they are read."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from matcli.errors import InputError, listing
-from matcli.geo.class_fields import checked_by_person, class_field, field_texts
+from matcli.geo.class_fields import checked_by_person, field_texts
+from matcli.geo.held_out import held_out_polygons
 from matcli.geo.legends import MAX_ID, UNLABELLED, Legend, LegendEntry, classes_of
-from matcli.geo.masks import MODEL_MADE, TEST, TRAIN, Mask
-from matcli.geo.polygons import PixelPolygons, held_out_polygons
+from matcli.geo.masks import MODEL_MADE, TEST, TRAIN, LabelOptions, Mask
+from matcli.geo.polygons import PixelShapes
 from matcli.geo.rasters import Raster
-from matcli.geo.vectors import Outlines
+from matcli.geo.vectors import Features
 from matcli.progress import log
 from matcli.tables.labels import class_key, class_names
 
 
-def mask_of_polygons(
-    file: Outlines, like: Raster, legend: Legend, field: str | None, test: float | None, seed: int
+def mask_of_features(
+    layers: Sequence[Features], field: str, like: Raster, legend: Legend, options: LabelOptions
 ) -> Mask:
-    """Return the polygons' classes on the grid of `like`. `field`, `test` and `seed` are as in `PolygonOptions`."""
-    polygons = PixelPolygons(file, like)
-    field = class_field(file.name, file.fields, len(file.polygons), field, legend)
-    log.info(f"{file.name}: the classes come from its field '{field}'")
-    texts = field_texts(file.fields, field, len(file.polygons))
-    classes, ids = _class_ids(file.name, texts, legend)
-    uses = np.where(checked_by_person(file.fields, texts), TRAIN, MODEL_MADE)
-    if test:
-        eligible = np.intersect1d(polygons.inside, np.flatnonzero((uses == TRAIN) & (ids != UNLABELLED)))
+    """Return the classes of some features on the grid of `like`. `layers` and `field` come from `read_labels`."""
+    name = layers[0].name
+    shapes = PixelShapes(layers, like, options.buffer)
+    log.info(f"{name}: the classes come from its field '{field}'")
+    texts: list[str] = []
+    is_by_person: list[bool] = []
+    for layer in layers:
+        layer_texts = field_texts(layer.fields, field, len(layer.shapes))
+        texts += layer_texts
+        is_by_person += checked_by_person(layer.fields, layer_texts)
+    classes, ids = _class_ids(name, texts, legend)
+    uses = np.where(is_by_person, TRAIN, MODEL_MADE)
+    if options.test:
+        eligible = np.intersect1d(shapes.inside, np.flatnonzero((uses == TRAIN) & (ids != UNLABELLED)))
         if len(eligible):
-            is_held_out = held_out_polygons(polygons.boxes[eligible], ids[eligible], test, seed)
+            is_held_out = held_out_polygons(shapes.boxes[eligible], ids[eligible], options.test, options.seed)
             uses[eligible[is_held_out]] = TEST
         if not (uses == TEST).any():
-            raise InputError(f"{file.name}: has too few polygons to hold some out; draw several of each class, apart")
-    if left_out := file.others + texts.count(""):
-        log.warning(f"{file.name}: left out {left_out} features that have no {field} or are not polygons")
-    # `burn` numbers the polygons from 1, so column 0 is for the pixels outside all of them.
+            raise InputError(f"{name}: has too few features to hold some out; draw several of each class, apart")
+    feature_count = sum({layer.layer: layer.layer_size for layer in layers}.values())
+    if left_out := feature_count - len(texts) + texts.count(""):
+        log.warning(f"{name}: left out {left_out} features that have no shape, or no class in the field '{field}'")
+    # `burn` numbers the features from 1, so column 0 is for the pixels outside all of them.
     ids_and_uses = np.concatenate([[[UNLABELLED], [0]], [ids, uses]], axis=1).astype(np.uint16)
-    return Mask(file.name, classes, lambda window: ids_and_uses.take(polygons.burn(window), axis=1), bool(test))
+    return Mask(name, classes, lambda window: ids_and_uses.take(shapes.burn(window), axis=1), bool(options.test))
 
 
 def _class_ids(file: str, texts: Sequence[str], legend: Legend) -> tuple[Legend, np.ndarray]:
-    """Return the classes, and each polygon's id or UNLABELLED. Each of `texts` gives a class by name or by id."""
+    """Return the classes, and each feature's id or UNLABELLED. Each of `texts` gives a class by name or by id."""
     names = class_names(filter(None, texts), file)
     if legend:
         classes = classes_of(legend)
@@ -64,7 +71,7 @@ def _class_ids(file: str, texts: Sequence[str], legend: Legend) -> tuple[Legend,
 
 
 def _default_legend(file: str, names: Sequence[str]) -> Legend:
-    """Return the legend for polygons that come without one. Names are numbered from 1, unless they all are ids."""
+    """Return the legend for features that come without one. Names are numbered from 1, unless they all are ids."""
     if len(names) > MAX_ID:
         raise InputError(f"{file}: has {len(names)} classes, past the limit of {MAX_ID}; check --field")
     if all(name.isdecimal() and len(name) < 9 and int(name) <= MAX_ID for name in names):

@@ -1,4 +1,4 @@
-"""Polygons with their attributes, in any vector format that GDAL reads: GeoPackage, Shapefile, GeoJSON and others."""
+"""Polygons, lines and points with their attributes, in any vector format that GDAL reads, such as GeoPackage."""
 
 import json
 import math
@@ -6,9 +6,9 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyogrio
@@ -23,6 +23,10 @@ from matcli.io.kinds import SHAPEFILE_PARTS, kind_of, vector_files
 from matcli.io.locations import Location, display_name, is_plain_file, is_virtual
 from matcli.io.protection import note_read
 from matcli.io.streams import MAX_JSON_BYTES
+
+# The kinds of feature, which are their dimensions.
+POINT, LINE, POLYGON = range(3)
+KIND_NAMES = {POLYGON: "polygons", LINE: "lines", POINT: "points"}
 
 _DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".json": "GeoJSON"}
 _POLYGON_TYPES = ("Polygon", "Surface", "Unknown", "GeometryCollection")  # Of layers that may hold polygons.
@@ -39,29 +43,40 @@ _HARMLESS_WARNINGS = (
 )
 
 
+class Layer(NamedTuple):
+    """What is known of a layer before its features are read."""
+
+    name: str
+    may_hold_polygons: bool
+
+
 @dataclass(frozen=True)
-class Outlines:
-    """The features of one layer that have an area.
+class Features:
+    """The features of one kind in one layer.
 
     Attributes:
         name: What messages call the file.
+        layer: The name of the layer.
+        kind: POLYGON, LINE or POINT. A collection has the kind of its part with the most dimensions.
         drawn: Their shapely geometries, as the file holds them.
-        polygons: The same geometries, made valid and without heights.
+        shapes: The same geometries, made valid and without heights.
         fields: Each attribute's value for each feature, with None for an empty one.
         crs: The coordinate system, or None if the file names no usable one.
-        others: The number of points, lines and empty features, which are left out.
+        layer_size: The number of features in the whole layer, including the empty ones.
     """
 
     name: str
+    layer: str
+    kind: int
     drawn: np.ndarray
-    polygons: np.ndarray
+    shapes: np.ndarray
     fields: dict[str, list[Any]]
     crs: CRS | None
-    others: int
+    layer_size: int
 
 
-def read_outlines(path: Path, source: Location, layer: str | None = None) -> Outlines:
-    """Read the polygons of `source`, whose content is at `path`. `layer` is needed if several have polygons."""
+def list_layers(path: Path, source: Location) -> list[Layer]:
+    """Return the layers of `source` that have geometries. Its content is at `path`."""
     name = display_name(source)
     if not is_virtual(source):
         if kind_of(path) == "json" and path.stat().st_size > MAX_JSON_BYTES:
@@ -70,23 +85,75 @@ def read_outlines(path: Path, source: Location, layer: str | None = None) -> Out
     with _reading(name):
         if path.suffix.lower() == ".shp" and path.is_file():
             _check_shapefile_length(path)
-        dataset = gdal_name(source, path)
-        layer = _polygon_layer(dataset, name, layer)
-        meta, _, encoded, columns = raw.read(dataset, layer=layer, datetime_as_string=True)
+        layers = pyogrio.list_layers(gdal_name(source, path))
+    return [Layer(layer, any(word in kind for word in _POLYGON_TYPES)) for layer, kind in layers if kind]
+
+
+def field_names(path: Path, source: Location, layer: str) -> list[str]:
+    """Return the names of a layer's fields in lower case, without reading its features."""
+    with _reading(display_name(source)), warnings.catch_warnings(action="ignore"):  # Reading them reports any damage.
+        fields = pyogrio.read_info(gdal_name(source, path), layer=layer)["fields"]
+    return [field.strip().lower() for field in fields]
+
+
+def read_features(path: Path, source: Location, layer: str) -> list[Features]:
+    """Return the polygons, the lines and the points of a layer from `list_layers`, without the kinds that it lacks."""
+    name = display_name(source)
+    with _reading(name):
+        meta, _, encoded, columns = raw.read(gdal_name(source, path), layer=layer, datetime_as_string=True)
         if not is_virtual(source) and kind_of(path) == "json":
             _check_geojson_length(path, len(encoded))
         drawn = shapely.from_wkb(encoded, on_invalid="fix")
         crs = _usable_crs(meta["crs"])
         _check_coordinates(shapely.get_coordinates(drawn), crs, name)
-        polygons = _repaired(shapely.force_2d(drawn))
-    kept = np.flatnonzero(shapely.area(polygons) > 0)
-    if not len(kept):
+        shapes = _repaired(shapely.force_2d(drawn))
+    has_points = shapely.get_num_coordinates(shapes) > 0
+    kinds = np.select([shapely.area(shapes) > 0, shapely.length(shapes) > 0, has_points], [POLYGON, LINE, POINT], -1)
+    groups = []
+    for kind in KIND_NAMES:
+        if len(kept := np.flatnonzero(kinds == kind)):
+            fields = {
+                field: _field_values(column[kept], dtype)
+                for field, column, dtype in zip(meta["fields"].tolist(), columns, meta["dtypes"], strict=True)
+            }
+            groups.append(Features(name, layer, kind, drawn[kept], shapes[kept], fields, crs, len(drawn)))
+    return groups
+
+
+def read_outlines(path: Path, source: Location, layer: str | None = None) -> Features:
+    """Read only the polygons of `source`, whose content is at `path`. `layer` is needed if several have polygons."""
+    name = display_name(source)
+    layers = [one.name for one in list_layers(path, source) if one.may_hold_polygons]
+    chosen = [one for one in layers if layer is None or one.lower() == layer.lower()]
+    if layers and len(chosen) != 1:
+        raise several_layers_error(name, POLYGON, layers)
+    groups = read_features(path, source, chosen[0]) if chosen else []
+    if not groups or groups[0].kind != POLYGON:
         raise InputError(f"{name}: holds no polygon; draw the area as one")
-    fields = {
-        field: _field_values(column[kept], dtype)
-        for field, column, dtype in zip(meta["fields"].tolist(), columns, meta["dtypes"], strict=True)
-    }
-    return Outlines(name, drawn[kept], polygons[kept], fields, crs, len(drawn) - len(kept))
+    shapes = groups[0].shapes.copy()
+    for index in np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION):
+        parts = single_parts(shapes[[index]])[0]
+        shapes[index] = shapely.union_all(parts[shapely.area(parts) > 0])
+    return replace(groups[0], shapes=shapes)
+
+
+def several_layers_error(name: str, kind: int, layers: Sequence[str]) -> InputError:
+    """Return the error for a file in which it is not clear which layer to take one kind of feature from."""
+    noun = "layers" if len(layers) > 1 else "layer"
+    return InputError(
+        f"{name}: has {KIND_NAMES[kind]} in the {noun} {listing(layers)}; "
+        "choose one with `matcli labels --layer`, or save it in a file of its own"
+    )
+
+
+def single_parts(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the single polygons, lines and points in some geometries, and the index of the geometry of each."""
+    parts, owners = shapely.get_parts(geometries, return_index=True)
+    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():  # Collections may be nested.
+        parts, indices = shapely.get_parts(parts, return_index=True)
+        owners = owners[indices]
+    is_kept = ~shapely.is_empty(parts)
+    return parts[is_kept], owners[is_kept]
 
 
 @contextmanager
@@ -120,25 +187,6 @@ def _check_geojson_length(path: Path, features_read: int) -> None:
             raise ValueError(f'{len(stated) - features_read} of its features lack "type": "Feature"')
 
 
-def _polygon_layer(dataset: str, name: str, wanted: str | None) -> str:
-    """Return the name of the `wanted` layer, or else of the only layer that may hold polygons."""
-    layers = [
-        layer
-        for layer, geometry_type in pyogrio.list_layers(dataset)
-        if any(word in (geometry_type or "") for word in _POLYGON_TYPES)
-    ]
-    if not layers:
-        raise InputError(f"{name}: holds no polygon; draw the area as one")
-    chosen = [layer for layer in layers if wanted is None or layer.lower() == wanted.lower()]
-    if len(chosen) != 1:
-        noun = "layers" if len(layers) > 1 else "layer"
-        raise InputError(
-            f"{name}: has polygons in the {noun} {listing(layers)}; "
-            "choose one with `matcli labels --layer`, or save it in a file of its own"
-        )
-    return chosen[0]
-
-
 def _usable_crs(text: str | None) -> CRS | None:
     """Return a layer's CRS, or None if it has none, a local one, or GeoPackage's "Undefined" placeholder."""
     crs = CRS.from_user_input(text) if text else None
@@ -156,13 +204,10 @@ def _check_coordinates(points: np.ndarray, crs: CRS | None, name: str) -> None:
 
 
 def _repaired(geometries: np.ndarray) -> np.ndarray:
-    """Return each geometry as valid polygons, without its points and lines. Both halves of a bow tie are kept."""
+    """Return the geometries made valid. Both halves of a bow tie are kept, and a flat polygon becomes empty."""
     result = geometries.copy()
     is_invalid = ~shapely.is_valid(result) & ~shapely.is_missing(result)
     result[is_invalid] = shapely.make_valid(result[is_invalid], method="structure", keep_collapsed=False)
-    for index in np.flatnonzero(shapely.get_type_id(result) == shapely.GeometryType.GEOMETRYCOLLECTION):
-        parts = shapely.get_parts(result[index])
-        result[index] = shapely.union_all(parts[shapely.area(parts) > 0])
     return result
 
 

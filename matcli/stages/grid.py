@@ -100,7 +100,7 @@ def _area_of_interest(aoi: Location) -> GroundOutline:
         file = read_outlines(path, aoi)
     if file.crs is None:
         raise InputError(f"{file.name}: names no CRS; save it with one, or put its .prj file beside it")
-    points = reproject(shapely.get_coordinates(file.polygons).T, file.crs, wgs84())
+    points = reproject(shapely.get_coordinates(file.shapes).T, file.crs, wgs84())
     if not np.isfinite(points).all():
         raise InputError(f"{display_name(aoi)}: its points lie outside its own CRS; export it again in WGS 84")
     return GroundOutline(points, resolution=0)

@@ -9,8 +9,8 @@ import numpy as np
 from matcli.errors import InputError, UsageError, listing
 from matcli.geo.class_rasters import class_output, write_classes
 from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, class_title, read_legend
-from matcli.geo.mask_files import PolygonOptions, on_grid_of, open_mask
-from matcli.geo.masks import LABELS, MODEL_MADE, TEST, TRAIN, Mask, merged_legends, present_classes
+from matcli.geo.mask_files import on_grid_of, open_mask
+from matcli.geo.masks import LABELS, MODEL_MADE, TEST, TRAIN, LabelOptions, Mask, merged_legends, present_classes
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Raster, open_raster
 from matcli.io import streams
@@ -33,29 +33,31 @@ def labels(
     legend: Location | None = None,
     layer: str | None = None,
     field: str | None = None,
+    buffer: float | None = None,
     test: float | None = None,
     fill: Location | None = None,
     from_map: Location | None = None,
     seed: int = 0,
     co: Mapping[str, str] | None = None,
 ) -> None:
-    """Make a label raster from polygons or a mask. With `from_map`, give outlines their majority class in that map.
+    """Make a label raster from vectors or a mask. With `from_map`, give outlines their majority class in that map.
 
     Args:
-        file: Polygons in any vector format that GDAL reads, or a raster of class ids or class colours.
+        file: Polygons, lines or points in any vector format that GDAL reads, or a raster of class ids or colours.
         output: The GeoTIFF to write, or with `from_map` the GeoPackage or GeoJSON. None or `-` is standard output.
         like: The raster on whose grid the labels are drawn. The default is `fill`, or else a mask's own grid.
         legend: A CSV of `id,name,color` that gives the classes.
-        layer: The layer with the polygons, if the file has several.
-        field: The polygons' attribute that holds their class. By default it is found by its name.
-        test: Hold out about this fraction of each class's polygons, in spatial blocks.
+        layer: The only layer to read, if the file has several.
+        field: The attribute that holds each feature's class. By default it is found by its name.
+        buffer: Widen points and lines by this many metres on every side.
+        test: Hold out about this fraction of each class's features, or of its pixels in a mask, in spatial blocks.
         fill: A map whose classes go to the pixels without a label. They are trained on and never scored.
         from_map: The map by which to classify the outlines in `file`.
-        seed: The seed for choosing the polygons to hold out.
+        seed: The seed for choosing what is held out.
         co: GeoTIFF creation options.
     """
-    if from_map and (like or test or fill or field):
-        raise UsageError("--from classifies outlines; leave out --like, --field, --test and --fill")
+    if from_map and (like or test or fill or field or buffer):
+        raise UsageError("--from classifies outlines; leave out --like, --field, --buffer, --test and --fill")
     with ExitStack() as stack:
         given_legend = read_legend(legend)
         if from_map:
@@ -64,7 +66,7 @@ def labels(
             return
         fill_raster = stack.enter_context(open_raster(fill, as_classes=True)) if fill else None
         template = stack.enter_context(open_raster(like)) if like else fill_raster
-        mask = open_mask(stack, file, template, given_legend, PolygonOptions(layer, field, test, seed))
+        mask = open_mask(stack, file, template, given_legend, LabelOptions(layer, field, buffer, test, seed))
         template = template or mask.raster
         assert template
         if fill_raster:
@@ -123,7 +125,7 @@ def _log_summary(classes: Legend, counts: np.ndarray, holds_out: bool) -> None:
         if counts[class_id, TRAIN] and not counts[class_id, TEST]
     ]
     if holds_out and untested:
-        log.warning(f"with too few polygons apart, and so not tested: {listing(untested)}")
+        log.warning(f"with too few labels apart, and so not tested: {listing(untested)}")
 
 
 def _classify_outlines(
@@ -139,6 +141,6 @@ def _classify_outlines(
     fields = classified_fields(outlines, raster, legend)
     write_outlines(scratch, driver, outlines.drawn, fields, outlines.crs or raster.grid.crs)
     if unmapped := fields["predicted"].count(None):
-        log.warning(f"{unmapped} of {len(outlines.polygons)} outlines cover no mapped pixel, and get no class")
-    if outlines.others:
-        log.warning(f"left out {outlines.others} features that are not polygons")
+        log.warning(f"{unmapped} of {len(outlines.shapes)} outlines cover no mapped pixel, and get no class")
+    if others := outlines.layer_size - len(outlines.shapes):
+        log.warning(f"left out {others} features that are not polygons")
