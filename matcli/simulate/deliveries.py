@@ -12,15 +12,19 @@ import rasterio
 from affine import Affine
 from rasterio.rpc import RPC
 
+from matcli.geo.class_rasters import write_classes
 from matcli.geo.geodesy import epsg_crs
 from matcli.geo.grids import to_lonlat
-from matcli.geo.rasters import SIMULATED_TAG, Grid
+from matcli.geo.legends import LegendEntry
+from matcli.geo.masks import LABELS
+from matcli.geo.rasters import SIMULATED_TAG, Grid, open_raster
+from matcli.io.metadata import RasterMeta, provenance
 from matcli.progress import track
 from matcli.satellite.vendors.lookup import read_product
 from matcli.simulate.reflectance import direction, top_of_atmosphere
 from matcli.simulate.town import CELL, GROUND_HEIGHT, MATERIALS, Town, make_town, noise
 from matcli.threads import ordered_map
-from matcli.tiles import Window
+from matcli.tiles import Window, tiles
 
 REGIONS = ("north", "south")
 _BANDS = ("C", "B", "G", "Y", "R", "RE", "N", "N2")
@@ -47,7 +51,8 @@ class _Pass:
 def write_deliveries(folder: Path, seed: int, blocks: int = 7, views: int = 10) -> None:
     """Write a scene for each of REGIONS: a town of `blocks` x `blocks`, with `views` clear views and a cloudy one.
 
-    Each scene also has a surface model, an area of interest, label polygons and the outlines of its buildings.
+    Each scene also has a surface model, an area of interest, label polygons, the outlines of its buildings, and the
+    true material of every cell.
     """
     for number, region in enumerate(REGIONS):
         random = np.random.default_rng([seed, number])
@@ -57,6 +62,7 @@ def write_deliveries(folder: Path, seed: int, blocks: int = 7, views: int = 10) 
         grid = Grid(town.heights.shape, corner @ Affine.scale(CELL, -CELL), epsg_crs(32617))
         (scene / "views").mkdir(parents=True)
         _write(scene / "dsm.tif", town.heights[None], crs=grid.crs, transform=grid.transform)
+        _write_truth(scene, town)
         _write_polygons(scene, town, grid, random)
         jobs = [
             (scene / "views", town, grid, _draw_pass(random, index, views), random.spawn(1)[0])
@@ -193,6 +199,19 @@ def _write(path: Path, pixels: np.ndarray, **georeference: Any) -> None:
     ) as file:
         file.update_tags(**{SIMULATED_TAG: "yes"})
         file.write(pixels)
+
+
+def _write_truth(scene: Path, town: Town) -> None:
+    """Write the material of every cell as a label raster that names its classes, on the grid of the scene's DSM."""
+    names = sorted(MATERIALS)  # Polygons without a legend are numbered in this order too.
+    legend = {class_id: LegendEntry(name, None) for class_id, name in enumerate(names, 1)}
+    ids = np.array([names.index(material) + 1 for material in MATERIALS], np.uint16)[town.materials]
+    meta: RasterMeta = {"kind": LABELS, **provenance("example"), "simulated": True}
+    parts = ((tile, ids[None, *tile.slices()]) for tile in tiles(town.heights.shape))
+    with open_raster(scene / "dsm.tif") as dsm:
+        write_classes(scene / "truth.tif", dsm, legend, meta, parts, None)
+    with rasterio.open(scene / "truth.tif", "r+") as file:
+        file.update_tags(**{SIMULATED_TAG: "yes"})
 
 
 def _write_polygons(scene: Path, town: Town, grid: Grid, random: np.random.Generator) -> None:
