@@ -75,25 +75,49 @@ $(at)/hist.npz: $(at)/segments.tif $(settings)/anghist
 
 $(at)/labels.tif: $(at)/grid.tif $(settings)/labels/$1
 	$$(light) labels $$(LABELS.$1) --like $$< $$(labels) -o $$@
+
+$(at)/split.tif: $(at)/grid.tif $(settings)/split/$1
+	$$(light) labels $$(LABELS.$1) --like $$< $$(labels) $$(hold_out) -o $$@
+
+$(at)/truth.tif: $(at)/grid.tif $(settings)/truth/$1
+	$$(light) labels $$(TRUTH.$1) --like $$< $$(legend) $$(TRUTH_FLAGS) -o $$@
 endef
 
-# Models are trained on a SET of scenes. It is `all`, or `without-SCENE` when each labelled scene is held out in turn.
+# What is scored. These are lists of scenes, and at most one of test_scenes, in_turn and split has any.
 
 labelled := $(strip $(foreach scene,$(SCENES),$(if $(LABELS.$(scene)),$(scene))))
+with_truth := $(strip $(foreach scene,$(SCENES),$(if $(TRUTH.$(scene)),$(scene))))
+# No model is trained on these.
+test_scenes := $(strip $(TEST) $(filter-out $(TEST) $(labelled),$(with_truth)))
+# Without test scenes, each of several labelled scenes is held out in turn.
+in_turn := $(if $(test_scenes),,$(if $(word 2,$(labelled)),$(labelled)))
+# A single scene has some of its labels held out, unless it has a truth. DENSE=yes needs held-out labels even then,
+# since a model that is trained on every pixel would leave none of the truth to score.
+split := $(if $(test_scenes)$(in_turn),,$(filter-out $(if $(filter yes,$(DENSE)),,$(with_truth)),$(labelled)))
+tested := $(or $(test_scenes),$(labelled))
+held_out := $(strip $(in_turn) $(split))
+
+# Models are trained on a SET of labels. The final model's is `all`. The models that are only scored have
+# `without-SCENE`, or `split` for the labels of a single scene that are not held out.
+
+held_out_set = $(if $(split),split,without-$1)
 trained_on = $(filter-out $(TEST) $(patsubst without-%,%,$(filter without-%,$1)),$(labelled))
-in_turn := $(if $(TEST),,$(if $(word 2,$(labelled)),$(labelled)))
-tested := $(or $(TEST),$(labelled))
-labels = $(legend) $(LABEL_FLAGS) $(if $(TEST)$(in_turn),,--test $(TEST_FRACTION) --seed $(SEED))
+labels = $(legend) $(LABEL_FLAGS)
+hold_out = --test $(TEST_FRACTION) --seed $(SEED)
 train = --arch $(ARCH) $(bands) --seed $(SEED) $(TRAIN_FLAGS)
 model_of = $(if $(filter all,$1),$(OUT)/model.safetensors,$(OUT)/held-out/$1.safetensors)
-mask_of = $(if $(filter yes,$(DENSE)),$(OUT)/training/$1/$2-dense.tif,$(call at,$2)/labels.tif)
+labels_of = $(call at,$2)/$(if $(filter split,$1),split,labels).tif
+mask_of = $(if $(filter yes,$(DENSE)),$(OUT)/training/$1/$2-dense.tif,$(labels_of))
 
 setting.labels = $(STATE.LABELS.$1) $(labels) $(legend_state) $(call files_state,$(LABEL_FLAGS))
+setting.split = $(setting.labels) $(hold_out)
+setting.truth = $(STATE.TRUTH.$1) $(legend) $(TRUTH_FLAGS) $(legend_state) $(call files_state,$(TRUTH_FLAGS))
 setting.views = $(VIEWS.$1) $(with_histograms) $(DENSE)
 setting.train = $(trained_on) $(train) $(call files_state,$(TRAIN_FLAGS))
 setting.pixelnet = $(trained_on) $(bands) $(SEED)
 setting.predict = $(VIEWS.$1) $(PREDICT_FLAGS) $(MODEL) $(model_state) $(call files_state,$(PREDICT_FLAGS))
-setting.evaluate = $(tested) $(in_turn)
+setting.held-out = $(held_out_set)
+setting.evaluate = $(subst $(OUT)/,,$(scored) $(truths))
 
 # $(call manifest,SCENE,MASK) writes a scene's training manifest, which lies two folders below OUT.
 manifest = mkdir -p $(@D) && { echo path,sample,mask,superpixels,anghist; $(foreach view,$(aligned), \
@@ -105,11 +129,11 @@ define training_scene_rules
 $(OUT)/training/$1/$2.csv: $(call aligned,$2) $(call histograms,$2) $(mask_of) $(settings)/views/$2
 	@$$(call manifest,$2,$(mask_of))
 
-$(OUT)/training/$1/$2-sparse.csv: $(call aligned,$2) $(call at,$2)/labels.tif $(settings)/views/$2
-	@$$(call manifest,$2,$(call at,$2)/labels.tif)
+$(OUT)/training/$1/$2-sparse.csv: $(call aligned,$2) $(labels_of) $(settings)/views/$2
+	@$$(call manifest,$2,$(labels_of))
 
 $(OUT)/training/$1/$2-dense.tif: $(OUT)/training/$1/pixelnet.safetensors
-	$$(light) predict -m $$< $(call aligned,$2) | $$(beside) labels $(call at,$2)/labels.tif --fill - -o $$@
+	$$(light) predict -m $$< $(call aligned,$2) | $$(beside) labels $(labels_of) --fill - -o $$@
 endef
 
 # $(call model_rules,SET)
@@ -133,12 +157,15 @@ endef
 $(foreach scene,$(SCENES),$(eval $(call scene_rules,$(scene))))
 $(foreach scene,$(SCENES),$(eval $(call map_rules,$(scene),maps,$(call model_of,all))))
 ifndef MODEL
-$(foreach set,all $(in_turn:%=without-%),$(eval $(call model_rules,$(set))))
-$(foreach scene,$(in_turn),$(eval $(call map_rules,$(scene),held-out,$(call model_of,without-$(scene)))))
+$(foreach set,all $(foreach scene,$(held_out),$(call held_out_set,$(scene))),$(eval $(call model_rules,$(set))))
+$(foreach scene,$(held_out),$(eval $(call map_rules,$(scene),held-out,$(call model_of,$(call held_out_set,$(scene))))))
+# A map is made again when another model is to make it, even an older one.
+$(held_out:%=$(OUT)/held-out/%.tif): $(OUT)/held-out/%.tif: $(settings)/held-out/%
 endif
 
-scored := $(tested:%=$(OUT)/$(if $(in_turn),held-out,maps)/%.tif)
-truths := $(tested:%=$(OUT)/scenes/%/labels.tif)
+scored := $(tested:%=$(OUT)/$(if $(held_out),held-out,maps)/%.tif)
+truth_of = $(at)/$(if $(TRUTH.$1),truth,$(if $(split),split,labels)).tif
+truths := $(foreach scene,$(tested),$(call truth_of,$(scene)))
 $(OUT)/metrics.json $(OUT)/report.html &: $(scored) $(truths) $(settings)/evaluate
 	$(light) evaluate $(scored) $(truths:%=--truth %) --report $(OUT)/report.html -o $(OUT)/metrics.json
 
@@ -156,7 +183,8 @@ all: maps $(OUT)/metrics.json $(OUT)/report.html
 endif
 
 # A recipe checks TEST, since plan.mk may be stale while this file is first read.
-ifneq ($(filter-out $(labelled),$(TEST))$(if $(call trained_on,all),,$(TEST)),)
+ifneq ($(filter-out $(labelled) $(with_truth),$(TEST))$(if $(call trained_on,all),,$(TEST)),)
 $(settings)/train/all $(settings)/evaluate: FORCE
-	$(error TEST must name some, but not all, of the labelled scenes: $(labelled))
+	$(error TEST must name scenes with labels or a truth, and leave a labelled one to train on; \
+		the labelled scenes are: $(labelled))
 endif

@@ -11,10 +11,14 @@ import rasterio
 import rasterio.shutil
 
 from matcli.errors import InputError
+from matcli.geo.rasters import open_raster
 from matcli.satellite.vendors.maxar.constants import BUILT_IN
 from matcli.simulate.deliveries import write_deliveries
+from matcli.stages.evaluate import evaluate
 from matcli.stages.example import PIPELINES, example
 from matcli.stages.index import index
+from matcli.stages.info import info
+from matcli.stages.labels import labels
 from matcli.stages.orthorectify import orthorectify
 from tests.scenes import convert_vectors, imd, linear_rpc, read, texture, write
 from tests.support import make, rows_of
@@ -29,6 +33,10 @@ def workflow(folder, data, *settings):
     )
 
 
+def metrics_in(folder):
+    return json.loads((folder / "out/metrics.json").read_text())
+
+
 def test_make_rebuilds_only_what_a_change_affects(tmp_path):
     write_deliveries(tmp_path / DATA, seed=0, blocks=4, views=3)
     views, spare = tmp_path / DATA / "north/views", tmp_path / "spare"
@@ -37,8 +45,9 @@ def test_make_rebuilds_only_what_a_change_affects(tmp_path):
         shutil.move(file, spare)
     run = workflow(tmp_path, DATA, "ARCH=pixelnet", "TRAIN_FLAGS=--steps 100", "TEST=south")
     assert [stage for stage, _ in run()].count("orthorectify") == 5  # The cloudy views are left out.
-    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    metrics = metrics_in(tmp_path)
     assert metrics["pixel_accuracy"] > 0.6 and metrics["simulated"]
+    assert metrics["n"] > 0.9 * read(tmp_path / "out/maps/south.tif").size  # The truth is dense, unlike the labels.
     assert "simulated" in (tmp_path / "out/report.html").read_text()
     assert run() == [] and run("-q") == []
     for file in spare.iterdir():
@@ -61,10 +70,80 @@ def test_one_region_holds_out_polygons_before_pixelnet_sees_them(tmp_path, tiny)
     convert_vectors(polygons, polygons.with_suffix(".gpkg"))
     polygons.unlink()
     flags = f"TRAIN_FLAGS=--steps 5 --backbone {tiny['backbone']} --weights {tiny['weights']}"
-    workflow(tmp_path, "data/north", "DENSE=yes", flags)()
-    ids, use = read(tmp_path / "out/training/all/north-dense.tif")
+    run = workflow(tmp_path, "data/north", "DENSE=yes", flags)
+    run()  # The scene has a truth, but a model that learns from every pixel could not be scored on it.
+    ids, use = read(tmp_path / "out/training/split/north-dense.tif")
     assert (ids > 0).mean() > 0.95 and set(np.unique(use)) == {1, 2, 3}
-    assert 0.9 < json.loads((tmp_path / "out/metrics.json").read_text())["n"] / (use == 2).sum() <= 1
+    assert 0.9 < metrics_in(tmp_path)["n"] / (use == 2).sum() <= 1
+    assert set(np.unique(read(tmp_path / "out/training/all/north-dense.tif")[1])) == {1, 3}
+    assert "../../scenes/north/split.tif" in (tmp_path / "out/training/split/north-sparse.csv").read_text()
+    (tmp_path / "data/north/truth.tif").unlink()
+    assert [stage for stage, _ in run()] == ["plan", "evaluate"]
+    assert 0.9 < metrics_in(tmp_path)["n"] / (use == 2).sum() <= 1
+
+
+def test_what_is_held_out_follows_the_labels_and_the_truth(tmp_path):
+    write_deliveries(tmp_path / "all", seed=0, blocks=4, views=1)
+    (tmp_path / "data").mkdir()
+    north = shutil.move(tmp_path / "all/north", tmp_path / "data/north")
+    out = tmp_path / "out"
+    labels(north / "labels.geojson", north / "labels.tif", like=north / "dsm.tif")
+    (north / "labels.geojson").unlink()
+    truth = shutil.move(north / "truth.tif", tmp_path)
+    run = workflow(tmp_path, "data", "ARCH=pixelnet", "TRAIN_FLAGS=--steps 20")
+
+    def written(*settings):
+        return {file.removeprefix("out/") for _, file in run(*settings)} - {"plan.mk", "metrics.json"}
+
+    # One scene with a label raster: blocks are scored, and the final model learns from them too.
+    run()
+    ids, use = read(out / "scenes/north/split.tif")
+    assert metrics_in(tmp_path)["n"] == (use[ids > 0] == 2).sum() and metrics_in(tmp_path)["trained_on"] == 0
+    with pytest.raises(InputError, match="was trained on"):
+        evaluate(out / "maps/north.tif", os.devnull, truth=out / "scenes/north/split.tif")
+    assert run() == []
+    assert written("TEST_FRACTION=0.4") == {
+        "scenes/north/split.tif",
+        "held-out/split.safetensors",
+        "held-out/north.tif",
+    }
+
+    # With a truth, the final map is scored on all that it did not learn from.
+    shutil.move(truth, north)
+    assert written() == {"scenes/north/truth.tif"}
+    assert (metrics_in(tmp_path)["n"], metrics_in(tmp_path)["trained_on"]) == ((ids == 0).sum(), (ids > 0).sum())
+
+    # A scene with a truth and no labels is the test scene, even if the truth is polygons.
+    south = shutil.move(tmp_path / "all/south", tmp_path / "data/south")
+    (south / "truth.tif").unlink()
+    (south / "labels.geojson").rename(south / "truth.geojson")
+    assert all("south" in file for file in written())
+    assert metrics_in(tmp_path)["n"] == (read(out / "scenes/south/truth.tif") > 0).sum()
+    assert written("TEST=south") == set()
+    run("TEST=north", code=2)
+
+    # Two labelled scenes are held out in turn, and each is scored against its truth if it has one.
+    (south / "truth.geojson").rename(south / "labels.geojson")
+    run()
+    assert [one["n"] for one in metrics_in(tmp_path)["runs"]] == [
+        ids.size,
+        (read(out / "scenes/south/labels.tif") > 0).sum(),
+    ]
+
+    # The map of the last run must not be scored in place of that of the older model of the split.
+    shutil.rmtree(south)
+    (north / "truth.tif").unlink()
+    assert "held-out/north.tif" in written("TEST_FRACTION=0.4")
+
+
+def test_the_simulated_truth_is_dense_and_agrees_with_the_polygons(tmp_path):
+    write_deliveries(tmp_path, seed=1, blocks=4, views=1)
+    scene = tmp_path / "south"
+    with open_raster(scene / "truth.tif", as_classes=True) as truth, open_raster(scene / "dsm.tif") as dsm:
+        assert truth.grid == dsm.grid and truth.is_simulated
+    assert read(scene / "truth.tif").all() and len(info(scene / "truth.tif", os.devnull)["classes"]) == 10
+    labels(scene / "labels.geojson", tmp_path / "drawn.tif", like=scene / "dsm.tif")
+    assert evaluate(tmp_path / "drawn.tif", os.devnull, truth=scene / "truth.tif")["pixel_accuracy"] == 1
 
 
 def test_make_notices_the_sources_of_a_vrt_and_files_in_flags(tmp_path):

@@ -130,7 +130,7 @@ def _scene_variables(
     yield f"GRID.{name}", digest([grid.shape, grid.transform, grid.crs])
     files = _input_files(scene, views)
     paths = {f"VIEW.{name}.{key}": view.path for key, view in named.items()}
-    other_inputs = {"DSM": scene.dsm, "AOI": scene.aoi, "LABELS": scene.labels}
+    other_inputs = {"DSM": scene.dsm, "AOI": scene.aoi, "LABELS": scene.labels, "TRUTH": scene.truth}
     paths |= {f"{key}.{name}": path for key, path in other_inputs.items() if path}
     for key, path in paths.items():
         yield key, _quoted(path)
@@ -140,7 +140,7 @@ def _scene_variables(
 def _input_files(scene: DeliveredScene, views: Sequence[Delivery]) -> dict[Path, list[Path]]:
     """Return, for each of the scene's inputs, every file that it is read from."""
     files = {view.path: view.files for view in views}
-    for path in filter(None, (scene.dsm, scene.aoi, scene.labels)):
+    for path in filter(None, (scene.dsm, scene.aoi, scene.labels, scene.truth)):
         files[path] = [Path(file) for file in files_of_raster(path)] or vector_files(path)
     return files
 

@@ -15,7 +15,7 @@ from matcli.progress import log
 from matcli.satellite.vendors.lookup import product_classes, product_of
 from matcli.satellite.vendors.product import IMAGE_SUFFIXES, ProductFiles, group_by_stem, images_among
 
-# What may lie beside a scene's DSM, area of interest or labels, and belongs to that file.
+# What may lie beside a scene's DSM, area of interest, labels or truth, and belongs to that file.
 _SIDECARS = (
     *(".xml", ".ovr", ".msk", ".hdr", ".prj", ".tfw", ".pgw", ".jgw", ".wld", ".rrd", ".aux", ".txt", ".csv", ".md"),
     *(".shx", ".dbf", ".cpg", ".qix", ".sbn", ".sbx", ".qml", ".qmd", ".qpj", ".qgz", ".qgs", ".sld", ".bak", ".lock"),
@@ -50,13 +50,23 @@ class Delivery:
 
 @dataclass(frozen=True)
 class DeliveredScene:
-    """A scene's folder: its views, and the files of its surface model, area of interest and labels if it has them."""
+    """A scene's folder. Each of its files but the views may be missing.
+
+    Attributes:
+        name: The name of the folder.
+        views: The delivered products.
+        dsm: The surface model.
+        aoi: The area of interest.
+        labels: The labels to train on.
+        truth: Reference labels, which are only scored and never trained on.
+    """
 
     name: str
     views: list[Delivery]
     dsm: Path | None
     aoi: Path | None
     labels: Path | None
+    truth: Path | None
 
 
 def delivered_scenes(root: Path) -> list[DeliveredScene]:
@@ -80,11 +90,11 @@ def _read_scene(folder: Path) -> DeliveredScene:
     if left_out := len(deliveries) - len(views):
         log.info(f"{folder.name}: left out {left_out} PAN or SWIR products beside multispectral ones")
     names = list_folder(folder, lambda name: not name.lower().endswith(_SIDECARS))[0]
-    dsm, aoi, labels = (_file_with_stem(folder, names, stem) for stem in ("dsm", "aoi", "labels"))
-    unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name != aoi]
-    if unused and not labels:
+    dsm, aoi, labels, truth = (_file_with_stem(folder, names, stem) for stem in ("dsm", "aoi", "labels", "truth"))
+    unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name not in (aoi, truth)]
+    if unused and not (labels or truth):
         log.warning(f"{folder.name}: has no labels; to train on {listing(unused)}, name the file labels.*")
-    return DeliveredScene(folder.name, views, dsm, aoi, labels)
+    return DeliveredScene(folder.name, views, dsm, aoi, labels, truth)
 
 
 def _file_with_stem(folder: Path, names: list[str], stem: str) -> Path | None:
