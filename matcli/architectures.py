@@ -56,13 +56,14 @@ class Architecture:
 
 
 DEFAULT_ARCHITECTURE = "probe"
+DEFAULT_SCENE_ARCHITECTURE = "scene-probe"
 
 _RESNET = ("resnet18.tv_in1k",)
 _TWO_STREAM_OPTIONS = ("stream", "combine", "fuse_at")
 _DICTIONARY_OPTIONS = ("stride", "atoms", "patches")
 _PATCH_OPTIONS = (*_DICTIONARY_OPTIONS, "patch_size", "colour")
 _SPARSE_OPTIONS = (*_PATCH_OPTIONS, "pooling", "signed")
-_SEGMENTER_OPTIONS = ("backbone", "weights", "recipe", "size", "dilation", "coarse_weight")
+_SEGMENTER_OPTIONS = ("backbone", "weights", "recipe", "size", "plain", "dilation", "coarse_weight")
 
 ARCHITECTURES = {
     "probe": Architecture(
@@ -147,6 +148,14 @@ ARCHITECTURES = {
         "Uniform local binary patterns at three radii.",
         "matcli.coding.codes:MLBP",
         defaults={"pattern": "uniform"},
+    ),
+    "scene-probe": Architecture(
+        Family.SCENE,
+        "A head on frozen pretrained features, bands, views and heights. It learns from polygons in seconds.",
+        "matcli.scene.probe.network:SceneProbe",
+        options=("backbone", "weights", "histograms", "decoder"),
+        defaults={"histograms": True},
+        backbones=("vit_small_patch14_dinov2.lvd142m",),
     ),
     "anglnet": Architecture(
         Family.SCENE,

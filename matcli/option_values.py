@@ -64,6 +64,7 @@ _FRACTION = Range(0, 1, is_open=True)
 # The help of the options that `train` shares with other stages.
 BANDS_HELP = "Use only these bands, by name or number, such as red,green,blue."
 BITS_HELP = "Assume this bit depth, such as 12, for 16-bit photos that do not state theirs."
+DSM_HELP = "The surface model of the scene, from which a model takes the heights above the ground."
 LEGEND_HELP = "Read the classes from this table, which has the columns id, name and color."
 SKIP_UNREADABLE_HELP = "Leave out the photos that cannot be read, and count them."
 
@@ -84,6 +85,7 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
     "diffimg": {"motion": ["affine", "translation", "homography", "none"], "format": ["tif", "png"]},
     "embed_manifold": {"method": ["tsne", "parametric"], "perplexity": Range(2, 300)},
     "example": {"workflow": ["gtos", "satellite", "s3c"]},
+    "export": {"width": whole(16, 4096), "height": whole(16, 4096)},
     "frames": {"fps": POSITIVE, "gap": Range(0, 60), "size": whole(16)},
     "grid": {"height": Range()},
     "index": {
@@ -102,6 +104,7 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
         "multiview": ["voting", "average", "none", "pooling", "filter3d"],
         "views": _COUNT,
         "tile": whole(64),
+        "format": ["tif", "png"],
     },
     "radiance_calib": {"to": ["reflectance", "radiance"]},
     "show": {"opacity": Range(0, 1), "size": whole(16, 8192)},

@@ -79,6 +79,15 @@ def tiles(shape: Shape, size: Shape = (TILE, TILE)) -> Iterator[Window]:
             yield Window(top, left, *size).clipped(shape)
 
 
+def blocks_touching(window: Window, size: Shape = (TILE, TILE)) -> Iterator[Window]:
+    """Yield the blocks that a window touches, row by row, from an endless lattice that has a corner at (0, 0)."""
+    if not window.area:
+        return
+    for top in range(window.top // size[0] * size[0], window.bottom, size[0]):
+        for left in range(window.left // size[1] * size[1], window.right, size[1]):
+            yield Window(top, left, *size)
+
+
 def map_tiles(
     function: Callable[[Window], Result], shape: Shape, label: str, size: Shape = (TILE, TILE)
 ) -> Iterator[tuple[Window, Result]]:

@@ -12,7 +12,7 @@ from matcli.nets.encoding import Encoding, FisherVector
 from matcli.nets.heads import DeepTenHead, DepHead
 from matcli.nets.tuning import fold_batch_norm
 from matcli.photo.warm_start import warm_start
-from matcli.training.loop import Schedule
+from matcli.training.schedule import Schedule
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,12 @@ from matcli.cli.running import stage
 @stage
 @click.argument("model", type=options.PATH)
 @options.output
+@click.option("--width", metavar="PIXELS", help="For a scene model, the pictures' width.  [default: as in training]")
+@click.option("--height", metavar="PIXELS", help="For a scene model, the pictures' height.  [default: as in training]")
 def command(**given: Any) -> None:
-    """Write a photo MODEL as ONNX. It takes 8-bit RGB of any size, and gives each class's probability.
+    """Write MODEL as ONNX. For a photo model, that takes 8-bit RGB of any size and gives each class's probability.
+
+    For a scene-probe, it takes pictures of one size and gives the class of each pixel.
 
     \b
     Example:

@@ -7,9 +7,10 @@ import click
 
 from matcli.cli import options
 from matcli.cli.running import stage
+from matcli.option_values import DSM_HELP
 
 _FOR_PHOTOS = ("top_k", "stream", "ignore_labels", "views", "bits", "skip_unreadable")
-_FOR_SCENES = ("superpixels", "anghist", "out_dir", "confidence", "crf", "tile", "co")
+_FOR_SCENES = ("dsm", "superpixels", "anghist", "out_dir", "format", "confidence", "crf", "tile", "co")
 _NOT_LIVE = (*_FOR_SCENES, "multiview", "views", "shard")
 
 
@@ -34,10 +35,24 @@ _NOT_LIVE = (*_FOR_SCENES, "multiview", "views", "shard")
 @click.option("--views", metavar="N", help="Use only the middle N views of each capture.")
 @options.bits
 @options.skip_unreadable
-@click.option("--superpixels", type=options.PATH, metavar="FILE", help="The scene's superpixels, for AngLNet.")
-@click.option("--anghist", type=options.PATH, metavar="FILE", help="The scene's angular histograms, for AngLNet.")
+@click.option("--dsm", type=options.PATH, metavar="FILE", help=DSM_HELP)
+@click.option(
+    "--superpixels",
+    type=options.PATH,
+    metavar="FILE",
+    help="The scene's superpixels, for AngLNet.  [default: made anew]",
+)
+@click.option(
+    "--anghist",
+    type=options.PATH,
+    metavar="FILE",
+    help="The scene's angular histograms, for AngLNet.  [default: made anew]",
+)
 @click.option(
     "--out-dir", type=options.PATH, metavar="DIR", help="Put the maps in this folder; -o is then a table of them."
+)
+@click.option(
+    "--format", help="The format of the maps in --out-dir. PNG is for images that are on no map.  [default: tif]"
 )
 @click.option(
     "--confidence",
@@ -54,12 +69,14 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
     """Name the material in each photo of INPUTS: photos, folders, manifests, path lists or feature files.
 
     With a scene model, INPUTS are the aligned views of one scene, or a manifest of scenes, and the result is a map.
+    With --out-dir, INPUTS may also be many separate images, or a folder of them.
 
     \b
     Examples:
       matcli predict -m model.safetensors new/ -o predictions.csv
       find new/ -name '*.jpg' | matcli predict -m model.safetensors - > predictions.csv
-      matcli predict -m anglnet.safetensors aligned/*.tif --superpixels segments.tif --anghist hist.npz -o map.tif
+      matcli predict -m maps.safetensors ortho.tif -o map.tif
+      matcli predict -m roads.safetensors frames/ --out-dir maps --format png -o maps.csv
     """
     from matcli.io.streams import require_standard_output
     from matcli.stages.predict import predict, predict_stream

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from matcli.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, Family, names_in
+from matcli.architectures import ARCHITECTURES, DEFAULT_ARCHITECTURE, DEFAULT_SCENE_ARCHITECTURE, Family, names_in
 from matcli.cli import options
 from matcli.cli.help_sections import COMMON
 from matcli.cli.running import click_type, stage
@@ -22,7 +22,10 @@ def _column_values(context: click.Context, parameter: click.Parameter, pairs: tu
 @click.argument("data", nargs=-1, required=True, type=options.PATH)
 @options.output
 @click.option(
-    "--arch", metavar="NAME", help=f"The architecture, from the lists below.  [default: {DEFAULT_ARCHITECTURE}]"
+    "--arch",
+    metavar="NAME",
+    help="The architecture, from the lists below.  "
+    f"[default: {DEFAULT_ARCHITECTURE}; {DEFAULT_SCENE_ARCHITECTURE} for scenes]",
 )
 @click.option(
     "--where",
@@ -37,12 +40,14 @@ def _column_values(context: click.Context, parameter: click.Parameter, pairs: tu
 def command(**given: Any) -> None:
     """Learn a model from DATA: a folder with one subfolder per class, a manifest or a feature file.
 
-    Where there is a split column, only the train rows are read. For photos, no option but -o is needed.
+    Where there is a split column, only the train rows are read. For photos, no option but -o is needed. To learn to
+    make maps, give the views of a scene with --labels, or images with their masks as a manifest or a folder.
 
     \b
     Examples:
       matcli train photos/ -o model.safetensors
       matcli train split.csv --arch dep --multi-scale -o dep.safetensors
+      matcli train ortho.tif --labels polygons.gpkg -o maps.safetensors
       matcli train scenes.csv --arch anglnet -o anglnet.safetensors
     """
     from matcli.stages.train import train

@@ -34,11 +34,8 @@ def window_in(source: Grid, grid: Grid) -> Window:
     return Window(top, left, bottom - top, right - left).clipped(source.shape)
 
 
-def nearest_pixels(window: Window, grid: Grid, source: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Return the row and the column in `source` under each pixel of a window of `grid`.
-
-    Each is an array of integers with the window's shape. They may lie outside `source`.
-    """
+def source_pixels(window: Window, grid: Grid, source: Grid) -> np.ndarray:
+    """Return the column and row in `source` under each pixel of a window of `grid`, as 2 x height x width floats."""
     rows, columns = (np.arange(side) / _NODE_SPACING for side in window.shape)
     node_rows = window.top + _NODE_SPACING * np.arange(int(rows[-1]) + 2)
     node_columns = window.left + _NODE_SPACING * np.arange(int(columns[-1]) + 2)
@@ -47,6 +44,15 @@ def nearest_pixels(window: Window, grid: Grid, source: Grid) -> tuple[np.ndarray
         share = places % 1
         before = places.astype(int).ravel()
         pixels = pixels.take(before, axis) * (1 - share) + pixels.take(before + 1, axis) * share
+    return pixels
+
+
+def nearest_pixels(window: Window, grid: Grid, source: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row and the column in `source` under each pixel of a window of `grid`.
+
+    Each is an array of integers with the window's shape. They may lie outside `source`.
+    """
+    pixels = source_pixels(window, grid, source)
     # The small addition settles a centre that falls on an edge the same way whatever the rounding.
     nearest = np.floor(np.nan_to_num(pixels, nan=_OUTSIDE).clip(_OUTSIDE, 2**30) + 0.500001).astype(np.int64)
     return nearest[1], nearest[0]

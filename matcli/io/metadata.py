@@ -89,6 +89,13 @@ class HistogramBins(TypedDict):
     bands: list[str]
 
 
+class SuperpixelSettings(TypedDict, total=False):
+    """The options of `superpixel` with which a scene model's training superpixels were made."""
+
+    size: float
+    compactness: float
+
+
 class DifferenceMeta(FileMeta, total=False):
     """The description of a differential image. Version 0.2.0 wrote `sources` in place of `photos`."""
 
@@ -118,6 +125,8 @@ class ModelMeta(FileMeta, total=False):
     units: str | None
     imagery: dict[str, Any]
     histograms: HistogramBins | None
+    superpixels: SuperpixelSettings
+    example_shape: tuple[int, int] | None
     network: dict[str, Any]
     # Of a manifold.
     usual_distance: float

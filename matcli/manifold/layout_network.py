@@ -13,8 +13,9 @@ from torch.nn.utils.fusion import fuse_linear_bn_eval
 
 from matcli.io.checkpoints import Checkpoint
 from matcli.manifold import tsne
-from matcli.training.loop import Schedule, fit
+from matcli.training.loop import fit
 from matcli.training.placement import Placement
+from matcli.training.schedule import Schedule
 
 _HIDDEN_WIDTHS = (500, 500, 2000)
 _BATCH_SIZE = 256

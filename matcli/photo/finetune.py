@@ -19,10 +19,11 @@ from matcli.photo.recipes import Recipe
 from matcli.photo.temperature import best_inverse_temperature, held_out_examples, inverse_temperature_after_training
 from matcli.photo.warm_start import warm_start
 from matcli.progress import log
-from matcli.training.loop import NEW_LAYER_RATE_FACTOR, Schedule, fit
+from matcli.training.loop import NEW_LAYER_RATE_FACTOR, fit
 from matcli.training.placement import Placement
 from matcli.training.run import TrainingRun
 from matcli.training.sampling import balanced_choice
+from matcli.training.schedule import Schedule
 
 _MAX_WARM_START_EXAMPLES = 1500
 _MAX_SPREAD_EXAMPLES = 128  # They measure how much training has sharpened the logits.

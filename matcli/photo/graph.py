@@ -1,9 +1,7 @@
 """Tracing an encoder to ONNX, so that a CPU can run it without the seconds that torch and timm take to load."""
 
 import copy
-import io
 import logging
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +11,11 @@ import torch
 from torch import nn
 
 from matcli.errors import first_line
+from matcli.nets.tracing import trace
 from matcli.nets.tuning import fold_batch_norm
 from matcli.photo.sessions import INPUT, DamagedGraph, Session
 from matcli.progress import log
 
-_OPSET = 20
 _RUNTIME_DOMAIN = "com.microsoft"  # The domain of ONNX Runtime's own operators.
 _MIN_SHARED_SIZE = 64  # In elements. Smaller tensors may be shapes, which must be known while the graph is loaded.
 _MAX_TRACING_ERROR = 1e-3  # Relative to the length of the vector.
@@ -30,29 +28,7 @@ _WITHOUT_INT8 = "the model still works, but not with --precision int8"
 
 def _trace(encoder: nn.Module, picture: np.ndarray, with_weights: bool) -> onnx.ModelProto:
     """Return the encoder's graph for a batch of one picture. Unless `with_weights`, the weights are its inputs."""
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), encoder.register_forward_pre_hook(_silence_exporter):
-        torch.onnx.export(
-            encoder,
-            (torch.from_numpy(picture[None]),),
-            buffer,  # type: ignore[arg-type]
-            input_names=[INPUT],
-            opset_version=_OPSET,
-            export_params=with_weights,
-            do_constant_folding=False,
-            # The tracer is deprecated, but every `train` exports, and the exporter built on torch.export adds seconds
-            # to that for graphs that run no faster. benchmarks/onnx_exporters.py compares the two.
-            dynamo=False,
-        )
-    return onnx.load_from_string(buffer.getvalue())
-
-
-def _silence_exporter(*_: object) -> None:
-    """Keep a failing export from printing its whole graph to standard output, where the model file may be going.
-
-    The exporter turns its log on whatever `verbose` says, so this has to run as a hook, once the export has begun.
-    """
-    torch._C._jit_set_onnx_log_enabled(False)
+    return trace(encoder, torch.from_numpy(picture[None]), INPUT, with_weights)
 
 
 def _cause(error: Exception) -> str:

@@ -1,6 +1,5 @@
 """A surface model, read block by block and only where it is needed."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +9,7 @@ from matcli.geo.geodesy import reproject, wgs84, wrap_longitudes
 from matcli.geo.grids import to_pixels
 from matcli.geo.rasters import Raster
 from matcli.satellite.geoid import metres_per_unit
-from matcli.tiles import TILE, Window
+from matcli.tiles import Window, blocks_touching
 
 # In metres. No ground lies outside these, so -999 and the like are voids even where the file does not say so.
 _MIN_HEIGHT = -900.0
@@ -62,27 +61,19 @@ class Surface:
     def heights(self, window: Window) -> np.ndarray:
         """Return the heights in `window`, as float32 rows x columns."""
         heights = np.empty(window.shape, np.float32)
-        for block in self._blocks(window):
+        for block in blocks_touching(window):
             shared = block.overlap(window)
             heights[shared.slices(window)] = self._block(block)[shared.slices(block)]
         return heights
 
     def height_range(self, window: Window) -> tuple[float, float] | None:
         """Return the lowest and highest heights in the blocks that `window` touches, or None if all are void."""
-        limits = [limit for block in self._blocks(window) if (limit := self._limits(block))]
+        limits = [limit for block in blocks_touching(window) if (limit := self._limits(block))]
         return (min(low for low, _ in limits), max(high for _, high in limits)) if limits else None
 
     def has_heights(self, window: Window) -> bool:
         """Return whether any block that `window` touches has a height."""
-        return any(map(self._limits, self._blocks(window)))
-
-    def _blocks(self, window: Window) -> Iterator[Window]:
-        """Yield the blocks that `window` touches."""
-        if not window.area:
-            return
-        for top in range(window.top // TILE * TILE, window.bottom, TILE):
-            for left in range(window.left // TILE * TILE, window.right, TILE):
-                yield Window(top, left, TILE, TILE)
+        return any(map(self._limits, blocks_touching(window)))
 
     def _block_limits(self, block: Window) -> tuple[float, float] | None:
         """Return a block's lowest and highest heights, or None if it is all void."""

@@ -1,13 +1,14 @@
 """Training crops of scenes (thesis 4.4.1): one random warp for the views, the superpixels and the labels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 
 import cv2
 import numpy as np
 
+from matcli.scene.views import Views
 from matcli.tiles import Window
 
 _MAX_ROTATION = math.radians(10)
@@ -25,21 +26,21 @@ class LabelledScene:
         classes: The class number of each of those ids, or -1 for none.
         anchors: For each class number in the scene, a random sample of its pixels, as count x (row, column).
         areas: The number of labelled pixels of each class.
-        view_count: The number of views.
-        read_view: Returns a window of the view with this index, as float32 bands x height x width. It is NaN where the
-            view sees nothing, and outside the scene.
-        read_segments: Returns the superpixel ids of a window inside the scene, if the model takes histograms.
-        histograms: Their angular histograms, as superpixel ids x bins.
+        views: Its imagery.
+        start: The logits of the closed-form start as height x width x classes, if the network is to correct those.
     """
 
     labels: np.ndarray
     classes: np.ndarray
     anchors: dict[int, np.ndarray]
     areas: np.ndarray
-    view_count: int
-    read_view: Callable[[int, Window], np.ndarray]
-    read_segments: Callable[[Window], np.ndarray] | None = None
-    histograms: np.ndarray | None = None
+    views: Views
+    start: np.ndarray | None = None
+
+    @property
+    def view_count(self) -> int:
+        """The number of its views."""
+        return len(self.views.readers)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -56,11 +57,13 @@ class Crop:
         views: Views x height x width x bands, with NaN for nodata.
         labels: Height x width class numbers, or -1 for none.
         histograms: For each stride, (height / stride) x (width / stride) x bins. It is empty if the scene has none.
+        start: The scene's `start` as height x width x classes, if it has one.
     """
 
     views: np.ndarray
     labels: np.ndarray
     histograms: list[np.ndarray]
+    start: np.ndarray | None
 
 
 def look_up_histograms(table: np.ndarray, segments: np.ndarray, strides: Sequence[int]) -> list[np.ndarray]:
@@ -121,10 +124,13 @@ class CropSampler:
         classes = scene.classes[scene.labels[inside.slices()]]
         labels = _padded(classes, inside, window, fill=-1).take(nearest)
         histograms = []
-        if scene.read_segments and scene.histograms is not None:
-            segments = _padded(scene.read_segments(inside), inside, window, fill=0).take(nearest)
-            histograms = look_up_histograms(scene.histograms, segments, self.strides)
-        return Crop(np.stack(views), labels, histograms)
+        if scene.views.read_segments and scene.views.histograms is not None:
+            segments = _padded(scene.views.read_segments(inside), inside, window, fill=0).take(nearest)
+            histograms = look_up_histograms(scene.views.histograms, segments, self.strides)
+        start = None
+        if scene.start is not None:
+            start = _padded(scene.start[inside.slices()], inside, window, fill=0).reshape(window.area, -1)[nearest]
+        return Crop(np.stack(views), labels, histograms, start)
 
     def _draw_anchor(self, random: np.random.Generator) -> tuple[LabelledScene, np.ndarray]:
         """Return a scene, and the row and column of one of its labelled pixels."""
@@ -160,17 +166,18 @@ class CropSampler:
         Views in which the anchor is not under cloud or hidden are preferred.
         """
         candidates = random.permutation(scene.view_count)[: self.views + _EXTRA_VIEW_TRIES].tolist()
+        readers = scene.views.readers
         clear_views = []
         if scene.view_count > self.views:
             anchor_pixel = Window(int(anchor[0]), int(anchor[1]), 1, 1)
-            seeing_anchor = (view for view in candidates if np.isfinite(scene.read_view(view, anchor_pixel)).all())
+            seeing_anchor = (view for view in candidates if np.isfinite(readers[view](anchor_pixel)).all())
             clear_views = list(islice(seeing_anchor, self.views))
         chosen = islice(cycle(clear_views or candidates), self.views)
-        return [scene.read_view(view, window) for view in chosen]
+        return [readers[view](window) for view in chosen]
 
 
 def _padded(values: np.ndarray, inside: Window, window: Window, fill: int) -> np.ndarray:
     """Return an array that covers `window`, with `values` at `inside` and `fill` around them."""
-    result = np.full(window.shape, fill, values.dtype)
+    result = np.full(window.shape + values.shape[2:], fill, values.dtype)
     result[inside.slices(window)] = values
     return result

@@ -1,16 +1,19 @@
-"""Opening the superpixels and the angular histograms of a scene, and checking that they belong together."""
+"""Opening or making the superpixels and the angular histograms of a scene, and checking that they belong together."""
 
+import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from matcli.errors import InputError, listing
-from matcli.geo.rasters import Raster, open_raster, require_same_grid
-from matcli.geo.segments import ids_fingerprint, read_histograms, read_ids, tile_checksum
+from matcli.geo.rasters import Raster, open_raster, open_views, require_same_grid
+from matcli.geo.segments import ids_fingerprint, read_histograms, read_ids, tile_checksum, write_histograms
 from matcli.io.bands import common_name, match_bands
 from matcli.io.locations import display_name
-from matcli.io.metadata import HistogramBins
+from matcli.io.metadata import HistogramBins, SuperpixelSettings
 from matcli.io.streams import seekable
 from matcli.scene.scenes import Scene
 from matcli.tiles import Window, map_tiles
@@ -35,11 +38,7 @@ class SceneHistograms:
 
 def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistograms:
     """Open a scene's histograms, or raise InputError unless they belong to its superpixels on the grid of `view`."""
-    if not (scene.superpixels and scene.anghist):
-        raise InputError(
-            f"{scene.name}: AngLNet needs its superpixels and anghist; make them with the stages of those names, "
-            "or train with --no-histograms"
-        )
+    assert scene.superpixels and scene.anghist
     segments = stack.enter_context(open_raster(scene.superpixels, as_classes=True))
     require_same_grid(segments, view)
     name = display_name(scene.anghist)
@@ -58,6 +57,53 @@ def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistog
     bins = file.bins
     bins["bands"] = sorted(map(common_name, bins["bands"]))
     return SceneHistograms(name, segments, file.hist.astype(np.float32, copy=False), bins)
+
+
+def with_histograms(
+    stack: ExitStack,
+    scene: Scene,
+    bins: HistogramBins | None,
+    bands: Sequence[str],
+    settings: SuperpixelSettings,
+    applies_scale: bool = True,
+) -> Scene:
+    """Return the scene with superpixels and histograms. Those that it lacks are made, and last as long as `stack`.
+
+    Args:
+        stack: Holds the temporary files.
+        scene: The scene, whose views can be opened again.
+        bins: The bins to count in, or None for the default bins of the views' units.
+        bands: The bands to count if `bins` names none of the views', or nothing for all.
+        settings: The options of `superpixel`.
+        applies_scale: Whether the views' band scales apply.
+    """
+    if scene.anghist:
+        if not scene.superpixels:
+            raise InputError(f"{scene.name}: has histograms but not their superpixels; give both, or neither")
+        return scene
+    # These load numba, which takes a second.
+    from matcli.scene.histogram_counting import copied_bins, count_histograms, counted_bands, new_bins
+    from matcli.scene.superpixels import write_superpixels
+
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="matcli-")))
+    made = replace(scene, superpixels=scene.superpixels or folder / "segments.tif", anghist=folder / "hist.npz")
+    assert made.superpixels
+    with ExitStack() as files:
+        views = open_views(files, scene.views, applies_scale)
+        edges, copied_bands = copied_bins(bins, "the model", views[0]) if bins else (new_bins(views[0]), None)
+        if not scene.superpixels:
+            write_superpixels(Path(made.superpixels), views, **settings)
+        segments = files.enter_context(open_raster(made.superpixels, as_classes=True))
+        require_same_grid(segments, views[0])
+        counted = sorted(copied_bands or counted_bands(views[0], bands))
+        write_histograms(folder / "hist.npz", count_histograms(views, segments, edges, counted))
+    return made
+
+
+def superpixel_settings(segments: Raster) -> SuperpixelSettings:
+    """Return the options with which `superpixel` made a raster, or none if another program made it."""
+    settings = segments.meta.get("settings", {})
+    return {"size": settings["size"], "compactness": settings["compactness"]} if "compactness" in settings else {}
 
 
 def require_same_bins(histograms: SceneHistograms, expected: HistogramBins, owner: str) -> None:

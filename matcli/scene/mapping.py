@@ -1,22 +1,29 @@
 """Running a scene model over aligned views, tile by tile, and joining the views' answers into one map."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from matcli.geo.legends import UNLABELLED
 from matcli.nets import crf
+from matcli.nets.cell_encoder import CELL
+from matcli.nets.filters import EDGE_REACH
 from matcli.nets.segmenters import Segmenter
-from matcli.nets.tuning import fold_batch_norm
+from matcli.nets.tuning import fold_batch_norm, load_stored_weights
 from matcli.progress import track
 from matcli.scene.crops import look_up_histograms
+from matcli.scene.familiarity import familiarity
 from matcli.scene.model import SceneModel
-from matcli.scene.segmenters import build_segmenter, standardise
+from matcli.scene.planes import Planes, blank_planes, read_planes, standardise
+from matcli.scene.probe import pixel_classifier
+from matcli.scene.probe.blocks import CellFeatures, cells_over
+from matcli.scene.probe.network import SceneProbe
+from matcli.scene.segmenters import build_segmenter
+from matcli.scene.tally import Tally
+from matcli.scene.views import Views
 from matcli.tiles import Shape, Window, tiles
 from matcli.training.hardware import return_freed_memory
 from matcli.training.placement import Placement
@@ -25,30 +32,12 @@ from matcli.training.placement import Placement
 # Tiles start on multiples of the coarsest stride, so that they sample the scene just as one pass would.
 _ALIGNMENT = 64
 _MARGIN = 192  # What a segmenter sees around a tile, so that tiles leave no seams.
-_MAX_TILE_SIDE = 2048
+_MAX_TILE_SIDE = 1536
+_MAX_PROBE_TILE_SIDE = 768
 _PIXEL_NET_TILE_SIDE = 256
-_STRIP_HEIGHT = 64
 
-_MAX_TILE_VALUES = 60_000_000  # Bounds a tile's pixels times its bands and classes.
-_TIE_BREAK = 1e-3  # This much of a view's probabilities is added to its vote.
-
-
-@dataclass(frozen=True)
-class Views:
-    """The aligned views of one scene.
-
-    Attributes:
-        shape: The scene's height and width.
-        readers: For each view, a function that returns a window as float32 bands x height x width. It is NaN for
-            nodata, and outside the scene.
-        read_segments: Returns the superpixel ids of a window inside the scene, if the model takes histograms.
-        histograms: Their angular histograms, as superpixel ids x bins.
-    """
-
-    shape: Shape
-    readers: Sequence[Callable[[Window], np.ndarray]]
-    read_segments: Callable[[Window], np.ndarray] | None = None
-    histograms: np.ndarray | None = None
+_MAX_TILE_VALUES = 60_000_000  # Bounds a tile's pixels times the numbers that are held for each.
+_VALUES_PER_PLANE = 5  # Each plane is held beside its blurs and their copies.
 
 
 class Mapper:
@@ -70,56 +59,86 @@ class Mapper:
         self.class_ids = np.array([UNLABELLED, *model.legend], np.uint16)
         self.net = build_segmenter(model).eval()
         self.margin = _round_up(_MARGIN + self.net.context_reach) if isinstance(self.net, Segmenter) else 0
-        self.tile_side = _round_up(tile or _default_tile_side(model))
-        if model.spec.backbone:
+        self.tile_side = _round_up(tile) if tile else None
+        if isinstance(self.net, Segmenter):
             self.net = placement.move_module(fold_batch_norm(self.net, *_example_inputs(model)))
             if placement.bf16:  # Autocast would otherwise convert the weights for every view of every tile.
                 for module in self.net.modules():
                     if isinstance(module, torch.nn.Conv2d):
                         module.bfloat16()
         self.net.to(placement.device)
+        self.start = None
+        if model.start_weights:
+            self.start = pixel_classifier.PixelClassifier(blank_planes(model), 0, len(model.legend))
+            load_stored_weights(self.start, model.start_weights)
+            self.start.to(placement.device)
+        # How far beyond a tile the classes are worked out, because they have an effect on it.
+        reach = self.net.reach if isinstance(self.net, SceneProbe) else pixel_classifier.REACH * bool(model.band_space)
+        reach += EDGE_REACH * model.spec.follows_edges + crf.REACH * use_crf
+        self.reach = math.ceil(reach / CELL) * CELL
 
     def map(self, views: Views) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
         """Yield each tile with its uint16 class ids and its float32 confidence, both as height x width.
 
         Where no view sees a pixel, its id is UNLABELLED and its confidence is NaN.
         """
-        height, width = views.shape
-        all_tiles = list(tiles(views.shape, (self._even_tile_length(height), self._even_tile_length(width))))
+        side = self.tile_side or _round_up(_default_tile_side(self.model, len(views.readers)))
+        height, width = (self._even_tile_length(length, side) for length in views.shape)
+        all_tiles = list(tiles(views.shape, (height, width)))
+        cells = None
+        if isinstance(self.net, SceneProbe):
+            cells = CellFeatures.of_views(self.model, self.net.encoder, views, self.placement)
         for tile in track(all_tiles, "mapping", len(all_tiles)):
-            ids, confidence = self._map_tile(views, tile)
-            if self.margin:
+            ids, confidence = self._map_tile(views, tile, cells)
+            if self.model.spec.backbone and len(all_tiles) > 1:
                 return_freed_memory()
             yield tile, ids, confidence
 
-    def _even_tile_length(self, length: int) -> int:
-        """Return the length of the tiles that divide one side of the scene about evenly."""
+    def _even_tile_length(self, length: int, side: int) -> int:
+        """Return the length of the tiles, of about `side`, that divide one side of the scene evenly."""
         # The scene's own edges need no margin, which leaves room for more of it.
-        count = math.ceil(max(length - 2 * self.margin, 1) / self.tile_side)
+        count = math.ceil(max(length - 2 * max(self.margin, self.reach), 1) / side)
         return _round_up(length / count)
 
     @torch.inference_mode()
-    def _map_tile(self, views: Views, tile: Window) -> tuple[np.ndarray, np.ndarray]:
-        """Return the class ids and the confidence of one tile."""
-        area = tile.grown(_round_up(crf.REACH)).clipped(views.shape) if self.use_crf else tile
-        counts_votes = self.voting and len(views.readers) > 1 and bool(self.model.spec.backbone)
-        tally = _Tally(area, len(self.model.legend), self.placement.device, counts_votes)
-        if self.model.spec.backbone:
-            self._add_views(tally, views)
+    def _map_tile(self, views: Views, tile: Window, cells: CellFeatures | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the class ids and the confidence of one tile. `cells` are the scene's, if the model is a probe."""
+        model = self.model
+        area = tile.grown(self.reach).clipped(views.shape)
+        in_area = tile.slices(area)
+        planes = read_planes(model, views, area, self.placement.device) if model.band_space else None
+        if planes and not planes.count[in_area].any():
+            return np.full(tile.shape, UNLABELLED, np.uint16), np.full(tile.shape, np.nan, np.float32)
+        counts_votes = self.voting and len(views.scored) > 1 and model.spec.scores_each_view
+        tally = Tally(area, len(model.legend), self.placement.device, counts_votes)
+        if cells and planes:
+            self._add_probe(tally, planes, cells)
+        elif model.spec.scores_each_view:
+            if self.start and planes:
+                tally.start = self.start(planes, None).permute(1, 2, 0)
+            self._add_views(tally, views, tile)
         else:
             self._add_spectra(tally, views)
+        if model.spec.follows_edges and planes:
+            tally.follow_edges(planes.guide)
         if self.use_crf:
             tally.refine_with_crf()
         best, confidence = tally.result()
-        in_area = tile.slices(area)
+        if model.prototypes and planes:
+            confidence = confidence * familiarity(planes, model.prototypes)
         return self.class_ids[best[in_area].cpu().numpy()], confidence[in_area].cpu().numpy()
 
-    def _add_views(self, tally: "_Tally", views: Views) -> None:
-        """Add a segmenter's answer for each view to the tally."""
-        window = self._input_window(tally.area, views.shape)
+    def _add_probe(self, tally: Tally, planes: Planes, cells: CellFeatures) -> None:
+        """Give the tally the answer of a scene probe."""
+        probabilities = self.net(planes, cells.read(cells_over(tally.area))).softmax(0)
+        tally.set_probabilities(probabilities.permute(1, 2, 0), planes.count > 0, planes.bands)
+
+    def _add_views(self, tally: Tally, views: Views, tile: Window) -> None:
+        """Add a segmenter's answer for each view to the tally, whose area lies around `tile`."""
+        window = self._input_window(tile, views.shape)
         histograms = self._histogram_maps(views, window)
         rows, columns = tally.area.slices(window)
-        for read in views.readers:
+        for read in views.scored:
             images, is_valid = standardise(torch.from_numpy(read(window)).to(self.placement.device)[None], self.model)
             seen = is_valid[0, rows, columns]
             if not seen.any():
@@ -131,10 +150,10 @@ class Mapper:
                 scores = self.net(images, histograms).fine.float()
             tally.add_scores(scores, seen, window)
 
-    def _input_window(self, area: Window, shape: Shape) -> Window:
-        """Return the area with its margin, in sides that the network can take. It may end a little past the scene."""
+    def _input_window(self, tile: Window, shape: Shape) -> Window:
+        """Return the tile with its margin, in sides that the network can take. It may end a little past the scene."""
         padded_scene = Window(0, 0, _round_up(shape[0]), _round_up(shape[1]))
-        grown = area.grown(self.margin)
+        grown = tile.grown(self.margin)
         return Window(grown.top, grown.left, _round_up(grown.height), _round_up(grown.width)).overlap(padded_scene)
 
     def _histogram_maps(self, views: Views, window: Window) -> list[Tensor]:
@@ -147,8 +166,8 @@ class Mapper:
         by_stride = look_up_histograms(views.histograms, segments, self.model.spec.histogram_strides)
         return [self.placement.to_maps(histograms[None]) for histograms in by_stride]
 
-    def _add_spectra(self, tally: "_Tally", views: Views) -> None:
-        """Add the answer of the per-pixel network to the tally. It sees all the views at once, and counts as one."""
+    def _add_spectra(self, tally: Tally, views: Views) -> None:
+        """Give the tally the answer of the per-pixel network."""
         from matcli.imaging.spectra import spectra_across_views
 
         area = tally.area
@@ -156,78 +175,20 @@ class Mapper:
         spectra = spectra_across_views(pixels.reshape(*pixels.shape[:2], -1))  # Pixels x bands x quantiles.
         inputs, is_valid = standardise(torch.from_numpy(spectra).to(self.placement.device), self.model)
         probabilities = self.net(inputs.flatten(1)).softmax(1).reshape(*area.shape, -1)
-        tally.count += is_valid[:, 0].reshape(area.shape)
-        tally.total += probabilities * tally.count[..., None]
-        medians = inputs[..., inputs.shape[2] // 2]
-        tally.guide = medians.T.reshape(-1, *area.shape) * tally.count
+        medians = inputs[..., inputs.shape[2] // 2].T.reshape(-1, *area.shape)
+        tally.set_probabilities(probabilities, is_valid[:, 0].reshape(area.shape), medians)
 
 
-class _Tally:
-    """The sum of the views' answers for each pixel of an area.
-
-    Attributes:
-        area: The window of the scene that it covers.
-        counts_votes: Whether it sums votes, and not probabilities.
-        total: That sum, as height x width x classes.
-        count: How many views see each pixel, as height x width.
-        guide: For the CRF, the sum of those views' standardised pixels, as bands x height x width. It starts as 0.
-    """
-
-    def __init__(self, area: Window, classes: int, device: torch.device, counts_votes: bool) -> None:
-        self.area = area
-        self.counts_votes = counts_votes
-        self.total = torch.zeros(*area.shape, classes, device=device)
-        self.count = torch.zeros(area.shape, device=device)
-        self.guide = torch.zeros((), device=device)
-
-    def add_scores(self, scores: Tensor, seen: Tensor, window: Window) -> None:
-        """Add one view's logits, 1 x classes x rows x columns, which cover `window` at a reduced size.
-
-        `seen` tells which pixels of the area the view sees. The logits are upsampled in strips that stay in the cache.
-        """
-        stride = window.height // scores.shape[2]
-        _, columns = self.area.slices(window)
-        for top in range(0, self.area.height, _STRIP_HEIGHT):
-            rows = slice(top, top + _STRIP_HEIGHT)
-            top_in_window = self.area.top - window.top + top
-            # Interpolation needs one more row of cells on each side.
-            first_cell = max(top_in_window // stride - 1, 0)
-            end_cell = (top_in_window + _STRIP_HEIGHT) // stride + 2
-            upsampled = functional.interpolate(scores[:, :, first_cell:end_cell], scale_factor=stride, mode="bilinear")
-            skipped_rows = top_in_window - first_cell * stride
-            logits = upsampled[0].permute(1, 2, 0)[skipped_rows : skipped_rows + len(seen[rows]), columns]
-            answers = logits.softmax(2)
-            if self.counts_votes:
-                best = answers.argmax(2, keepdim=True)
-                answers.mul_(_TIE_BREAK).scatter_add_(2, best, torch.ones_like(best, dtype=answers.dtype))
-            self.total[rows].addcmul_(answers, seen[rows, :, None].float())
-        self.count += seen
-
-    def refine_with_crf(self) -> None:
-        """Smooth the mean probabilities within the regions of the mean image."""
-        if not self.count.any():
-            return
-        count = self.count[..., None]
-        probabilities = (self.total / count.clamp(min=1)).permute(2, 0, 1).contiguous()
-        self.total = crf.refine(probabilities, self.guide / self.count).permute(1, 2, 0) * count
-
-    def result(self) -> tuple[Tensor, Tensor]:
-        """Return each pixel's best class and its share of the votes or its mean probability, as height x width.
-
-        The classes count from 1. A pixel that no view sees has the class 0 and a share of NaN.
-        """
-        highest, best = self.total.max(2)
-        if self.counts_votes:
-            highest = highest.floor()  # Drops what was added to break ties.
-        return torch.where(self.count > 0, best + 1, 0), highest / self.count
-
-
-def _default_tile_side(model: SceneModel) -> int:
-    """Return the side of a tile in pixels, which is smaller for many bands and classes."""
+def _default_tile_side(model: SceneModel, view_count: int) -> int:
+    """Return the side of a tile in pixels, which is smaller for many bands, views and classes."""
     if not model.spec.backbone:
         return _PIXEL_NET_TILE_SIDE
     values_per_pixel = len(model.mean) + len(model.legend)
-    return min(math.isqrt(_MAX_TILE_VALUES // values_per_pixel), _MAX_TILE_SIDE)
+    if model.band_space:
+        planes = len(blank_planes(model).stacked()) + len(model.legend) + view_count * model.spec.several_views
+        values_per_pixel += _VALUES_PER_PLANE * planes // (2 if model.spec.scores_each_view else 1)
+    max_side = _MAX_TILE_SIDE if model.spec.scores_each_view else _MAX_PROBE_TILE_SIDE
+    return min(math.isqrt(_MAX_TILE_VALUES // values_per_pixel), max_side)
 
 
 def _example_inputs(model: SceneModel) -> tuple[Tensor, list[Tensor]]:

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from matcli.architectures import DEFAULT_SCENE_ARCHITECTURE
 from matcli.errors import InputError, first_line
 from matcli.geo.footprints import Footprint
 from matcli.geo.legends import Legend, class_title, legend_from_json, legend_to_json
 from matcli.geo.rasters import knows_band_scales
-from matcli.io.metadata import HistogramBins, ModelMeta, Provenance
+from matcli.io.metadata import HistogramBins, ModelMeta, Provenance, SuperpixelSettings
 from matcli.io.models import SCENE_KIND, ModelFile, write_model
+from matcli.scene.band_space import BandSpace
 from matcli.scene.scenes import Imagery
+from matcli.tiles import Shape
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class SegmenterSpec:
         crop: The side of a training crop, in pixels.
         stacks: The number of AngLNet's refinement stacks.
         residual: Whether each stack adds to the scores of the one before it.
+        decoder: Whether a scene probe's head is a decoder, and not a pixel classifier.
+        heights: Whether the model takes a surface model.
+        several_views: Whether its `Planes` say how the views differ.
+        local_histograms: Whether they hold angular histograms too.
+        follows_edges: Whether its probabilities are filtered so that they follow the edges of the imagery.
     """
 
     arch: str
@@ -35,11 +43,34 @@ class SegmenterSpec:
     crop: int
     stacks: int = 0
     residual: bool = True
+    decoder: bool = False
+    heights: bool = False
+    several_views: bool = False
+    local_histograms: bool = False
+    follows_edges: bool = False
 
     @property
     def histogram_strides(self) -> list[int]:
         """The strides at which the stacks take histograms: 8, 4 and so on."""
         return [8 // 2**level for level in range(self.stacks)]
+
+    @property
+    def scores_each_view(self) -> bool:
+        """Whether the network looks at one view at a time. The others see all the views of a pixel at once."""
+        return bool(self.backbone) and self.arch != DEFAULT_SCENE_ARCHITECTURE
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """What the labelled pixels looked like. Model files store the fields by name, both as float32.
+
+    Attributes:
+        points: The `Planes.appearance` of some of them, as pixels x features.
+        radius: One number: the distance from the nearest of those within which nearly all the others lay.
+    """
+
+    points: np.ndarray
+    radius: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -56,7 +87,12 @@ class SceneModel:
         quantiles: The quantiles of each band, as bands x levels.
         footprints: The pixels that it learned from.
         weights: The network's state dict, which is empty before training.
-        training: A record for people to read, with the keys `scenes`, `labelled_pixels`, `recipe` and `losses`.
+        training: A record for people to read, which docs/formats.md describes.
+        start_weights: The state dict of the pixel classifier that a segmenter corrects, if it has one.
+        band_space: How it reduces the bands. Models of version 0.2.0 have none.
+        prototypes: What the labelled pixels looked like. Models of version 0.2.0 have none.
+        superpixels: The `size` and `compactness` of the superpixels that its histograms were counted on, if known.
+        example_shape: The height and width of its first training scene, if known.
         sampled_pixels: A sample of the training pixels, which models of version 0.2.0 have in place of footprints.
         applies_scale: False for models of version 0.2.0, which were trained on stored numbers without the band scale.
     """
@@ -71,6 +107,11 @@ class SceneModel:
     footprints: list[Footprint]
     weights: dict[str, np.ndarray]
     training: dict[str, Any]
+    start_weights: dict[str, np.ndarray] = field(default_factory=dict)
+    band_space: BandSpace | None = None
+    prototypes: Prototypes | None = None
+    superpixels: SuperpixelSettings = field(default_factory=SuperpixelSettings)
+    example_shape: Shape | None = None
     sampled_pixels: dict[str, np.ndarray] = field(default_factory=dict)
     applies_scale: bool = True
 
@@ -94,6 +135,8 @@ def save_scene_model(path: Path, model: SceneModel, made_by: Provenance) -> None
         "units": model.imagery.units,
         "imagery": asdict(model.imagery),
         "histograms": model.histograms,
+        "superpixels": model.superpixels,
+        "example_shape": model.example_shape,
         "network": asdict(model.spec),
         "training": model.training,
     }
@@ -101,6 +144,9 @@ def save_scene_model(path: Path, model: SceneModel, made_by: Provenance) -> None
     parts = {
         "network": model.weights,
         "bands": {"mean": model.mean, "std": model.std, "quantiles": model.quantiles},
+        "start": model.start_weights,
+        "band_space": asdict(model.band_space) if model.band_space else {},
+        "prototypes": asdict(model.prototypes) if model.prototypes else {},
         "footprints": {"json": np.frombuffer(footprints.encode(), np.uint8)},
     }
     write_model(path, parts, meta)
@@ -111,6 +157,8 @@ def load_scene_model(file: ModelFile) -> SceneModel:
     meta = file.meta
     if meta.get("kind") != SCENE_KIND:
         raise InputError(f"{file.name}: is a {meta.get('kind')}, not a {SCENE_KIND}; give one trained on scenes")
+    band_space = file.tensors("band_space")
+    prototypes = file.tensors("prototypes")
     try:
         return SceneModel(
             SegmenterSpec(**meta["network"]),
@@ -119,6 +167,11 @@ def load_scene_model(file: ModelFile) -> SceneModel:
             meta["histograms"],
             **file.tensors("bands"),
             footprints=_stored_footprints(file),
+            start_weights=file.tensors("start"),
+            band_space=BandSpace(**band_space) if band_space else None,
+            prototypes=Prototypes(**prototypes) if prototypes else None,
+            superpixels=meta.get("superpixels", {}),
+            example_shape=meta.get("example_shape"),
             sampled_pixels=file.tensors("trained"),
             applies_scale=knows_band_scales(meta),
             weights=file.tensors("network"),

@@ -1,70 +1,31 @@
-"""The part of `predict` that makes maps."""
+"""The part of `predict` that makes maps: which scenes its inputs are, and where their maps go."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from matcli.datasets.sources import Source, photo_manifest
-from matcli.errors import InputError, UsageError
-from matcli.geo.class_rasters import class_output, write_classes
-from matcli.geo.footprints import footprints_under, sampled_pixels_under
+from matcli.errors import UsageError
 from matcli.geo.gdal_datasets import is_raster
-from matcli.geo.geotiffs import Layout, raster_output, raster_writer
-from matcli.geo.legends import UNLABELLED
-from matcli.geo.masks import MAP
-from matcli.geo.rasters import Grid, Raster, open_raster, require_same_grid
-from matcli.geo.segments import read_ids
+from matcli.geo.rasters import open_raster
 from matcli.io import streams
-from matcli.io.locations import Location, real_path
-from matcli.io.metadata import Provenance, RasterMeta, provenance
+from matcli.io.locations import Location, is_virtual, real_path
 from matcli.io.models import fingerprint
 from matcli.io.names import distinct_names
-from matcli.scene.histograms import SceneHistograms, open_histograms, require_same_bins
+from matcli.progress import log
+from matcli.scene.map_writer import MapOptions, MapWriter
 from matcli.scene.model import SceneModel
 from matcli.scene.scenes import Scene, scenes_of
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, absolute, write_manifest
 from matcli.tables.selection import no_rows_error, select_split
 from matcli.tables.sharding import select_shard
-from matcli.tiles import Window
 from matcli.training.hardware import Compute
-
-if TYPE_CHECKING:
-    from matcli.scene.mapping import Mapper
 
 # The columns that the table of maps takes over from the manifest, after `path`.
 _COPIED_COLUMNS = ("sample", "view", "mask", "split")
-
-
-@dataclass(frozen=True, kw_only=True)
-class MapOptions:
-    """The options of `predict` for a scene model. `matcli.stages.predict.predict` describes each of them."""
-
-    split: str | None = None
-    shard: str | None = None
-    superpixels: Location | None = None
-    anghist: Location | None = None
-    out_dir: Location | None = None
-    multiview: str = "voting"
-    confidence: Location | None = None
-    crf: bool = False
-    tile: int | None = None
-    co: Mapping[str, str] | None = None
-
-    @property
-    def maps_each_view(self) -> bool:
-        """Whether each view gets a map of its own."""
-        return self.multiview == "none"
-
-    def recorded(self) -> dict[str, Any]:
-        """Return the options that affect a map's pixels, for its provenance and for telling runs of shards apart."""
-        return {"multiview": self.multiview, "crf": self.crf, "tile": self.tile}
 
 
 def predict_scenes(
@@ -83,21 +44,47 @@ def predict_scenes(
     are_views = all(is_raster(*source) for source in sources)
     if options.shard and (options.out_dir is None or are_views):
         raise UsageError("with a scene model, --shard takes a manifest of scenes and --out-dir")
-    if are_views:
-        local_paths = {location: path for location, path, _ in sources}
-        scenes = [Scene([location for location, _, _ in sources], None, options.superpixels, options.anghist)]
-        protected = [options.superpixels, options.anghist]
-    else:
-        local_paths = {}
-        scenes, protected = _manifest_scenes(sources, options)
-    writer = _MapWriter(model, compute, options, local_paths, protected)
-    if options.out_dir is not None:
-        _write_folder_of_maps(writer, scenes, options.out_dir, output)
-        return
-    if len(scenes) > 1:
-        raise UsageError(f"these are {len(scenes)} scenes; give --out-dir for their maps")
-    streams.require_distinct_outputs(options.confidence, output, "--confidence")
-    writer.write(scenes[0], output, options.confidence)
+    with ExitStack() as stack:
+        if options.dsm:  # It may be a pipe, and is read for every scene.
+            options = replace(
+                options,
+                dsm=options.dsm if is_virtual(options.dsm) else stack.enter_context(streams.seekable(options.dsm)),
+            )
+        if are_views:
+            local_paths = {location: path for location, path, _ in sources}
+            scenes = _scenes_of_images(sources, model, options)
+            protected = [*local_paths, options.superpixels, options.anghist, options.dsm]
+        else:
+            local_paths = {}
+            scenes, protected = _manifest_scenes(sources, options)
+        writer = stack.enter_context(closing(MapWriter(model, compute, options, local_paths, protected)))
+        if options.out_dir is not None:
+            _write_folder_of_maps(writer, scenes, options.out_dir, output)
+            return
+        if len(scenes) > 1:
+            raise UsageError(f"these are {len(scenes)} scenes; give --out-dir for their maps")
+        streams.require_distinct_outputs(options.confidence, output, "--confidence")
+        writer.write(scenes[0], output, options.confidence)
+
+
+def _scenes_of_images(sources: Sequence[Source], model: SceneModel, options: MapOptions) -> list[Scene]:
+    """Return the scenes that images show. Those on one map grid are views of one scene, as are all that `align` wrote.
+
+    Photos are separate scenes if there is a folder for their maps, or if the model only knows single photos.
+    """
+    images = [location for location, _, _ in sources]
+    knows_single_photos = model.imagery.resolution is None and not (
+        model.spec.several_views or model.spec.scores_each_view
+    )
+    one_scene = Scene(images, None, options.superpixels, options.anghist, options.dsm)
+    if len(images) == 1 or options.superpixels or (options.out_dir is None and not knows_single_photos):
+        return [one_scene]
+    groups: dict[object, list[Location]] = {}
+    for index, (location, path, _) in enumerate(sources):
+        with open_raster(location, path) as image:
+            is_separate = image.is_photo and not image.meta and not (model.histograms or model.spec.several_views)
+            groups.setdefault(index if is_separate else str(image.grid), []).append(location)
+    return [replace(one_scene, views=views) for views in groups.values()]
 
 
 def _check_options(options: MapOptions, model: SceneModel, compute: Compute) -> None:
@@ -108,6 +95,10 @@ def _check_options(options: MapOptions, model: SceneModel, compute: Compute) -> 
         raise UsageError(
             "--multiview none makes a map of each view; it needs --out-dir, and a model other than pixelnet"
         )
+    if options.format and options.out_dir is None:
+        raise UsageError("--format is for the maps in --out-dir; a single map is a PNG if its name ends in .png")
+    if options.dsm and not model.spec.heights:
+        log.warning("the model was trained without heights, so --dsm is not used")
 
 
 def _manifest_scenes(sources: Sequence[Source], options: MapOptions) -> tuple[list[Scene], list[Location | None]]:
@@ -119,11 +110,12 @@ def _manifest_scenes(sources: Sequence[Source], options: MapOptions) -> tuple[li
     scenes = scenes_of(select_split(manifest, options.split))
     if not scenes:
         raise no_rows_error(manifest.name, options.split)
-    return scenes, [file for scene in scenes_of(manifest) for file in scene.files]
+    scenes = [replace(scene, dsm=options.dsm or scene.dsm) for scene in scenes]
+    return scenes, [options.dsm, *(file for scene in scenes_of(manifest) for file in scene.files)]
 
 
 def _write_folder_of_maps(
-    writer: "_MapWriter", scenes: Sequence[Scene], out_dir: Location, output: Location | None
+    writer: MapWriter, scenes: Sequence[Scene], out_dir: Location, output: Location | None
 ) -> None:
     """Write this shard's maps into `out_dir`, and a table of them to `output`."""
     options = writer.options
@@ -131,17 +123,18 @@ def _write_folder_of_maps(
         raise UsageError("with --out-dir, --confidence names another folder; give two")
     if options.maps_each_view:
         scenes = [
-            replace(scene, views=[view], rows=scene.rows[index : index + 1])
+            replace(scene, only_view=index, rows=scene.rows[index : index + 1])
             for scene in scenes
-            for index, view in enumerate(scene.views)
+            for index in range(len(scene.views))
         ]
-    scene_by_path = {absolute(name, out_dir): scene for scene, name in zip(scenes, _file_names(scenes), strict=True)}
+    paths = (absolute(f"{name}.{options.format or 'tif'}", out_dir) for name in _file_names(scenes))
+    scene_by_path = dict(zip(paths, scenes, strict=True))
     job = ["predict", options.recorded(), fingerprint(None, *writer.model.weights.values())]
     table = select_shard(_table_of_maps(scene_by_path, options.maps_each_view), options.shard, job)
     with streams.output(output, writer.protected) as scratch:
         for row in table:
             path = Path(row["path"])
-            confidence = options.confidence and Path(options.confidence, path.name)
+            confidence = options.confidence and Path(options.confidence, f"{path.stem}.tif")
             writer.write(scene_by_path[row["path"]], path, confidence)
         write_manifest(scratch, output, table.columns, table)
 
@@ -156,105 +149,12 @@ def _table_of_maps(scene_by_path: Mapping[str, Scene], maps_each_view: bool) -> 
 
 
 def _file_names(scenes: Sequence[Scene]) -> list[str]:
-    """Return a distinct file name for each scene's map: its sample, and its first view's name if that is not enough."""
+    """Return a distinct name for each scene's map: its sample, and its first view's name if that is not enough."""
     uses = Counter(scene.sample for scene in scenes)
     names = (
-        scene.sample if scene.sample and uses[scene.sample] == 1 else f"{scene.sample}-{Path(scene.views[0]).stem}"
+        scene.sample
+        if scene.sample and uses[scene.sample] == 1
+        else f"{scene.sample}-{Path(scene.views[scene.only_view or 0]).stem}"
         for scene in scenes
     )
-    return [name + ".tif" for name in distinct_names(names)]
-
-
-@dataclass
-class _MapWriter:
-    """Writes the maps of one run.
-
-    Attributes:
-        model: The scene model.
-        compute: The device and the precision.
-        options: The other options of the run.
-        local_paths: The files that hold the views given directly, of which one may have come through a pipe.
-        protected: The inputs that no output may replace.
-    """
-
-    model: SceneModel
-    compute: Compute
-    options: MapOptions
-    local_paths: Mapping[Location, Path]
-    protected: Sequence[Location | None]
-
-    @cached_property
-    def mapper(self) -> "Mapper":
-        """The model, ready to run. It is made on first use, so that bad input is refused before torch loads."""
-        from matcli.scene.mapping import Mapper
-        from matcli.training.placement import place
-
-        options = self.options
-        return Mapper(self.model, place(self.compute), options.multiview == "voting", options.crf, options.tile)
-
-    def write(self, scene: Scene, target: Location | None, confidence: Location | None) -> None:
-        """Write a scene's map to `target`, and its confidence too if a file is given for that."""
-        model = self.model
-        with ExitStack() as stack:
-            rasters = [stack.enter_context(open_raster(view, self.local_paths.get(view))) for view in scene.views]
-            first = rasters[0]
-            readers = [self._view_reader(raster, first) for raster in rasters]
-            histograms = None
-            if model.histograms:
-                histograms = open_histograms(stack, scene, first)
-                require_same_bins(histograms, model.histograms, "the model")
-            scratch = stack.enter_context(class_output(target, model.legend, self.protected))
-            made_by = provenance("predict", arch=model.spec.arch, views=len(rasters), **self.options.recorded())
-            write_confidence = None
-            if confidence is not None:
-                write_confidence = self._open_confidence(stack, confidence, first.grid, made_by)
-            mapped_tiles = self._map(first.grid, readers, histograms)
-            mapped_pixels = 0
-
-            def class_tiles() -> Iterator[tuple[Window, np.ndarray]]:
-                nonlocal mapped_pixels
-                for tile, ids, tile_confidence in mapped_tiles:
-                    mapped_pixels += int(np.count_nonzero(ids != UNLABELLED))
-                    if write_confidence:
-                        write_confidence(tile, tile_confidence[None])
-                    yield tile, ids[None]
-
-            meta = self._map_meta(rasters, made_by)
-            write_classes(scratch, first, model.legend, meta, class_tiles(), self.options.co)
-            if not mapped_pixels and not self.options.maps_each_view:
-                raise InputError(f"{scene.name}: no view has a valid pixel; check the stages that made them")
-
-    def _view_reader(self, view: Raster, first_view: Raster) -> Callable[[Window], np.ndarray]:
-        """Check a view against the scene and the model, and return a function that reads the model's bands of it."""
-        require_same_grid(view, first_view)
-        if not self.model.applies_scale:
-            view.ignore_scale()
-        return partial(view.read_float, bands=self.model.imagery.bands_in(view, "the model"))
-
-    def _open_confidence(
-        self, stack: ExitStack, target: Location, grid: Grid, made_by: Provenance
-    ) -> Callable[[Window, np.ndarray], None]:
-        """Open a float32 raster, and return the function that writes a tile of it, given as 1 x height x width."""
-        layout = Layout(grid, np.dtype(np.float32), ["confidence"], np.nan, {"kind": "confidence", **made_by})
-        scratch = stack.enter_context(raster_output(target, self.protected))
-        return stack.enter_context(raster_writer(scratch, layout, self.options.co))
-
-    def _map(
-        self, grid: Grid, readers: Sequence[Callable[[Window], np.ndarray]], histograms: SceneHistograms | None
-    ) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
-        """Return the tiles of a scene's map, as `Mapper.map` yields them."""
-        from matcli.scene.mapping import Views
-
-        if histograms is None:
-            return self.mapper.map(Views(grid.shape, readers))
-        return self.mapper.map(Views(grid.shape, readers, partial(read_ids, histograms.segments), histograms.table))
-
-    def _map_meta(self, views: Sequence[Raster], made_by: Provenance) -> RasterMeta:
-        """Return a map's description. It tells which pixels the model was trained on, so that no score counts them."""
-        return {
-            "kind": MAP,
-            **made_by,
-            "simulated": any(view.is_simulated for view in views),
-            "footprints": [asdict(footprint) for footprint in footprints_under(views, self.model.footprints)],
-            "trained_pixels": sampled_pixels_under(views, self.model.sampled_pixels),
-        }
+    return list(distinct_names(names))

@@ -3,9 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 
+from matcli.training.schedule import Schedule
+
+_LOGGED_EPOCHS = 10  # The length is set in steps, and these only divide it.
 _PAPER_EPOCHS = 50
 _MIN_STEPS = 600
 _MAX_STEPS = 2000
+_MIN_DECODER_STEPS = 300
+_MAX_DECODER_STEPS = 5000
+_TUNED_STEP_SHARE = 0.25
 _DILATED_STEP_SHARE = 0.4  # A dilated network's steps take longer, so it gets fewer.
 
 
@@ -37,7 +43,7 @@ class SceneRecipe:
         return replace(self, steps=math.ceil((epochs or _PAPER_EPOCHS) * steps_per_epoch))
 
 
-def scene_recipe(has_backbone: bool, published: bool, dilated: bool, labelled_pixels: int) -> SceneRecipe:
+def scene_recipe(has_backbone: bool, published: bool, dilated: bool, plain: bool, labelled_pixels: int) -> SceneRecipe:
     """Return the default recipe, or the `published` one, whose length is still to be set by `with_epochs`.
 
     By default the length grows with the root of the labelled area, up to what two cores do in minutes.
@@ -49,4 +55,18 @@ def scene_recipe(has_backbone: bool, published: bool, dilated: bool, labelled_pi
     steps = min(max(math.sqrt(labelled_pixels) / 4, _MIN_STEPS), _MAX_STEPS)
     if dilated:
         steps *= _DILATED_STEP_SHARE
+    if not plain:
+        steps *= _TUNED_STEP_SHARE
     return SceneRecipe(steps=round(steps / 10) * 10, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)
+
+
+def decoder_recipe(labelled_pixels: int) -> SceneRecipe:
+    """Return the recipe of a scene probe's decoder, whose length grows likewise."""
+    steps = min(max(0.7 * math.sqrt(labelled_pixels), _MIN_DECODER_STEPS), _MAX_DECODER_STEPS)
+    return SceneRecipe(steps=round(steps / 50) * 50, lr=4e-3, optimiser="adamw", batch_size=16, zooms=(1, 1))
+
+
+def schedule_of(steps: int, optimiser: str) -> Schedule:
+    """Return the schedule of so many steps, which are rounded up to fill the epochs."""
+    epochs = min(_LOGGED_EPOCHS, steps)
+    return Schedule("poly", epochs, math.ceil(steps / epochs), optimiser)

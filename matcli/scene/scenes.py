@@ -13,7 +13,7 @@ from matcli.io.locations import Location, display_name
 from matcli.tables.csv_tables import Row
 
 # The columns of a manifest that all the views of a scene share.
-_SHARED_COLUMNS = ("sample", "mask", "superpixels", "anghist")
+_SHARED_COLUMNS = ("sample", "mask", "dsm", "superpixels", "anghist")
 MAX_RESOLUTION_RATIO = 1.5  # A view's cells may be this many times larger or smaller than a model's.
 
 
@@ -26,6 +26,8 @@ class Scene:
         mask: Its labels.
         superpixels: The raster of its superpixel ids.
         anghist: Its angular histograms.
+        dsm: Its surface model.
+        only_view: The index of the one view to make a map of, if they are not to be joined.
         rows: The views' rows in a manifest, if they come from one.
     """
 
@@ -33,6 +35,8 @@ class Scene:
     mask: Location | None = None
     superpixels: Location | None = None
     anghist: Location | None = None
+    dsm: Location | None = None
+    only_view: int | None = None
     rows: list[Row] = field(default_factory=list)
 
     @property
@@ -48,19 +52,20 @@ class Scene:
     @property
     def files(self) -> list[Location | None]:
         """All its files, with None for those that it lacks."""
-        return [*self.views, self.mask, self.superpixels, self.anghist]
+        return [*self.views, self.mask, self.superpixels, self.anghist, self.dsm]
 
 
 def scenes_of(rows: Iterable[Row]) -> list[Scene]:
     """Group a manifest's rows into scenes.
 
-    Rows that agree in sample, mask, superpixels and histograms are the views of one scene. A row that has none of those
-    is a scene of its own.
+    Rows that agree in sample, mask, surface model, superpixels and histograms are the views of one scene. A row that
+    has none of those but a surface model, which may span many scenes, is a scene of its own.
     """
     groups: dict[tuple[str, ...], list[Row]] = {}
     for row in rows:
         shared = tuple(row.get(column, "") for column in _SHARED_COLUMNS)
-        key = shared if any(shared) else (*shared, row["path"])
+        is_tied = any(row.get(column) for column in _SHARED_COLUMNS if column != "dsm")
+        key = shared if is_tied else (*shared, row["path"])
         groups.setdefault(key, []).append(row)
     return [
         Scene(
@@ -68,6 +73,7 @@ def scenes_of(rows: Iterable[Row]) -> list[Scene]:
             mask=group[0].get("mask") or None,
             superpixels=group[0].get("superpixels") or None,
             anghist=group[0].get("anghist") or None,
+            dsm=group[0].get("dsm") or None,
             rows=group,
         )
         for group in groups.values()

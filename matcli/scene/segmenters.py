@@ -1,15 +1,15 @@
-"""The builders of the scene architectures, and the standardising of their input.
+"""The builders of the scene architectures.
 
 A builder takes the `SceneModel` and the file of pretrained weights, which is None when the model has its own. It
 returns a `matcli.nets.segmenters.Segmenter`, whose docstring says what training and mapping expect. An architecture
 without a backbone instead returns a network from pixels x features to pixels x classes, as `build_pixel_net` does.
+The scene probe is of a third kind, and has a package of its own.
 """
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from matcli.architectures import architecture_named
 from matcli.nets.segmenters import AnglNet, Fcn, pixel_net
@@ -18,8 +18,6 @@ from matcli.scene.model import SceneModel
 
 if TYPE_CHECKING:
     from matcli.nets.trunks import Trunk
-
-_MAX_DEVIATIONS = 12  # Clipping here keeps a glint or a stray fill value from swamping its neighbours.
 
 
 def build_segmenter(model: SceneModel, pretrained: Path | None = None) -> nn.Module:
@@ -64,16 +62,3 @@ def build_pixel_net(model: SceneModel, pretrained: Path | None) -> nn.Module:
     from matcli.imaging.spectra import QUANTILES
 
     return pixel_net(len(model.mean) * len(QUANTILES), len(model.legend))
-
-
-def standardise(pixels: Tensor, model: SceneModel) -> tuple[Tensor, Tensor]:
-    """Standardise count x bands x ... pixels in place, by the statistics of the model's training imagery.
-
-    Returns the same tensor, with 0 for nodata, and a mask of count x ... that is true where every band was valid.
-    """
-    band_shape = (-1,) + (1,) * (pixels.ndim - 2)
-    mean = torch.from_numpy(model.mean.reshape(band_shape)).to(pixels.device)
-    std = torch.from_numpy(model.std.reshape(band_shape)).to(pixels.device)
-    is_valid = pixels.sum(1).isfinite()
-    pixels.sub_(mean).div_(std).nan_to_num_(0, 0, 0).clamp_(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-    return pixels, is_valid

@@ -1,6 +1,5 @@
 """Training segmenters on crops, and the per-pixel network on labelled pixels."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,16 +13,15 @@ from matcli.architectures import ARCHITECTURES
 from matcli.errors import InputError
 from matcli.nets.segmenters import Scores
 from matcli.scene.crops import Crop, CropSampler, LabelledScene
+from matcli.scene.losses import pixel_loss, presence_loss
 from matcli.scene.model import SceneModel
-from matcli.scene.recipes import SceneRecipe
-from matcli.scene.segmenters import standardise
+from matcli.scene.planes import standardise
+from matcli.scene.recipes import SceneRecipe, schedule_of
 from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
-from matcli.training.loop import NEW_LAYER_RATE_FACTOR, Schedule, fit
+from matcli.training.loop import NEW_LAYER_RATE_FACTOR, fit
 from matcli.training.placement import Placement
 from matcli.training.run import TrainingRun
-
-_LOGGED_EPOCHS = 10  # The length is set in steps, and these only divide it.
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,13 @@ class _Batch:
         images: Standardised images x bands x height x width.
         labels: Images x height x width class numbers. It is -1 where there is no label or the view sees nothing.
         histograms: For each stride, crops x bins x (height / stride) x (width / stride).
+        start: The logits of the closed-form start, as images x classes x height x width, if there are any.
     """
 
     images: Tensor
     labels: Tensor
     histograms: list[Tensor]
+    start: Tensor | None
 
 
 def train_segmenter(
@@ -65,11 +65,11 @@ def train_segmenter(
 
     def loss_of(batch: _Batch) -> Tensor:
         scores: Scores = net(batch.images, batch.histograms, views)
-        loss = pixel_loss(scores.fine, batch.labels, class_weights)
+        loss = pixel_loss(scores.fine, batch.labels, class_weights, batch.start)
         for coarse in scores.coarse:
-            loss = loss + recipe.coarse_weight * pixel_loss(coarse, batch.labels, class_weights)
+            loss = loss + recipe.coarse_weight * pixel_loss(coarse, batch.labels, class_weights, batch.start)
         if scores.present is not None:
-            loss = loss + recipe.coarse_weight * _presence_loss(scores.present, batch.labels)
+            loss = loss + recipe.coarse_weight * presence_loss(scores.present, batch.labels)
         return loss
 
     placement.move_module(net).train()
@@ -77,7 +77,7 @@ def train_segmenter(
     pretrained_parameters = set(pretrained.parameters())
     new_layers = nn.ParameterList(parameter for parameter in net.parameters() if parameter not in pretrained_parameters)
     groups = [(pretrained, recipe.lr), (new_layers, recipe.lr * NEW_LAYER_RATE_FACTOR)]
-    schedule = _schedule(recipe)
+    schedule = schedule_of(recipe.steps, recipe.optimiser)
     plan = (range(step * crops_per_step, (step + 1) * crops_per_step) for step in range(schedule.steps))
     return fit(net, groups, plan, load, loss_of, schedule, placement, run.checkpoint, "training")
 
@@ -88,40 +88,15 @@ def _collate(crops: Sequence[Crop], model: SceneModel, placement: Placement) -> 
     labels = torch.from_numpy(np.stack([crop.labels for crop in crops])).to(placement.device)
     labels = labels.repeat_interleave(len(crops[0].views), 0).long().masked_fill_(~is_valid, -1)
     by_stride = zip(*(crop.histograms for crop in crops), strict=True)
-    return _Batch(images, labels, [placement.to_maps(np.stack(histograms)) for histograms in by_stride])
-
-
-def _schedule(recipe: SceneRecipe) -> Schedule:
-    """Return the schedule of a recipe, whose steps are rounded up to fill the epochs."""
-    epochs = min(_LOGGED_EPOCHS, recipe.steps)
-    return Schedule("poly", epochs, math.ceil(recipe.steps / epochs), recipe.optimiser)
+    starts = [crop.start for crop in crops for _ in crop.views if crop.start is not None]
+    start = placement.to_maps(np.stack(starts)).contiguous() if starts else None
+    return _Batch(images, labels, [placement.to_maps(np.stack(histograms)) for histograms in by_stride], start)
 
 
 def _class_weights(scenes: Sequence[LabelledScene], balance: float) -> Tensor:
     """Return each class's weight in the loss, which is its rarity to the power `balance`. The commonest has 1."""
     areas = np.sum([scene.areas for scene in scenes], axis=0)
     return torch.from_numpy((areas.max() / areas) ** balance).float()
-
-
-def pixel_loss(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Return the weighted mean cross-entropy over the labelled pixels, or 0 if there are none.
-
-    Args:
-        scores: Logits as batch x classes x rows x columns. They are upsampled to the size of the labels.
-        labels: Batch x height x width class numbers. A label of -1 carries no loss.
-        weights: The weight of each class.
-    """
-    upsampled = functional.interpolate(scores.float().contiguous(), labels.shape[1:], mode="bilinear")
-    total = functional.cross_entropy(upsampled, labels, weights, ignore_index=-1, reduction="sum")
-    return total / weights[labels[labels >= 0]].sum().clamp(min=1)
-
-
-def _presence_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Return the binary cross-entropy of batch x classes logits for whether each class occurs in an image's labels."""
-    batch, classes = logits.shape
-    is_present = torch.zeros(batch, 1 + classes, device=logits.device)  # The first column takes the label -1.
-    is_present.scatter_(1, labels.flatten(1) + 1, 1)
-    return functional.binary_cross_entropy_with_logits(logits, is_present[:, 1:])
 
 
 def train_pixel_net(
@@ -142,7 +117,7 @@ def train_pixel_net(
     labels = torch.from_numpy(classes).to(placement.device)[is_seen].long()
     # A class is drawn in proportion to the root of its number of anchors.
     chances = torch.bincount(labels).double()[labels].cpu() ** -0.5
-    schedule = _schedule(recipe)
+    schedule = schedule_of(recipe.steps, recipe.optimiser)
     generator = torch.Generator().manual_seed(run.seed)
     drawn = torch.multinomial(chances, schedule.steps * recipe.batch_size, replacement=True, generator=generator)
     plan = drawn.split(recipe.batch_size)
@@ -167,7 +142,7 @@ def _anchor_spectra(scene: LabelledScene) -> tuple[np.ndarray, np.ndarray]:
             continue
         rows, columns = anchors[is_in_tile].T
         box = Window.around(rows.min(), columns.min(), rows.max(), columns.max())
-        values = [scene.read_view(view, box)[:, rows - box.top, columns - box.left] for view in range(scene.view_count)]
+        values = [read(box)[:, rows - box.top, columns - box.left] for read in scene.views.readers]
         spectra.append(spectra_across_views(np.stack(values)))
         classes.append(scene.classes[scene.labels[rows, columns]])
     return np.concatenate(spectra), np.concatenate(classes)

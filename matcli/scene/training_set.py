@@ -5,8 +5,9 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import IO
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -19,17 +20,28 @@ from matcli.geo.raster_pool import RasterPool
 from matcli.geo.rasters import Grid, open_views
 from matcli.geo.segments import read_ids
 from matcli.imaging.matching import BandStatistics, band_sample
-from matcli.io.metadata import HistogramBins
+from matcli.io.locations import Location
+from matcli.io.metadata import HistogramBins, SuperpixelSettings
 from matcli.progress import log, track
 from matcli.scene.crops import LabelledScene
-from matcli.scene.histograms import open_histograms, require_same_bins
+from matcli.scene.histograms import open_histograms, require_same_bins, superpixel_settings, with_histograms
 from matcli.scene.scenes import Imagery, Scene
+from matcli.scene.views import Views
 from matcli.tables.labels import class_key
 from matcli.tiles import Shape, Window, tiles
 
+if TYPE_CHECKING:
+    from matcli.satellite.above_ground import HeightsAboveGround
+
 _ANCHORS_PER_CLASS = 20_000  # They are shared evenly among the scenes.
 _MIN_ANCHORS_PER_SCENE = 200  # Of each class.
+_MAX_HEIGHT_READERS = 4
 _STATISTICS_PIXELS = 1_000_000  # The band statistics come from about this many pixels in all.
+# Labels are dense if there are many, and if pixels this far apart often lie in two classes, compared with how often
+# only one of them has a label. The distance bridges the seams that people leave between classes.
+_MIN_DENSE_PIXELS = 1_000_000
+_EDGE_DISTANCE = 16
+_MIN_DENSE_EDGE_RATIO = 0.5
 _STRIP_PIXELS = 1 << 22  # Labels are read in strips of this size.
 
 
@@ -88,10 +100,12 @@ class SceneSet:
     fits in memory. A scene without a labelled pixel is left out.
 
     Args:
+        stack: Holds the superpixels and histograms that have to be made, for as long as the scenes are sampled.
         scenes: The files of the scenes.
         bands: The bands to take, by name or number, or nothing to take all.
         legend: The classes given with `--legend`, which may be empty.
-        with_histograms: Whether to read the angular histograms too.
+        needs_histograms: Whether to read the angular histograms of superpixels too.
+        needs_heights: Whether to read the surface models too.
         seed: The seed for sampling the anchors.
 
     Attributes:
@@ -99,13 +113,28 @@ class SceneSet:
         legend: The classes that have pixels to train on.
         imagery: The bands, units and resolution of the first view, which the others match.
         bins: The bins of the histograms, if they are used.
+        superpixels: How the first scene's superpixels were made, if they are used.
+        band_sample: Pixels from all the views, as bands x pixels.
         statistics: The statistics of each band, over all the views.
         footprints: The labelled pixels of each scene.
     """
 
     def __init__(
-        self, scenes: Sequence[Scene], bands: Sequence[str], legend: Legend, with_histograms: bool, seed: int
+        self,
+        stack: ExitStack,
+        scenes: Sequence[Scene],
+        bands: Sequence[str],
+        legend: Legend,
+        needs_histograms: bool,
+        needs_heights: bool,
+        seed: int,
     ) -> None:
+        self._stack = stack
+        self._wanted_bands = bands
+        self._needs_histograms = needs_histograms
+        self._needs_heights = needs_heights
+        self._edges_between_classes = 0
+        self._edges_of_labels = 0
         self._random = np.random.default_rng(seed)
         self._scene_count = len(scenes)
         self._pool = RasterPool()
@@ -114,9 +143,12 @@ class SceneSet:
         self._first_view = self._pool.get(scenes[0].views[0])
         self.imagery = Imagery.of(self._first_view, bands)
         self.bins: HistogramBins | None = None
+        self.superpixels: SuperpixelSettings = {}
+        # Each reader keeps a cache, so only those of the latest scenes are kept.
+        self._heights = lru_cache(_MAX_HEIGHT_READERS)(self._open_heights)
         with tempfile.TemporaryFile(prefix="matcli-") as spool:
             tracked = track(scenes, "reading the labels", len(scenes))
-            indexed = [entry for scene in tracked if (entry := self._index(scene, legend, with_histograms, spool))]
+            indexed = [entry for scene in tracked if (entry := self._index(scene, legend, spool))]
             if not indexed:
                 raise InputError(f"{scenes[0].mask}: has no labelled pixel to train on; check it, and --legend")
             spool.flush()
@@ -132,13 +164,25 @@ class SceneSet:
             self._labelled_scene(entry, class_numbers[id_table], spooled)
             for entry, id_table in zip(indexed, id_tables, strict=True)
         ]
-        self.statistics = BandStatistics.of(np.concatenate(self._band_samples, axis=1), self._first_view.name)
+        self.band_sample = np.concatenate(self._band_samples, axis=1)
+        self.statistics = BandStatistics.of(self.band_sample, self._first_view.name)
         self.footprints = [
             Footprint.of(scene.labels, entry.grid, entry.content_keys)
             for scene, entry in zip(self.scenes, indexed, strict=True)
         ]
 
-    def _index(self, scene: Scene, legend: Legend, with_histograms: bool, spool: IO[bytes]) -> _IndexedScene | None:
+    @property
+    def is_dense(self) -> bool:
+        """Whether the labels are many and meet at the edges between classes, so that a network can learn those."""
+        has_edges = self._edges_between_classes >= _MIN_DENSE_EDGE_RATIO * self._edges_of_labels
+        return has_edges and sum(scene.areas.sum() for scene in self.scenes) >= _MIN_DENSE_PIXELS
+
+    def _open_heights(self, dsm: Location, view: Location) -> "HeightsAboveGround":
+        from matcli.satellite.above_ground import HeightsAboveGround
+
+        return HeightsAboveGround(self._pool.get(dsm), self._pool.get(view))
+
+    def _index(self, scene: Scene, legend: Legend, spool: IO[bytes]) -> _IndexedScene | None:
         """Check a scene, spool its labels and histograms, and sample its bands. Return None if it has no labels."""
         if scene.mask is None:
             raise InputError(f"{scene.name}: has no mask; fill in the mask column, or mark its rows as test")
@@ -156,8 +200,16 @@ class SceneSet:
             spool.write(bytes(-spool.tell() % 8))  # Aligns the next array.
             histograms_offset = spool.tell()
             histograms_shape = None
-            if with_histograms:
+            if self._needs_heights:
+                if not scene.dsm:
+                    raise InputError(
+                        f"{scene.name}: has no dsm, and other scenes have one; give one for all, or for none"
+                    )
+                self._heights(str(scene.dsm), str(scene.views[0]))  # Refuses one that does not fit.
+            if self._needs_histograms:
+                scene = with_histograms(self._stack, scene, self.bins, self._wanted_bands, self.superpixels)
                 histograms = open_histograms(stack, scene, views[0])
+                self.superpixels = self.superpixels or superpixel_settings(histograms.segments)
                 self.bins = self.bins or histograms.bins
                 require_same_bins(histograms, self.bins, "the first scene")
                 spool.write(np.ascontiguousarray(histograms.table).data)
@@ -198,7 +250,9 @@ class SceneSet:
         reservoirs: dict[int, _Reservoir] = defaultdict(lambda: _Reservoir(max_anchors, self._random))
         for strip in tiles(shape, (max(_STRIP_PIXELS // width, 1), width)):
             ids, use = mask.read(strip)
-            ids = np.where(use == TEST, UNLABELLED, ids).ravel()
+            ids = np.where(use == TEST, UNLABELLED, ids)
+            self._count_edges(ids)
+            ids = ids.ravel()
             spool.write(ids.data)
             counts = np.bincount(ids, minlength=ID_COUNT)
             areas += counts
@@ -206,6 +260,14 @@ class SceneSet:
                 reservoirs[class_id].add(np.flatnonzero(ids == class_id) + strip.top * width)
         anchors = {class_id: np.column_stack(np.divmod(sample.items, width)) for class_id, sample in reservoirs.items()}
         return areas, anchors
+
+    def _count_edges(self, ids: np.ndarray) -> None:
+        """Count the pairs of pixels, some way apart in height x width ids, that lie across an edge of either kind."""
+        for lines in (ids[::_EDGE_DISTANCE], ids.T[::_EDGE_DISTANCE]):
+            before, after = lines[:, :-_EDGE_DISTANCE], lines[:, _EDGE_DISTANCE:]
+            edges_of_labels = np.count_nonzero((before == UNLABELLED) != (after == UNLABELLED))
+            self._edges_of_labels += int(edges_of_labels)
+            self._edges_between_classes += int(np.count_nonzero(before != after) - edges_of_labels)
 
     def _labelled_scene(self, entry: _IndexedScene, classes: np.ndarray, spooled: np.ndarray) -> LabelledScene:
         """Return a scene that is ready to be sampled. `classes` has the class number of each of its mask's ids."""
@@ -226,10 +288,15 @@ class SceneSet:
             assert scene.superpixels
             return read_ids(pool.get(scene.superpixels), window)
 
-        if entry.histograms_shape is None:
-            return LabelledScene(labels, classes, anchors, areas, len(scene.views), read_view)
-        histograms = _spooled_array(spooled, entry.histograms_offset, entry.histograms_shape, np.float32)
-        return LabelledScene(labels, classes, anchors, areas, len(scene.views), read_view, read_segments, histograms)
+        def read_heights(window: Window) -> np.ndarray:
+            return self._heights(str(scene.dsm), str(scene.views[0])).read(window)
+
+        readers = [partial(read_view, view) for view in range(len(scene.views))]
+        views = Views(entry.grid.shape, readers, read_heights if self._needs_heights else None)
+        if entry.histograms_shape is not None:
+            histograms = _spooled_array(spooled, entry.histograms_offset, entry.histograms_shape, np.float32)
+            views = replace(views, read_segments=read_segments, histograms=histograms)
+        return LabelledScene(labels, classes, anchors, areas, views)
 
 
 def _spooled_array(spooled: np.ndarray, offset: int, shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:

@@ -38,9 +38,11 @@ def predict(
     skip_unreadable: bool = False,
     multiview: str | None = None,
     views: int | None = None,
+    dsm: Location | None = None,
     superpixels: Location | None = None,
     anghist: Location | None = None,
     out_dir: Location | None = None,
+    format: str | None = None,
     confidence: Location | None = None,
     crf: bool | None = None,
     tile: int | None = None,
@@ -52,7 +54,7 @@ def predict(
 
     Args:
         inputs: Photos, folders, manifests, lists of paths or feature files. For a scene model, the aligned views of
-            one scene, or a manifest of scenes.
+            one scene, a manifest of scenes, or with `out_dir` many separate images.
         model: A model file made by `train`.
         output: The table or the map to write. None or `-` is standard output.
         split: Answer only for the rows of this split.
@@ -63,9 +65,11 @@ def predict(
         skip_unreadable: Leave out the photos that cannot be read, instead of stopping.
         multiview: How to join the views of a capture or a scene: `voting`, `average` or `none`.
         views: Use only this many of each capture's views, from its middle.
-        superpixels: The scene's superpixels, for AngLNet.
-        anghist: The scene's angular histograms, for AngLNet.
+        dsm: The scene's surface model, for a model that was trained with one.
+        superpixels: The scene's superpixels, for AngLNet. By default they are made as in training.
+        anghist: The scene's angular histograms, for AngLNet. By default they are counted as in training.
         out_dir: The folder for the maps of several scenes or views. `output` is then a table of them.
+        format: The format of the maps in `out_dir`: `tif`, or for images that are on no map `png`.
         confidence: Also write each map's confidence to this file, or with `out_dir` into this folder.
         crf: Refine the map with a conditional random field.
         tile: The side in pixels of the tiles that are mapped at once.
@@ -75,13 +79,14 @@ def predict(
     """
     compute = Compute(device, precision)
     for_scenes = given(superpixels=superpixels, anghist=anghist, out_dir=out_dir, confidence=confidence)
-    for_scenes |= given(crf=crf or None, tile=tile, co=co)
+    for_scenes |= given(dsm=dsm, format=format, crf=crf or None, tile=tile, co=co)
     with ExitStack() as stack:
         file = open_model_file(stack, model)
         sources = open_sources(stack, as_list(inputs))
         if file.meta.get("kind") == SCENE_KIND:
+            from matcli.scene.map_writer import MapOptions
             from matcli.scene.model import load_scene_model
-            from matcli.scene.prediction import MapOptions, predict_scenes
+            from matcli.scene.prediction import predict_scenes
 
             if top_k > 1 or ignore_labels or skip_unreadable or views or bits:
                 raise UsageError("--top-k, --views, --bits, --ignore-labels and --skip-unreadable are for photo models")

@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
-from matcli.architectures import DEFAULT_ARCHITECTURE
-from matcli.datasets.sources import open_sources, photo_manifest
+from matcli.architectures import DEFAULT_ARCHITECTURE, DEFAULT_SCENE_ARCHITECTURE
+from matcli.datasets.sources import Source, open_sources, photo_manifest
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import resumable
-from matcli.io.locations import Location, as_list
+from matcli.io.locations import Location, as_list, display_name, is_virtual
 from matcli.io.metadata import provenance
 from matcli.option_values import flag_of, given
 from matcli.photo.feature_files import open_features
@@ -21,7 +21,7 @@ from matcli.photo.training import PhotoTrainer
 from matcli.scene.options import SceneOptions
 from matcli.stages import stage_function
 from matcli.tables.groups import refuse_leaks
-from matcli.tables.manifests import files_read, join_manifests, rows_digest, with_bits
+from matcli.tables.manifests import Manifest, absolute, files_read, join_manifests, rows_digest, with_bits
 from matcli.tables.selection import select_where
 from matcli.training.hardware import Compute, process_rank_and_count
 from matcli.training.options import GradientOptions, TrainOptions, train_options
@@ -44,9 +44,10 @@ def train(
 
     Args:
         data: Folders with a subfolder for each class, manifests or feature files. If they have a `split` column,
-            only the `train` rows are read.
+            only the `train` rows are read. With the option `labels`, the aligned views of one scene.
         output: The model file to write. None or `-` is standard output.
-        arch: A name from `matcli.architectures.ARCHITECTURES`. The default is `probe`.
+        arch: A name from `matcli.architectures.ARCHITECTURES`. The default is `probe` for photos, and
+            `scene-probe` for scenes.
         where: Train only on the rows that have one of these values in each of these columns.
         seed: The seed of all random choices.
         device: `auto`, `cpu` or `cuda`.
@@ -55,10 +56,8 @@ def train(
             are the fields of the dataclasses in `matcli.photo.options` and `matcli.scene.options`.
     """
     options = given(**options)
-    chosen = train_options(arch or DEFAULT_ARCHITECTURE, options)
-    rank, processes = process_rank_and_count()
-    if processes > 1 and not isinstance(chosen, GradientOptions):
-        raise UsageError("only fine-tuned and scene models train on several processes; use `features --shard` instead")
+    if arch:
+        train_options(arch, options)  # Refuses wrong options before any input is read.
     if precision == "int8":
         raise UsageError("--precision int8 is for `predict` and `features`; training needs fp32 or bf16")
     compute = Compute(device, precision)
@@ -70,8 +69,21 @@ def train(
             _refuse_new_encoder(given(arch=arch) | options)
         if feature_files:
             manifest = join_manifests([file.manifest for file in feature_files])
+        elif "labels" in options:
+            manifest = _scene_manifest(stack, sources, options["labels"], options.get("dsm"))
         else:
             manifest = with_bits(photo_manifest(sources), options.get("bits"))
+            if "dsm" in options:
+                raise UsageError(
+                    "--dsm goes with --labels; a manifest names each scene's surface model in a dsm column"
+                )
+        has_masks = "mask" in manifest.columns and "label" not in manifest.columns and not (base or feature_files)
+        chosen = train_options(arch or (DEFAULT_SCENE_ARCHITECTURE if has_masks else DEFAULT_ARCHITECTURE), options)
+        rank, processes = process_rank_and_count()
+        if processes > 1 and not isinstance(chosen, GradientOptions):
+            raise UsageError(
+                "only fine-tuned and scene models train on several processes; use `features --shard` instead"
+            )
         settings = _recorded_settings(chosen, bool(base or feature_files)) | {"seed": seed, **asdict(compute)}
         # Neither the device nor the number of processes counts, so that a job can carry on wherever there is room.
         job = [chosen.arch, settings | {"device": None}, where, base and base.fingerprint, rows_digest(manifest)]
@@ -97,6 +109,26 @@ def train(
         trainer = PhotoTrainer(manifest, chosen, run)
         model = trainer.from_feature_files(feature_files, base, where or {}) if feature_files else trainer.train(base)
         save_model(scratch, model, made_by)
+
+
+def _scene_manifest(stack: ExitStack, views: Sequence[Source], labels: Location, dsm: Location | None) -> Manifest:
+    """Return the manifest of one scene. What comes through a pipe is named by its temporary copy."""
+    from matcli.geo.gdal_datasets import is_raster
+
+    def named(source: Source) -> str:
+        location, path, _ = source
+        return absolute(location if is_virtual(location) else path)
+
+    for source in views:
+        if not is_raster(*source):
+            raise UsageError(
+                f"{display_name(source[0])}: is not an image; --labels takes the views of one scene, and a manifest "
+                "names its labels in a mask column"
+            )
+    files = given(mask=labels, dsm=dsm)
+    shared = dict(zip(files, map(named, open_sources(stack, list(files.values()))), strict=True))
+    rows = [{"path": named(source), **shared} for source in views]
+    return Manifest(display_name(views[0][0]), ["path", *shared], lambda: map(dict, rows))
 
 
 def _refuse_new_encoder(options: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from matcli.io.kinds import has_photo_suffix
 from matcli.io.locations import Location, absolute_virtual, display_name, is_plain_file, is_virtual, real_path
 from matcli.tables.csv_tables import Row, decoded_lines, open_text, read_table, write_table
 
-PATH_COLUMNS = ("path", "offset", "diff", "mask", "superpixels", "anghist")
+PATH_COLUMNS = ("path", "offset", "diff", "mask", "dsm", "superpixels", "anghist")
 
 # These columns hold yes or no.
 REGISTERED = "registered"

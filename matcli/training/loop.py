@@ -1,8 +1,6 @@
-"""The training loop of every network, with its learning-rate schedules."""
+"""The training loop of every network."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice, tee
 from typing import TypeVar
 
@@ -14,6 +12,7 @@ from matcli.io.checkpoints import Checkpoint, held_signals
 from matcli.progress import log, track
 from matcli.training.placement import Placement
 from matcli.training.process_group import Examples, ProcessGroup
+from matcli.training.schedule import Schedule
 from matcli.training.state import TrainingState
 
 Batch = TypeVar("Batch")
@@ -23,46 +22,8 @@ NEW_LAYER_RATE_FACTOR = 10  # The learning rate of new layers, as a multiple of 
 _SGD_MOMENTUM = 0.9
 _SGD_WEIGHT_DECAY = 1e-4
 _ADAMW_WEIGHT_DECAY = 0.02
-_WARM_UP_SHARE = 0.1  # Of all the steps.
-_POLY_POWER = 0.9
-_EPOCHS_PER_DECAY = 10
 # The end of an epoch is saved once this share of the usual time between saves has passed, so very short ones are not.
 _MIN_CHECKPOINT_AGE_AT_EPOCH_END = 0.1
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How long to train, with which optimiser, and how the learning rate changes.
-
-    Attributes:
-        decay: `cosine`, which comes after a short warm-up, or one of the thesis's: `step`, which divides the rate by
-            ten every ten epochs, and `poly`, which lowers it nearly linearly to zero.
-        epochs: The number of epochs.
-        steps_per_epoch: The number of batches in each.
-        optimiser: `sgd` or `adamw`. With `adamw`, `poly` warms up too.
-    """
-
-    decay: str
-    epochs: int
-    steps_per_epoch: int
-    optimiser: str = "sgd"
-
-    @property
-    def steps(self) -> int:
-        """The number of steps in all."""
-        return self.epochs * self.steps_per_epoch
-
-    def rate_factor(self, step: int) -> float:
-        """Return the factor on the learning rates at a step, which counts from 0."""
-        if self.decay == "step":
-            epoch = step // self.steps_per_epoch
-            return 0.1 ** (epoch // _EPOCHS_PER_DECAY)
-        progress = (step + 0.5) / self.steps
-        warm_up = progress / _WARM_UP_SHARE
-        if self.decay == "cosine":
-            return min(warm_up, (1 + math.cos(math.pi * progress)) / 2)
-        poly = max(1 - step / self.steps, 0) ** _POLY_POWER
-        return min(warm_up, poly) if self.optimiser == "adamw" else poly
 
 
 def fit(
