@@ -6,7 +6,7 @@ SHELL := bash
 WORKFLOWS := gtos satellite s3c
 .PHONY: demo install test test-oldest lint $(WORKFLOWS)
 
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := out/demo
@@ -44,8 +44,8 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(INSTALLED): pyproject.toml setup.py
-	$(PYTHON) -m venv .venv
+$(INSTALLED): pyproject.toml setup.py .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 

@@ -7,21 +7,19 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from numba.core.serialize import dumps
 
 from matcli.hashing import digest
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # Full fast-math would assume that there is no NaN, but NaN is nodata. These flags allow fused multiply-add, and
 # ignore the sign of zero.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
 
-def kernel(function: Function, **overrides: Any) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, **overrides: Any) -> Function:
     """Compile a function with numba on its first use, and keep the code on disk. `overrides` are numba's options.
 
     The compiled function releases the interpreter lock, so that tiles can run side by side on threads.
@@ -33,7 +31,7 @@ def kernel(function: Function, **overrides: Any) -> Function:
     return compiled
 
 
-def summing_kernel(function: Function) -> Function:
+def summing_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a `kernel` whose numbers are all finite. Its sums may be reordered, and so vectorised."""
     return kernel(function, fastmath=True)
 

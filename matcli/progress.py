@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
 Display = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 
 log = logging.getLogger("matcli")
@@ -18,6 +17,6 @@ def set_display(display: Display | None) -> None:
     _display = display
 
 
-def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
+def track[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """Return the items of a long loop, and show its progress under `label` if a display is set."""
     return _display(items, label, total) if _display else items

@@ -10,10 +10,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # The variables through which a scheduler (Slurm, PBS, Grid Engine) or the user limits the job's CPUs.
 _ALLOCATION_VARIABLES = ("SLURM_CPUS_PER_TASK", "NCPUS", "NSLOTS", "OMP_NUM_THREADS")
@@ -80,9 +76,9 @@ def single_threaded_libraries() -> Iterator[None]:
             setter(thread_count())
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None, ahead: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield `function(item)` for each item, in order, computing on `workers` threads (default: `thread_count()`).
 
     At most `ahead` results (default: two for each worker) wait to be taken, so memory does not grow with the input.

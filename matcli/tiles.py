@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from matcli.progress import track
 from matcli.threads import ordered_map
 
-Result = TypeVar("Result")
 Shape = tuple[int, int]  # height, width
 
 TILE = 512  # The default side of a tile, in pixels.
@@ -23,7 +22,7 @@ class Window(NamedTuple):
     width: int
 
     @classmethod
-    def around(cls, top: float, left: float, bottom: float, right: float) -> "Window":
+    def around(cls, top: float, left: float, bottom: float, right: float) -> Window:
         """Return the window needed to interpolate anywhere between these pixel centres."""
         first_row, first_column = math.floor(top), math.floor(left)
         return cls(first_row, first_column, math.floor(bottom) + 2 - first_row, math.floor(right) + 2 - first_column)
@@ -48,25 +47,25 @@ class Window(NamedTuple):
         """Return the number of pixels."""
         return self.height * self.width
 
-    def grown(self, margin: int) -> "Window":
+    def grown(self, margin: int) -> Window:
         """Return the window with `margin` more pixels on every side."""
         return Window(self.top - margin, self.left - margin, self.height + 2 * margin, self.width + 2 * margin)
 
-    def scaled(self, factor: int) -> "Window":
+    def scaled(self, factor: int) -> Window:
         """Return the same area in an image whose resolution is `factor` times as fine."""
         return Window(*(factor * value for value in self))
 
-    def overlap(self, other: "Window") -> "Window":
+    def overlap(self, other: Window) -> Window:
         """Return the part that two windows share. Its area is 0 if they do not meet."""
         top, left = max(self.top, other.top), max(self.left, other.left)
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Window(top, left, max(bottom - top, 0), max(right - left, 0))
 
-    def clipped(self, shape: Shape) -> "Window":
+    def clipped(self, shape: Shape) -> Window:
         """Return the part of the window that lies inside an image of this shape."""
         return self.overlap(Window(0, 0, *shape))
 
-    def slices(self, within: "Window | None" = None) -> tuple[slice, slice]:
+    def slices(self, within: Window | None = None) -> tuple[slice, slice]:
         """Return the window's rows and columns in an array that holds `within`, or by default the whole image."""
         top, left = (self.top - within.top, self.left - within.left) if within else (self.top, self.left)
         return slice(top, top + self.height), slice(left, left + self.width)
@@ -88,7 +87,7 @@ def blocks_touching(window: Window, size: Shape = (TILE, TILE)) -> Iterator[Wind
             yield Window(top, left, *size)
 
 
-def map_tiles(
+def map_tiles[Result](
     function: Callable[[Window], Result], shape: Shape, label: str, size: Shape = (TILE, TILE)
 ) -> Iterator[tuple[Window, Result]]:
     """Yield each tile with `function(tile)`, row by row, computed on all threads. `label` names the progress bar."""

@@ -24,7 +24,7 @@ class Linear:
     @classmethod
     def from_standardised(
         cls, rows: Standardised, weight: np.ndarray, bias: np.ndarray, inverse_temperatures: np.ndarray
-    ) -> "Linear":
+    ) -> Linear:
         """Return a calibrated classifier of the original vectors, from a `weight` and `bias` fitted to the `rows`."""
         weight = weight * rows.scale
         bias = bias - weight @ rows.mean

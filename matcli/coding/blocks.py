@@ -1,7 +1,6 @@
 """What the dictionaries share: working through patches in blocks, and choosing the first atoms from them."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -9,12 +8,10 @@ from torch.nn import functional
 
 from matcli.threads import ordered_map
 
-Result = TypeVar("Result")
-
 BLOCK = {"cpu": 256, "cuda": 16384}  # Patches in a block. On a CPU, a block's codes stay in the cache.
 
 
-def map_blocks(function: Callable[[Tensor], Result], patches: Tensor) -> Iterator[Result]:
+def map_blocks[Result](function: Callable[[Tensor], Result], patches: Tensor) -> Iterator[Result]:
     """Yield `function` of each block of the rows of `patches`, in order. On a CPU, the threads share the blocks."""
     return ordered_map(function, patches.split(BLOCK[patches.device.type]), None if patches.is_cpu else 1)
 

@@ -42,16 +42,16 @@ class BoundaryCounts:
     open_outline: int
 
     @classmethod
-    def zeros(cls, classes: int = ID_COUNT) -> "BoundaryCounts":
+    def zeros(cls, classes: int = ID_COUNT) -> BoundaryCounts:
         """Return the counts of no pixels at all."""
         return cls(np.zeros((2, classes), np.int64), np.zeros((2, classes), np.int64), 0)
 
-    def __add__(self, other: "BoundaryCounts") -> "BoundaryCounts":
+    def __add__(self, other: BoundaryCounts) -> BoundaryCounts:
         return BoundaryCounts(
             self.true + other.true, self.mapped + other.mapped, self.open_outline + other.open_outline
         )
 
-    def renumbered(self, truth_numbers: np.ndarray, map_numbers: np.ndarray, classes: int) -> "BoundaryCounts":
+    def renumbered(self, truth_numbers: np.ndarray, map_numbers: np.ndarray, classes: int) -> BoundaryCounts:
         """Return the counts by class number, given the number (below `classes`) of each id of the truth and the map."""
         result = BoundaryCounts.zeros(classes)
         np.add.at(result.true.T, truth_numbers, self.true.T)

@@ -1,6 +1,6 @@
 """The metrics that `evaluate` writes as JSON and returns. Accuracies and other shares are fractions from 0 to 1."""
 
-from typing import Generic, NotRequired, TypedDict, TypeVar
+from typing import NotRequired, TypedDict
 
 from matcli.io.metadata import Provenance
 
@@ -61,10 +61,7 @@ class MapRun(TypedDict):
     mean_class_accuracy: float
 
 
-PerClass = TypeVar("PerClass", bound=ClassMetrics)
-
-
-class ConfusionFigures(TypedDict, Generic[PerClass]):
+class ConfusionFigures[PerClass: ClassMetrics](TypedDict):
     """What follows from a confusion matrix, for photos and for maps alike.
 
     Attributes:

@@ -46,7 +46,7 @@ class Footprint:
     bits: str
 
     @classmethod
-    def of(cls, labels: np.ndarray, grid: Grid, views: list[str]) -> "Footprint":
+    def of(cls, labels: np.ndarray, grid: Grid, views: list[str]) -> Footprint:
         """Return the footprint of the labelled pixels in `labels`, height x width class ids on `grid`."""
         step = math.ceil(math.sqrt(labels.size / _MAX_CELLS))  # The side of a cell, in pixels.
         rows = step * max(_STRIP_PIXELS // labels.shape[1] // step, 1)

@@ -74,7 +74,7 @@ def reproject(points: np.ndarray, source: CRS, target: CRS) -> np.ndarray:
 
 
 @lru_cache(16)
-def _transformer(source_wkt: str, target_wkt: str) -> "Transformer | None":
+def _transformer(source_wkt: str, target_wkt: str) -> Transformer | None:
     """Return pyproj's transformer, or None if nothing links the two CRSs. Threads may share it."""
     from pyproj import Transformer
     from pyproj.exceptions import ProjError

@@ -41,7 +41,7 @@ class _ClassCells:
     lengths: np.ndarray
 
     @classmethod
-    def of(cls, counts: np.ndarray) -> "_ClassCells":
+    def of(cls, counts: np.ndarray) -> _ClassCells:
         """Return the cells of a class, given its number of pixels in every cell as rows x columns."""
         numbered = ndimage.label(counts, np.ones((3, 3)))[0]
         boxes = np.array([(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(numbered)], np.float32)

@@ -58,7 +58,7 @@ class Grid:
     transform: Affine
     crs: CRS | None
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         """Return whether both grids have the same pixels, to within a hundredth of a pixel."""
         if self.shape != other.shape or self.crs != other.crs:
             return False

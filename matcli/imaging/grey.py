@@ -29,7 +29,7 @@ class Grey:
     read: Callable[[Window], np.ndarray]
 
     @classmethod
-    def of(cls, image: np.ndarray) -> "Grey":
+    def of(cls, image: np.ndarray) -> Grey:
         """Return the grey image of an array.
 
         Args:

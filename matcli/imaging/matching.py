@@ -38,7 +38,7 @@ class BandStatistics:
     quantiles: np.ndarray
 
     @classmethod
-    def of(cls, sample: np.ndarray, name: str) -> "BandStatistics":
+    def of(cls, sample: np.ndarray, name: str) -> BandStatistics:
         """Return the statistics of a bands x pixels sample. `name` is what an error calls its file."""
         if not sample.size:
             raise InputError(f"{name}: has no valid pixel; check the stage that made it")

@@ -30,7 +30,7 @@ class Checkpoint:
         self.prefix = prefix
         self._saved_at = time.monotonic()
 
-    def child(self, name: str) -> "Checkpoint":
+    def child(self, name: str) -> Checkpoint:
         """Return a separate checkpoint for one of several loops. The same `name` finds the same state again."""
         return Checkpoint(self.prefix and Path(f"{self.prefix}-{name}"))
 

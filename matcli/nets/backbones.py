@@ -167,7 +167,7 @@ def cut_into_stages(backbone: Backbone, size: int) -> list[nn.Module]:
         stages = _transformer_stages(net) if hasattr(net, "_pos_embed") else _stages_by_resolution(net, example)
         chained = nn.Sequential(*(layer for stage in stages for layer in stage))
         is_chain = torch.allclose(chained(example), net.forward_features(example), atol=1e-4)
-    except (RuntimeError, TypeError, AttributeError, AssertionError, NotImplementedError, ValueError):
+    except RuntimeError, TypeError, AttributeError, AssertionError, NotImplementedError, ValueError:
         is_chain = False
     if not is_chain:
         stages = [[_FunctionLayer(net.forward_features, net)]]

@@ -6,7 +6,7 @@ from matcli.nets.layers import conv_block, upsample
 
 _WIDTHS = (16, 32, 64)  # The channels at the strides 2, 4 and 8.
 _CELL_WIDTH = 128  # The channels at the stride of the cells, 16.
-_CELL_DROPOUT = 0.1
+_CELL_DROPOUT = 0.2
 
 REACH = 96  # How far, in pixels, one pixel can affect another.
 

@@ -65,7 +65,7 @@ class Segmenter(nn.Module):
 
     context_reach = 0
 
-    def __init__(self, trunk: "Trunk") -> None:
+    def __init__(self, trunk: Trunk) -> None:
         super().__init__()
         self.trunk = trunk
 
@@ -101,7 +101,7 @@ class Fcn(Segmenter):
         context_side: The side, in pixels, of the square over which the context is gathered.
     """
 
-    def __init__(self, trunk: "Trunk", classes: int, context: str | None = None, context_side: int = 0) -> None:
+    def __init__(self, trunk: Trunk, classes: int, context: str | None = None, context_side: int = 0) -> None:
         super().__init__(trunk)
         self.context_reach = context_side // 2
         window = context_side // DEEP_STRIDE
@@ -171,7 +171,7 @@ class AnglNet(Segmenter):
         residual: Whether each stack adds to the scores of the one before it.
     """
 
-    def __init__(self, trunk: "Trunk", classes: int, bins: int, stacks: int, residual: bool) -> None:
+    def __init__(self, trunk: Trunk, classes: int, bins: int, stacks: int, residual: bool) -> None:
         super().__init__(trunk)
         self.residual = residual
         self.strides = [DEEP_STRIDE // 2**level for level in range(stacks)]

@@ -10,7 +10,7 @@ from matcli.coding.codes import DictionaryCode, FixedCode, code_of
 from matcli.coding.patches import grey
 from matcli.errors import InputError
 from matcli.io.models import fingerprint
-from matcli.photo.loading import Item, Loader
+from matcli.photo.loading import Loader
 from matcli.photo.model import Encoder, EncoderSpec
 from matcli.threads import ordered_map, single_threaded_libraries
 from matcli.training.hardware import Compute, reuse_freed_memory
@@ -42,13 +42,13 @@ def coded_encoder(spec: EncoderSpec, photos: Iterable[np.ndarray], count: int, c
     )
 
 
-def encode_coded(
+def encode_coded[Item](
     encoder: Encoder, items: Iterable[Item], load: Loader[Item], is_live: bool, compute: Compute
 ) -> Iterator[tuple[Item, np.ndarray]]:
     """Yield each item with its vector as `inference.encode` does, with a photo on each thread."""
     code = _coder(encoder.spec, encoder.weights, compute)
 
-    def answer(item: Item) -> tuple[Item, np.ndarray | None]:
+    def answer[Item](item: Item) -> tuple[Item, np.ndarray | None]:
         photo = load(item)
         return item, None if photo is None else code(photo)
 
@@ -72,7 +72,7 @@ def _coder(
     return PooledCodes(code, coding, weights, *_device_and_dtype(compute))
 
 
-def _device_and_dtype(compute: Compute) -> tuple["torch.device", "torch.dtype"]:
+def _device_and_dtype(compute: Compute) -> tuple[torch.device, torch.dtype]:
     """Return the device to compute on, and the type of the matrix products."""
     import torch
 

@@ -12,7 +12,7 @@ from matcli.io.checkpoints import Checkpoint
 from matcli.io.photos import UnreadablePhoto
 from matcli.photo.inference import encode
 from matcli.photo.journal import Numbered, journalled
-from matcli.photo.loading import Item, Loader
+from matcli.photo.loading import Loader
 from matcli.photo.model import Encoder, Model
 from matcli.photo.row_loading import UnreadablePhotos, load_picture
 from matcli.progress import track
@@ -21,7 +21,7 @@ from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import COLOUR_ONLY, is_yes
 from matcli.training.hardware import Compute
 
-Encoded = Iterable[tuple[Item, np.ndarray]]  # Items, each with its vector.
+type Encoded[Item] = Iterable[tuple[Item, np.ndarray]]  # Items, each with its vector.
 
 
 def photo_encoder(model: Model, name: str) -> Encoder:
@@ -88,7 +88,7 @@ class _EncodingJob:
     checkpoint: Checkpoint
     whole_count: int | None
 
-    def run(
+    def run[Item](
         self,
         items: Iterable[Item],
         count: int | None,
@@ -100,7 +100,7 @@ class _EncodingJob:
 
         # Loading a pair sets its row's `colour_only`. A resumed job does not load it again, so the journal's record
         # of an item is its vector followed by that flag for each of its rows.
-        def records(entries: Iterable[Numbered[Item]]) -> Encoded[Numbered[Item]]:
+        def records[Item](entries: Iterable[Numbered[Item]]) -> Encoded[Numbered[Item]]:
             encoded = encode(self.encoder, entries, lambda entry: load(entry[1]), self.whole_count, self.compute)
             for (number, item), vector in encoded:
                 flags = [is_yes(row, COLOUR_ONLY) for row in rows_of(item)] if self.encoder.spec.stream else []

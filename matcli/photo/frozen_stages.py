@@ -54,7 +54,7 @@ class TrainingPhotos:
     only_stream: int | None = None
 
     @classmethod
-    def of(cls, spec: EncoderSpec, examples: TrainingSet) -> "TrainingPhotos":
+    def of(cls, spec: EncoderSpec, examples: TrainingSet) -> TrainingPhotos:
         """Return the photos of a training set, as the encoder takes them."""
         captures = captures_of(examples.rows) if spec.pools_views else []
         return cls(spec, examples.rows, examples.labels, examples.folds, examples.groups, captures)
@@ -64,7 +64,7 @@ class TrainingPhotos:
         readers = readers_of(self.spec, self.rows[photo])
         return readers if self.only_stream is None else [readers[self.only_stream]]
 
-    def stream(self, index: int) -> "TrainingPhotos":
+    def stream(self, index: int) -> TrainingPhotos:
         """Return the same photos with only one of their two streams, and each as an example of its own."""
         return replace(self, only_stream=index, captures=())
 

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.photo.loading import Item, Loader
+from matcli.photo.loading import Loader
 from matcli.photo.model import Encoder
 from matcli.threads import ordered_map, thread_count
 from matcli.training.hardware import Compute, cpu_has_bf16, may_have_cuda
@@ -17,7 +17,7 @@ _MIN_BF16_WORK = 1.5e15  # Photos x pixels x bytes of weights: some 700 photos f
 _BATCH_SIZE = {"cpu": 8, "cuda": 64}
 
 
-def encode(
+def encode[Item](
     encoder: Encoder, items: Iterable[Item], load: Loader[Item], count: int | None, compute: Compute
 ) -> Iterator[tuple[Item, np.ndarray]]:
     """Yield each item with its float32 vector, in order, leaving out those that `load` has no picture for.
@@ -60,7 +60,7 @@ def _prefers_torch(encoder: Encoder, count: int | None, compute: Compute) -> boo
     return False
 
 
-def _with_graph(
+def _with_graph[Item](
     encoder: Encoder, items: Iterable[Item], load: Loader[Item], count: int | None, int8: bool
 ) -> Iterator[tuple[Item, np.ndarray]]:
     """Encode with ONNX Runtime, on the CPU."""
@@ -76,7 +76,7 @@ def _with_graph(
         graph = encoder.graphs["quick" if is_quick else "float32"]
         session = Session(graph.tobytes(), encoder.shared_weights, threads, as_inputs=is_quick)
 
-    def answer(item: Item) -> tuple[Item, np.ndarray | None]:
+    def answer[Item](item: Item) -> tuple[Item, np.ndarray | None]:
         picture = load(item)
         return item, None if picture is None else session(picture)
 
@@ -84,7 +84,7 @@ def _with_graph(
     return ((item, vector) for item, vector in answers if vector is not None)
 
 
-def _with_torch(
+def _with_torch[Item](
     encoder: Encoder, items: Iterable[Item], load: Loader[Item], is_live: bool, compute: Compute
 ) -> Iterator[tuple[Item, np.ndarray]]:
     """Encode with torch, in batches."""
@@ -99,7 +99,7 @@ def _with_torch(
     net = placement.move_module(fold_batch_norm(restore_network(encoder), trial_input))
     batch_size = 1 if is_live else max(_BATCH_SIZE[placement.device.type] // encoder.spec.views, 1)
 
-    def with_picture(item: Item) -> tuple[Item, np.ndarray | None]:
+    def with_picture[Item](item: Item) -> tuple[Item, np.ndarray | None]:
         return item, load(item)
 
     pairs = map(with_picture, items) if is_live else ordered_map(with_picture, items, ahead=2 * batch_size)

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TypeVar
 
 import numpy as np
 
 from matcli.io.checkpoints import Checkpoint
 from matcli.progress import log
 
-Item = TypeVar("Item")
-Numbered = tuple[int, Item]
+type Numbered[Item] = tuple[int, Item]
 
 _MAX_UNSAVED_BYTES = 64 << 20
 
 
-def journalled(
+def journalled[Item](
     items: Iterable[Item],
     encode: Callable[[Iterable[Numbered[Item]]], Iterable[tuple[Numbered[Item], np.ndarray]]],
     checkpoint: Checkpoint,
@@ -45,7 +43,7 @@ def journalled(
         for (number, item), vector in encode(chain(left_out, remaining)):
             journal.add(number, vector)
             yield item, vector
-    except (SystemExit, KeyboardInterrupt):
+    except SystemExit, KeyboardInterrupt:
         journal.save()
         raise
 

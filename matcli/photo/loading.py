@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,8 +22,7 @@ _MAX_CROP_ASPECT = 4 / 3
 
 # Gives a height x width x 3 photo. It may be reduced, but not below the shortest side in pixels that is asked for.
 Reader = Callable[[float], np.ndarray]
-Item = TypeVar("Item")
-Loader = Callable[[Item], np.ndarray | None]  # Gives the picture of an item, or None to leave the item out.
+type Loader[Item] = Callable[[Item], np.ndarray | None]  # Gives the picture of an item, or None to leave the item out.
 
 
 def bits_of(row: Row) -> int | None:

@@ -39,7 +39,7 @@ def cause_of(error: InputError) -> str:
 
 def registered_pair(
     base: Location | np.ndarray, offset: Location, motion: str, names: Sequence[str], bits: int | None
-) -> tuple[np.ndarray, "Fit", bool]:
+) -> tuple[np.ndarray, Fit, bool]:
     """Register the offset view on the base view, or raise UnusablePair.
 
     Args:

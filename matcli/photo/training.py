@@ -44,7 +44,7 @@ class FeatureTraits:
     trained_photos: np.ndarray
 
     @classmethod
-    def of(cls, source: Encoder | FeatureFile) -> "FeatureTraits":
+    def of(cls, source: Encoder | FeatureFile) -> FeatureTraits:
         """Return the traits of an encoder, or those that a feature file records of its own."""
         if isinstance(source, Encoder):
             return cls(source.emphasis, source.colour_features, source.trained_photos)

@@ -30,7 +30,7 @@ class Calibration:
 
     def to_reflectance(
         self, irradiance: np.ndarray, sun_elevation: float, acquired: datetime, name: str
-    ) -> "Calibration":
+    ) -> Calibration:
         """Return the calibration to reflectance, from this one to radiance, by the thesis's equation 4.4.
 
         Args:

@@ -97,7 +97,7 @@ class _DeclaredHeights:
     """
 
     metres_per_unit: float | None = None
-    vertical_crs: "pyproj.CRS | None" = None
+    vertical_crs: pyproj.CRS | None = None
     is_ellipsoidal: bool = False
 
 
@@ -168,7 +168,7 @@ def geoid_for(dsm: Raster, given: Geoid | None, given_none: bool, centre: np.nda
     )
 
 
-def _installed_geoid(name: str, vertical_crs: "pyproj.CRS", centre: np.ndarray) -> Geoid:
+def _installed_geoid(name: str, vertical_crs: pyproj.CRS, centre: np.ndarray) -> Geoid:
     """Return PROJ's own conversion from a vertical CRS, or raise InputError if its grid is not installed."""
     from pyproj import Transformer
     from pyproj.crs import CompoundCRS

@@ -33,7 +33,7 @@ class BandSpace:
     bin_edges: np.ndarray
 
     @classmethod
-    def of(cls, sample: np.ndarray, statistics: BandStatistics, names: Sequence[str], is_8_bit: bool) -> "BandSpace":
+    def of(cls, sample: np.ndarray, statistics: BandStatistics, names: Sequence[str], is_8_bit: bool) -> BandSpace:
         """Return the space that suits a bands x pixels sample of the training imagery, whose bands have `names`."""
         sample = sample[:, :: sample.shape[1] // _MAX_SAMPLE + 1]
         standardised = (sample - statistics.mean[:, None]) / statistics.std[:, None]

@@ -85,7 +85,7 @@ class MapWriter:
         self._temporary_files.close()
 
     @cached_property
-    def mapper(self) -> "Mapper":
+    def mapper(self) -> Mapper:
         """The model, ready to run. It is made on first use, so that bad input is refused before torch loads."""
         from matcli.scene.mapping import Mapper
         from matcli.training.placement import place

@@ -37,7 +37,7 @@ class SceneRecipe:
     coarse_weight: float = 0.2
     balance: float = 0.0
 
-    def with_epochs(self, epochs: int | None, examples: float) -> "SceneRecipe":
+    def with_epochs(self, epochs: int | None, examples: float) -> SceneRecipe:
         """Return the recipe with the steps for `epochs` passes over so many examples. None is the thesis's 50."""
         steps_per_epoch = max(examples / self.batch_size, 1)
         return replace(self, steps=math.ceil((epochs or _PAPER_EPOCHS) * steps_per_epoch))

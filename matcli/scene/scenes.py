@@ -97,7 +97,7 @@ class Imagery:
     resolution: float | None
 
     @classmethod
-    def of(cls, view: Raster, wanted: Sequence[str] = ()) -> "Imagery":
+    def of(cls, view: Raster, wanted: Sequence[str] = ()) -> Imagery:
         """Return the imagery of a view. `wanted` are the bands to take, as in `pick_bands`, or empty for all."""
         names = [common_name(name) for name in view.bands]
         return cls(names, pick_bands(view, wanted) if wanted else None, units_of(view), resolution_of(view))

@@ -28,7 +28,7 @@ def build_segmenter(model: SceneModel, pretrained: Path | None = None) -> nn.Mod
     return net
 
 
-def build_trunk(model: SceneModel, pretrained: Path | None) -> "Trunk":
+def build_trunk(model: SceneModel, pretrained: Path | None) -> Trunk:
     """Return the backbone of a segmenter, adapted to the model's bands."""
     from matcli.nets.trunks import Trunk  # timm takes seconds to load.
 

@@ -177,7 +177,7 @@ class SceneSet:
         has_edges = self._edges_between_classes >= _MIN_DENSE_EDGE_RATIO * self._edges_of_labels
         return has_edges and sum(scene.areas.sum() for scene in self.scenes) >= _MIN_DENSE_PIXELS
 
-    def _open_heights(self, dsm: Location, view: Location) -> "HeightsAboveGround":
+    def _open_heights(self, dsm: Location, view: Location) -> HeightsAboveGround:
         from matcli.satellite.above_ground import HeightsAboveGround
 
         return HeightsAboveGround(self._pool.get(dsm), self._pool.get(view))

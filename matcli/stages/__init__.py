@@ -3,16 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 from matcli.io.protection import protecting_inputs
 from matcli.option_values import check_values
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def stage_function(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def stage_function[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make a stage check the values of its options, and keep its outputs from replacing the files that it reads."""
     stage = function.__module__.rpartition(".")[2]
 

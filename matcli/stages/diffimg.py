@@ -117,7 +117,7 @@ class _Pair(NamedTuple):
     bits: int | None
 
     @classmethod
-    def of(cls, row: Row) -> "_Pair":
+    def of(cls, row: Row) -> _Pair:
         """Return the pair that a row of a manifest names."""
         return cls(row["path"], row["offset"], bits_of(row))
 

@@ -1,8 +1,7 @@
 """The training loop of every network."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from itertools import islice, tee
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +10,9 @@ from matcli.errors import InputError
 from matcli.io.checkpoints import Checkpoint, held_signals
 from matcli.progress import log, track
 from matcli.training.placement import Placement
-from matcli.training.process_group import Examples, ProcessGroup
+from matcli.training.process_group import ProcessGroup
 from matcli.training.schedule import Schedule
 from matcli.training.state import TrainingState
-
-Batch = TypeVar("Batch")
 
 NEW_LAYER_RATE_FACTOR = 10  # The learning rate of new layers, as a multiple of that of pretrained ones.
 
@@ -26,7 +23,7 @@ _ADAMW_WEIGHT_DECAY = 0.02
 _MIN_CHECKPOINT_AGE_AT_EPOCH_END = 0.1
 
 
-def fit(
+def fit[Examples: Sized, Batch](
     net: nn.Module,
     groups: Sequence[tuple[nn.Module, float]],
     plan: Iterable[Examples],

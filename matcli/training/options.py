@@ -7,14 +7,12 @@ Python call all come from that one declaration. Nothing heavy may be imported he
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pkgutil import resolve_name
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from matcli.architectures import ARCHITECTURES, Architecture, Family, architecture_named, names_in
 from matcli.errors import UsageError
 from matcli.io.locations import Location, as_list
 from matcli.option_values import Allowed, Range, check_value, flag_of, whole
-
-Recipe = TypeVar("Recipe", bound=Any)
 
 _DATACLASSES = {
     Family.FROZEN: "matcli.photo.options:FrozenOptions",
@@ -103,7 +101,7 @@ class TrainOptions:
         values = {name: getattr(self, name) for name, declared in self.declared().items() if not declared.is_path}
         return {name: value for name, value in values.items() if takes(self.arch, name) and value not in (None, ())}
 
-    def applied_to(self, recipe: Recipe) -> Recipe:
+    def applied_to[Recipe: Any](self, recipe: Recipe) -> Recipe:
         """Return a recipe dataclass with its fields replaced by the options of the same names that are set."""
         values = {one.name: getattr(self, one.name, None) for one in fields(recipe)}
         return replace(recipe, **{name: value for name, value in values.items() if value is not None})

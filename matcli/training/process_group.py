@@ -3,15 +3,13 @@
 import atexit
 import signal
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 
 from matcli.errors import InputError
 from matcli.training.hardware import process_rank_and_count
-
-Examples = TypeVar("Examples", bound=Any)  # The examples of one step, in anything that has a length and slices.
 
 
 class _Objective(nn.Module):
@@ -66,8 +64,11 @@ class ProcessGroup:
             synchronise_batch_norms(net)
         return nn.parallel.DistributedDataParallel(_Objective(net, loss_of), find_unused_parameters=True)
 
-    def share(self, examples: Examples) -> Examples:
-        """Return this process's share of a batch. Each needs at least two examples, for its batch norms."""
+    def share[Examples: Any](self, examples: Examples) -> Examples:
+        """Return this process's share of a batch. Each needs at least two examples, for its batch norms.
+
+        `examples` is anything that has a length and slices.
+        """
         if self.size > 1 and len(examples) < 2 * self.size:
             raise InputError(f"a batch of {len(examples)} is too small for {self.size} processes; raise --batch-size")
         return examples[self.rank :: self.size]

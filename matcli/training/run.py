@@ -24,6 +24,6 @@ class TrainingRun:
     seed: int
     checkpoint: Checkpoint
 
-    def for_step(self, name: str) -> "TrainingRun":
+    def for_step(self, name: str) -> TrainingRun:
         """Return the same run, with a checkpoint of its own for one of its steps."""
         return replace(self, checkpoint=self.checkpoint.child(name))

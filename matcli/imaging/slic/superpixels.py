@@ -92,7 +92,7 @@ class _Lattice:
     columns: np.ndarray
 
     @classmethod
-    def over(cls, shape: Shape, size: float) -> "_Lattice":
+    def over(cls, shape: Shape, size: float) -> _Lattice:
         """Return a lattice of nearly square cells, of about `size` pixels each, over an image of `shape`."""
         short, long = sorted(shape)
         across = min(max(round(short / math.sqrt(size)), 1), short)

@@ -84,7 +84,7 @@ class CellFeatures:
         self._of_block = of_block
 
     @classmethod
-    def of_views(cls, model: SceneModel, encoder: CellEncoder, views: Views, placement: Placement) -> "CellFeatures":
+    def of_views(cls, model: SceneModel, encoder: CellEncoder, views: Views, placement: Placement) -> CellFeatures:
         """Return the features of the picture of a scene's mean view."""
 
         def encode(cells: Window) -> Tensor:

@@ -126,9 +126,8 @@ def _augmented(batch: _Batch, model: SceneModel, generator: torch.Generator) -> 
     planes[:, bands:first_view_plane] *= is_kept(_MISSING_CHANCE)
     planes[:, first_view_plane:] *= is_kept(_MISSING_CHANCE)
     cells *= is_kept(_CELL_DROP_CHANCE)
-    is_mirrored, first_row, first_column = torch.randint(2, (3,), generator=generator).tolist()
-    if is_mirrored:
-        planes, cells, labels = planes.flip(-1), cells.flip(-1), labels.flip(-1)
+    # Crops are not mirrored: a cell's features also say where things lie inside it, and cannot be mirrored with it.
+    first_row, first_column = torch.randint(2, (2,), generator=generator).tolist()
     return _Batch(planes, cells, labels[:, first_row::2, first_column::2].long())
 
 

@@ -13,7 +13,7 @@ from matcli.scene.probe import pixel_classifier
 
 # How many of a transformer's blocks give features. With few labels, the last alone is the most accurate.
 _CLASSIFIER_DEPTHS = 1
-_DECODER_DEPTHS = 2
+_DECODER_DEPTHS = 4
 
 
 class SceneProbe(nn.Module):

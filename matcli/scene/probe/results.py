@@ -37,7 +37,7 @@ class ProbeResults:
         predicted_classes: np.ndarray,
         prototypes: Prototypes,
         feature_weights: dict[str, float] | None = None,
-    ) -> "ProbeResults":
+    ) -> ProbeResults:
         """Return the results, given the true and the predicted class number of each held-out pixel."""
         names = [class_title(*item) for item in model.legend.items()]
         counts = confusion_matrix(true_classes, predicted_classes, len(names))

@@ -38,7 +38,7 @@ class Samples:
     classes: np.ndarray
     regions: np.ndarray
 
-    def take(self, indices: np.ndarray) -> "Samples":
+    def take(self, indices: np.ndarray) -> Samples:
         """Return some of the samples."""
         return Samples(*(getattr(self, field.name)[indices] for field in fields(self)))
 
