@@ -3,9 +3,10 @@
 # The settings are listed in docs/maps.md.
 
 OUT ?= out/satellite
-ARCH ?= anglnet
+ARCH ?= scene-probe
 CALIBRATE ?= yes
 DENSE ?= no
+HEIGHTS ?= yes
 MAX_CLOUD ?= 0.2
 TEST_FRACTION ?= 0.3
 
@@ -38,6 +39,7 @@ at = $(OUT)/scenes/$1
 aligned = $(VIEWS.$1:%=$(at)/aligned/%.tif)
 with_histograms = $(if $(MODEL),$(MODEL_HISTOGRAMS),$(filter anglnet,$(ARCH)))
 histograms = $(if $(with_histograms),$(at)/segments.tif $(at)/hist.npz)
+with_heights = $(if $(MODEL),$(MODEL_HEIGHTS),$(if $(filter pixelnet,$(ARCH)),,$(filter yes,$(HEIGHTS))))
 anghist = $(if $(MODEL_HISTOGRAMS),$(call option,--like,$(MODEL)),$(bands) $(HIST_FLAGS))
 
 setting.grid = $(GRID.$1)
@@ -112,16 +114,17 @@ mask_of = $(if $(filter yes,$(DENSE)),$(OUT)/training/$1/$2-dense.tif,$(labels_o
 setting.labels = $(STATE.LABELS.$1) $(labels) $(legend_state) $(call files_state,$(LABEL_FLAGS))
 setting.split = $(setting.labels) $(hold_out)
 setting.truth = $(STATE.TRUTH.$1) $(legend) $(TRUTH_FLAGS) $(legend_state) $(call files_state,$(TRUTH_FLAGS))
-setting.views = $(VIEWS.$1) $(with_histograms) $(DENSE)
+setting.views = $(VIEWS.$1) $(with_histograms) $(DENSE) $(if $(with_heights),$(DSM.$1) $(STATE.DSM.$1))
 setting.train = $(trained_on) $(train) $(call files_state,$(TRAIN_FLAGS))
 setting.pixelnet = $(trained_on) $(bands) $(SEED)
-setting.predict = $(VIEWS.$1) $(PREDICT_FLAGS) $(MODEL) $(model_state) $(call files_state,$(PREDICT_FLAGS))
+setting.predict = $(VIEWS.$1) $(with_heights) $(PREDICT_FLAGS) $(MODEL) $(model_state) $(call files_state,$(PREDICT_FLAGS))
 setting.held-out = $(held_out_set)
 setting.evaluate = $(subst $(OUT)/,,$(scored) $(truths))
 
 # $(call manifest,SCENE,MASK) writes a scene's training manifest, which lies two folders below OUT.
-manifest = mkdir -p $(@D) && { echo path,sample,mask,superpixels,anghist; $(foreach view,$(aligned), \
-	echo $(subst $(OUT)/,../../,$(view)),$1,$(subst $(OUT)/,../../,$2),../../scenes/$1/segments.tif,../../scenes/$1/hist.npz;) \
+shared_cells = $1,$(subst $(OUT)/,../../,$2),../../scenes/$1/segments.tif,../../scenes/$1/hist.npz
+manifest = mkdir -p $(@D) && { echo path,sample,mask,superpixels,anghist,dsm; $(foreach view,$(aligned), \
+	echo $(subst $(OUT)/,../../,$(view)),$(shared_cells),$(if $(with_heights),$(DSM_CELL.$1));) \
 	} > $@.partial && mv $@.partial $@
 
 # $(call training_scene_rules,SET,SCENE). With DENSE=yes, pixelnet fills in the unlabelled pixels first.
@@ -151,7 +154,7 @@ define map_rules
 $(OUT)/$2/$1.tif: $(if $(MODEL),,$3) $(aligned) $(histograms) $(settings)/predict/$1
 	$$(heavy) predict -m $(if $(MODEL),$$(call file_argument,$$(MODEL)),$3) $(aligned) $$(PREDICT_FLAGS) \
 		$(if $(with_histograms),--superpixels $(at)/segments.tif --anghist $(at)/hist.npz) \
-		--confidence $(OUT)/$2/confidence/$1.tif -o $$@
+		$(if $(with_heights),--dsm $$(DSM.$1)) --confidence $(OUT)/$2/confidence/$1.tif -o $$@
 endef
 
 $(foreach scene,$(SCENES),$(eval $(call scene_rules,$(scene))))

@@ -69,7 +69,7 @@ def test_a_new_segmenter_needs_only_a_row(add_row, tiny, here):
     write("view.tif", 100 * classes[None].repeat(3, 0), **UTM)
     write("labels.tif", classes, **UTM)
     (here / "scene.csv").write_text("path,mask\nview.tif,labels.tif\n")
-    train("scene.csv", "m", arch="linear", steps=30, lr=1e-3, batch_size=4, **tiny)
+    train("scene.csv", "m", arch="linear", plain=True, steps=30, lr=1e-3, batch_size=4, **tiny)
     predict("view.tif", "m", "map.tif")
     assert (read("map.tif") == classes).mean() > 0.9
 

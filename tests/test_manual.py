@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from matcli.architectures import DEFAULT_ARCHITECTURE
+from matcli.architectures import DEFAULT_ARCHITECTURE, DEFAULT_SCENE_ARCHITECTURE
 from matcli.cli.main import STAGES, main
 from matcli.option_values import given
 from matcli.training.options import train_options
@@ -66,7 +66,10 @@ def test_every_command_in_the_manual_is_valid():
         if stage == "train":
             general = ("data", "output", "arch", "where", "seed", "device", "precision", "threads", "quiet")
             own = given(**{name: value for name, value in options.items() if name not in general})
-            train_options(options["arch"] or DEFAULT_ARCHITECTURE, own)
+            is_for_scenes = "labels" in own or any(word in " ".join(arguments) for word in ("scene", "--legend"))
+            train_options(
+                options["arch"] or (DEFAULT_SCENE_ARCHITECTURE if is_for_scenes else DEFAULT_ARCHITECTURE), own
+            )
 
 
 def test_the_documented_python_names_exist():
@@ -90,7 +93,11 @@ def test_a_walkthrough_runs(name, photos, tiny, tmp_path):
     extra = {"photos.md": network, "angular.md": f"{network} --epochs 0", "coding.md": "--atoms 32"}.get(name, "")
     wrapper = f'matcli() {{ [ "$1" != train ] || set -- "$@" {extra}; "{sys.executable}" -m matcli "$@"; }}'
     (tmp_path / "fmd").symlink_to(photos)
-    settings = {"TRAIN_FLAGS": f"{network} --steps 20", "EXCLUDE": "20150[4-9]*", "MAKEFLAGS": "-j2"}
+    settings = {
+        "TRAIN_FLAGS": f"--backbone {tiny['backbone']} --weights {tiny['weights']}",
+        "EXCLUDE": "20150[4-9]*",
+        "MAKEFLAGS": "-j2",
+    }
     script = "\n".join(["set -euo pipefail", wrapper, *commands])
     result = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=os.environ | settings, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()[-2000:]

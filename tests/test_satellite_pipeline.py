@@ -70,7 +70,7 @@ def test_one_region_holds_out_polygons_before_pixelnet_sees_them(tmp_path, tiny)
     convert_vectors(polygons, polygons.with_suffix(".gpkg"))
     polygons.unlink()
     flags = f"TRAIN_FLAGS=--steps 5 --backbone {tiny['backbone']} --weights {tiny['weights']}"
-    run = workflow(tmp_path, "data/north", "DENSE=yes", flags)
+    run = workflow(tmp_path, "data/north", "DENSE=yes", "ARCH=anglnet", flags)
     run()  # The scene has a truth, but a model that learns from every pixel could not be scored on it.
     ids, use = read(tmp_path / "out/training/split/north-dense.tif")
     assert (ids > 0).mean() > 0.95 and set(np.unique(use)) == {1, 2, 3}

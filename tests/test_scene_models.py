@@ -13,7 +13,8 @@ from matcli.imaging.spectra import QUANTILES, spectra_across_views
 from matcli.nets import crf
 from matcli.nets.trunks import Trunk
 from matcli.scene.crops import CropSampler, LabelledScene
-from matcli.scene.training_loop import pixel_loss
+from matcli.scene.losses import pixel_loss
+from matcli.scene.views import Views
 from matcli.stages.anghist import anghist
 from matcli.stages.evaluate import evaluate
 from matcli.stages.info import info
@@ -66,7 +67,8 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def small(tiny):
-    return tiny | {"lr": 1e-3, "batch_size": 4}
+    """Plain networks, since a closed-form start would map these scenes by itself."""
+    return tiny | {"lr": 1e-3, "batch_size": 4, "plain": True}
 
 
 @pytest.fixture(scope="module")
@@ -213,16 +215,20 @@ def test_augmentation_moves_image_superpixels_and_labels_alike():
         np.array([-1, 0, 1, 2]),
         {number: np.argwhere(ids == number + 1) for number in range(3)},
         np.array([2e4, 2e4, 1e3]),
-        1,
-        lambda _, window: padded[None, *window._replace(top=window.top + 200, left=window.left + 200).slices()],
-        lambda window: ids[window.slices()],
-        np.arange(4, dtype=np.float32)[:, None],
+        Views(
+            ids.shape,
+            [lambda window: padded[None, *window._replace(top=window.top + 200, left=window.left + 200).slices()]],
+            read_segments=lambda window: ids[window.slices()],
+            histograms=np.arange(4, dtype=np.float32)[:, None],
+        ),
+        start=np.stack([ids, 2 * ids], axis=2).astype(np.float16),
     )
     for crop in map(CropSampler([scene], 64, (0.5, 2), 1, [4], seed=0), range(20)):
         image = crop.views[0, ..., 0]
         is_flat = image == np.rint(image)
         assert is_flat.mean() > 0.3 and np.mean(image[is_flat] == crop.labels[is_flat] + 1) > 0.995
         assert (crop.histograms[0][..., 0] == crop.labels[2::4, 2::4] + 1).all()
+        assert (crop.start[..., 1] == 2 * (crop.labels + 1)).all()
 
 
 def test_unlabelled_pixels_carry_no_loss():

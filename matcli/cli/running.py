@@ -125,7 +125,7 @@ def _prepare(threads: int | None, quiet: bool) -> None:
     # On a busy machine, an OpenMP thread that spins for long keeps the one that it waits for from running.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     gc.set_threshold(100_000)  # Importing a large library would set off hundreds of collections.
-    atexit.register(gc.freeze)  # And so would shutting it down.
+    atexit.register(_skip_last_collections)
     _exit_on_signals()
     _set_up_messages(quiet)
 
@@ -138,6 +138,12 @@ def _fill_closed_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
+
+
+def _skip_last_collections() -> None:
+    """Spare the exit from collecting garbage. Not if timm has loaded Triton, which would list its objects as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _exit_on_signals() -> None:

@@ -48,7 +48,7 @@ def encode_coded[Item](
     """Yield each item with its vector as `inference.encode` does, with a photo on each thread."""
     code = _coder(encoder.spec, encoder.weights, compute)
 
-    def answer[Item](item: Item) -> tuple[Item, np.ndarray | None]:
+    def answer(item: Item) -> tuple[Item, np.ndarray | None]:
         photo = load(item)
         return item, None if photo is None else code(photo)
 

@@ -100,7 +100,7 @@ class _EncodingJob:
 
         # Loading a pair sets its row's `colour_only`. A resumed job does not load it again, so the journal's record
         # of an item is its vector followed by that flag for each of its rows.
-        def records[Item](entries: Iterable[Numbered[Item]]) -> Encoded[Numbered[Item]]:
+        def records(entries: Iterable[Numbered[Item]]) -> Encoded[Numbered[Item]]:
             encoded = encode(self.encoder, entries, lambda entry: load(entry[1]), self.whole_count, self.compute)
             for (number, item), vector in encoded:
                 flags = [is_yes(row, COLOUR_ONLY) for row in rows_of(item)] if self.encoder.spec.stream else []

@@ -76,7 +76,7 @@ def _with_graph[Item](
         graph = encoder.graphs["quick" if is_quick else "float32"]
         session = Session(graph.tobytes(), encoder.shared_weights, threads, as_inputs=is_quick)
 
-    def answer[Item](item: Item) -> tuple[Item, np.ndarray | None]:
+    def answer(item: Item) -> tuple[Item, np.ndarray | None]:
         picture = load(item)
         return item, None if picture is None else session(picture)
 
@@ -99,7 +99,7 @@ def _with_torch[Item](
     net = placement.move_module(fold_batch_norm(restore_network(encoder), trial_input))
     batch_size = 1 if is_live else max(_BATCH_SIZE[placement.device.type] // encoder.spec.views, 1)
 
-    def with_picture[Item](item: Item) -> tuple[Item, np.ndarray | None]:
+    def with_picture(item: Item) -> tuple[Item, np.ndarray | None]:
         return item, load(item)
 
     pairs = map(with_picture, items) if is_live else ordered_map(with_picture, items, ahead=2 * batch_size)

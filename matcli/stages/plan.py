@@ -70,6 +70,7 @@ def plan(
             grids = [_grid(scene, views, size, crs) for (scene, views), size in zip(scenes, sizes, strict=True)]
         names = distinct_names(scene.name for scene, _ in scenes)
         variables = {"SCENES": " ".join(names), "MODEL_HISTOGRAMS": "yes" if meta.get("histograms") else ""}
+        variables["MODEL_HEIGHTS"] = "yes" if meta.get("network", {}).get("heights") else ""
         # The Makefile watches the folder itself, and must be told of a mosaic's parts that lie elsewhere.
         variables["OUTSIDE_FILES"] = " ".join(map(_quoted, _files_outside(root, sources)))
         for name, (scene, views), grid in zip(names, scenes, grids, strict=True):
@@ -128,6 +129,7 @@ def _scene_variables(
     yield f"REF.{name}", min(candidates, key=lambda key: _off_nadir(named[key]))
     yield f"RES.{name}", f"{grid.transform.a:g}"
     yield f"GRID.{name}", digest([grid.shape, grid.transform, grid.crs])
+    yield f"DSM_CELL.{name}", _quoted('"' + str(scene.dsm).replace('"', '""') + '"')  # As a manifest holds it.
     files = _input_files(scene, views)
     paths = {f"VIEW.{name}.{key}": view.path for key, view in named.items()}
     other_inputs = {"DSM": scene.dsm, "AOI": scene.aoi, "LABELS": scene.labels, "TRUTH": scene.truth}
@@ -145,7 +147,7 @@ def _input_files(scene: DeliveredScene, views: Sequence[Delivery]) -> dict[Path,
     return files
 
 
-def _quoted(path: Path) -> str:
+def _quoted(path: Location) -> str:
     """Return a path as one word for the shell, inside a Make variable."""
     if "\n" in str(path) or "\\" in str(path):
         raise InputError(f"{path}: Make cannot take a name with a line break or a backslash; rename it")
