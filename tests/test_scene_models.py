@@ -98,7 +98,8 @@ def test_pixelnet_reads_the_spectra_across_views(scenes, tmp_path):
     assert held_out_accuracy(scenes, tmp_path / "m", tmp_path, crf=True) > 0.99
 
 
-def test_votes_match_the_single_view_maps(scenes, small, tmp_path):
+def test_votes_match_the_single_view_maps(scenes, small, tmp_path, monkeypatch):
+    monkeypatch.setattr("matcli.scene.mapping.familiarity", lambda *_: 1)
     bright = np.where(read(scenes / "a/0.tif")[0] > 125, 3, 8).astype(np.uint8)  # So that the views disagree.
     (tmp_path / "one.csv").write_text(
         f"path,mask\n{scenes / 'a/0.tif'},{write(tmp_path / 'bright.tif', bright, **UTM)}"

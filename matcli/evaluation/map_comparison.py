@@ -19,6 +19,7 @@ from matcli.geo.mask_files import open_mask
 from matcli.geo.masks import MODEL_MADE, TEST, TRAIN, Mask, present_classes
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Grid, Raster, open_raster
+from matcli.tables.labels import class_key
 from matcli.tiles import Window, map_tiles
 
 _MAX_PREVIEW_SIDE = 900  # In pixels.
@@ -79,6 +80,7 @@ def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapCompari
     if _ignores_max_id(truth, predicted):
         outside_legend += int(truth_counts[MAX_ID])
         truth_counts[MAX_ID] = 0
+    _require_shared_ids(truth, predicted, truth_counts)
     return MapComparison(
         pair=pair,
         name=raster.name,
@@ -98,7 +100,7 @@ def trained_on_error(name: str) -> InputError:
     """Return the error for a map or a run that cannot be scored because its model was trained on the truth."""
     return InputError(
         f"{name}: its truth labels pixels that the model was trained on, which would inflate accuracy; "
-        "hold out a region, or polygons with `matcli labels --test`"
+        "hold out a region, or some labels with `matcli labels --test`"
     )
 
 
@@ -183,6 +185,24 @@ def _require_shared_names(truth: Mask, predicted: Mask) -> None:
         raise InputError(
             f"{truth.name}: has the classes {listing(sorted(true_names))}, but {predicted.name} has "
             f"{listing(sorted(mapped_names))}; name them alike"
+        )
+
+
+def _require_shared_ids(truth: Mask, predicted: Mask, truth_counts: np.ndarray) -> None:
+    """Raise InputError if the truth has bare ids, and the map's were evidently only given out to its class names.
+
+    Names without a legend are numbered from 1 in alphabetical order, which says nothing about another file's ids.
+    """
+    names = [class_key(entry.name) for entry in predicted.legend.values()]
+    were_given_out = all(names) and names == sorted(names) and list(predicted.legend) == list(range(1, len(names) + 1))
+    true_classes = present_classes(truth.legend, truth_counts)
+    unknown = [
+        str(number) for number, entry in true_classes.items() if not entry.name and number not in predicted.legend
+    ]
+    if names and were_given_out and unknown:
+        raise InputError(
+            f"{truth.name}: has ids without names, such as {listing(unknown)}, that {predicted.name} lacks; "
+            "say which class each id is with --legend"
         )
 
 

@@ -33,6 +33,11 @@ _MATERIAL_COLOURS = {
     "water": "#1f5fd0",
     "polymer": "#f28ec2",
     "soil": "#8c613c",
+    "ground": "#b89f72",
+    "road": "#7a7a7a",
+    "building": "#c22f45",
+    "vegetation": "#4ca64c",
+    "forest": "#0f4d2a",
 }
 
 
@@ -108,7 +113,8 @@ def class_title(number: int, entry: LegendEntry) -> str:
 def colour_of(number: int, entry: LegendEntry) -> str:
     """Return a class's colour as #rrggbb: its own, that of a well-known material, or one made from its id."""
     material = entry.name.lower().replace("_", " ")
-    return entry.colour or _MATERIAL_COLOURS.get(material) or _colour_from_id(number)
+    known = _MATERIAL_COLOURS.get(material) or _MATERIAL_COLOURS.get(material.removesuffix("s"))
+    return entry.colour or known or _colour_from_id(number)
 
 
 def _colour_from_id(number: int) -> str:

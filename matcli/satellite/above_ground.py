@@ -65,10 +65,11 @@ class HeightsAboveGround:
 
 
 def _opening(heights: np.ndarray, side: int) -> np.ndarray:
-    """Return the morphological opening of rows x columns heights by a square. Voids take no part, and are filled."""
+    """Return the morphological opening of rows x columns heights by a square. Voids take no part."""
     square = np.ones((side, side), np.uint8)
     eroded = cv2.erode(np.nan_to_num(heights, nan=np.inf), square)
-    opened = cv2.dilate(np.where(np.isinf(eroded), -np.inf, eroded), square)
+    # A square that is centred on a void could rest on the edge of a roof, which would then pass for ground.
+    opened = cv2.dilate(np.where(np.isnan(heights), -np.inf, eroded), square)
     return np.where(np.isinf(opened), np.nan, opened)
 
 

@@ -175,7 +175,7 @@ class SceneSet:
     def is_dense(self) -> bool:
         """Whether the labels are many and meet at the edges between classes, so that a network can learn those."""
         has_edges = self._edges_between_classes >= _MIN_DENSE_EDGE_RATIO * self._edges_of_labels
-        return has_edges and sum(scene.areas.sum() for scene in self.scenes) >= _MIN_DENSE_PIXELS
+        return has_edges and sum(int(scene.areas.sum()) for scene in self.scenes) >= _MIN_DENSE_PIXELS
 
     def _open_heights(self, dsm: Location, view: Location) -> HeightsAboveGround:
         from matcli.satellite.above_ground import HeightsAboveGround

@@ -37,7 +37,7 @@ def evaluate(
         predictions: Tables that `predict` wrote, for photos or for scenes. With `truth`, the maps themselves.
         output: The JSON file to write. None or `-` is standard output.
         split: Score the rows of this split. The default is `test`, or every row of a table that has no splits.
-        truth: The labels for maps, as rasters or polygons: one file for all the maps, or one for each.
+        truth: The labels for maps, as rasters or vector files: one file for all the maps, or one for each.
         legend: A CSV of `id,name,color`, for maps and labels that do not name their own classes.
         report: Also write a self-contained HTML report to this file.
         order: A manifold from `embed-manifold`. The classes of photos are listed in the order in which they lie on it.

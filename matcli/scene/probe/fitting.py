@@ -24,7 +24,7 @@ from matcli.tiles import Window
 from matcli.training.placement import Placement
 
 _PRETRAINED = "pretrained"  # The name of the group of the cells' features.
-_PRETRAINED_START_LEVEL = 1
+_PRETRAINED_START_LEVEL = -1
 _MAX_BLOCKS = 600
 _BACKGROUND_PIXELS = 16_000  # These random pixels show how common each class is.
 
@@ -75,10 +75,12 @@ def fit_pixel_classifier(
     folds = torch.from_numpy(region_folds(samples.classes, regions, random))
 
     generator = torch.Generator().manual_seed(seed)
+    head.limits.copy_(torch.stack(rows.features[is_labelled].aminmax(dim=0)))
+    features = head.within_limits(rows.features.to(placement.device)).cpu()
     kernels = {}
     for name, group in head.groups.items():
         is_valid = (rows.cases & group.needs) == group.needs
-        kernels[name] = _Kernel(rows.features[:, group.columns], is_valid, is_labelled, generator)
+        kernels[name] = _Kernel(features[:, group.columns], is_valid, is_labelled, generator)
     cell_scale = 1 / _root_mean_squared_length(rows.cells[is_labelled] - rows.cells[is_labelled].mean(0))
     groups = {name: kernel.rows for name, kernel in kernels.items()} | {_PRETRAINED: rows.cells * cell_scale}
     ridge = GroupedRidge({name: group[is_labelled] for name, group in groups.items()}, labels, folds, regions.max() + 1)
@@ -90,7 +92,7 @@ def fit_pixel_classifier(
     for case in (case for case in range(CASES) if case & fullest_case == case):
         start = {name: group.start_level for name, group in head.groups.items() if group.needs & case == group.needs}
         fits[case] = fit = ridge.fit(start | {_PRETRAINED: _PRETRAINED_START_LEVEL})
-        log_priors = _PRIOR_POWER * _estimate_priors(background @ fit.weight + fit.bias).log()
+        log_priors = _PRIOR_POWER * estimate_priors(background @ fit.weight + fit.bias).log()
         _store(head, case, kernels, fit._replace(bias=fit.bias + log_priors), cell_scale)
 
     predicted = torch.stack(
@@ -192,7 +194,7 @@ class _Kernel:
         self.rows = torch.where(is_valid[:, None], rows, rows[is_known].mean(0))
 
 
-def _estimate_priors(logits: Tensor) -> Tensor:
+def estimate_priors(logits: Tensor) -> Tensor:
     """Return each class's share of some random pixels, from their pixels x classes logits for equally common classes.
 
     People draw about as much of each class, so without these priors a rare class would be mapped far too widely. This

@@ -79,6 +79,7 @@ class PixelClassifier(nn.Module):
         classes: The number of classes.
 
     Attributes:
+        limits: The lowest and the highest value of each pixel feature among the labelled pixels, as 2 x features.
         frequencies: Pixel features x Fourier features.
         phases: Those of the Fourier features.
         weight: Cases x (pixel features + Fourier features) x classes.
@@ -86,6 +87,7 @@ class PixelClassifier(nn.Module):
         bias: Cases x classes.
     """
 
+    limits: Tensor
     frequencies: Tensor
     phases: Tensor
     weight: Tensor
@@ -96,6 +98,7 @@ class PixelClassifier(nn.Module):
         super().__init__()
         features, self.groups = pixel_features(example)
         waves = FOURIER_FEATURES * len(self.groups)
+        self.register_buffer("limits", torch.zeros(2, len(features)))
         self.register_buffer("frequencies", torch.zeros(len(features), waves))
         self.register_buffer("phases", torch.zeros(waves))
         self.register_buffer("weight", torch.zeros(CASES, len(features) + waves, classes))
@@ -109,7 +112,7 @@ class PixelClassifier(nn.Module):
         """
         features, _ = pixel_features(planes)
         height, width = features.shape[1:]
-        rows = features.flatten(1).T
+        rows = self.within_limits(features.flatten(1).T)
         cases = pixel_cases(planes)
         # Nearly all pixels are of one case, which is computed for all of them without the cost of selecting.
         present, counts = cases.unique(return_counts=True)
@@ -123,6 +126,14 @@ class PixelClassifier(nn.Module):
             if cells is not None:
                 logits[:, is_case] += self._cell_logits(cells, case)[:, :height, :width][:, is_case]
         return logits
+
+    def within_limits(self, rows: Tensor) -> Tensor:
+        """Clip pixels x features to what was labelled.
+
+        Polygons lie inside objects, so a feature such as roughness goes far beyond them at every edge. A linear
+        classifier would follow it there without bound.
+        """
+        return torch.minimum(torch.maximum(rows, self.limits[0]), self.limits[1])
 
     def _logits(self, rows: Tensor, case: int) -> Tensor:
         """Turn pixels x features into pixels x classes."""
