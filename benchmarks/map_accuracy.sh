@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Accuracy of the scene models. Usage: MATCLI_DATA=... map_accuracy.sh dubai|slovenia|simulated [WORK]
+# Accuracy of the scene models. Usage: MATCLI_DATA=... map_accuracy.sh PART [WORK]
+# PART is dubai, dubai_networks, road, road_blocks, slovenia or simulated.
 set -euo pipefail
 data=$(realpath "$MATCLI_DATA")
 mkdir -p "${2:-out/map-accuracy}" && cd "${2:-out/map-accuracy}"
@@ -20,17 +21,33 @@ map_both_ways() { # NAME MANIFEST: a table of single-view maps, and one of voted
     done
 }
 
-dubai() {
-    matcli split "$data/dubai" --test-samples 'tile[36]' -o dubai.csv
-    for arch in fcn pspnet encnet; do
-        SECONDS=0
-        matcli train -q dubai.csv --arch $arch --legend "$data/dubai/legend.csv" -o $arch.safetensors
-        title="$arch, trained in $SECONDS s"
-        matcli predict -q -m $arch.safetensors dubai.csv --split test --out-dir $arch -o $arch.csv
-        score "$title" $arch.csv --legend "$data/dubai/legend.csv" --report $arch.html
-    done
-    matcli predict -q -m fcn.safetensors dubai.csv --split test --crf --out-dir crf |
-        score "fcn + CRF" - --legend "$data/dubai/legend.csv"
+held_out() { # NAME MANIFEST LEGEND TRAIN-ARGUMENTS...: trains on the train rows, and scores the test rows
+    SECONDS=0
+    matcli train -q "$2" --legend "$3" "${@:4}" -o "$1.safetensors"
+    local trained=$SECONDS
+    matcli predict -q -m "$1.safetensors" "$2" --split test --out-dir "$1" -o "$1-maps.csv"
+    score "$1, trained in $trained s, mapped in $((SECONDS - trained)) s" "$1-maps.csv" --legend "$3" --report "$1.html"
+}
+
+on_dubai() { # NAME TRAIN-ARGUMENTS...
+    matcli split -q "$data/dubai" --test-samples 'tile[36]' -o dubai.csv
+    held_out "dubai-$1" dubai.csv "$data/dubai/legend.csv" "${@:2}"
+}
+
+dubai() { on_dubai default; }
+
+dubai_networks() {
+    on_dubai fcn --arch fcn --precision fp32
+    on_dubai plain-fcn --arch fcn --plain --precision fp32
+}
+
+road() { held_out road-official "$data/road-surfaces/official.csv" "$data/road-surfaces/legend.csv"; }
+
+road_blocks() { # The frames are cut into runs of 35, and every fifth run is held out.
+    awk -F, -v at="$data/road-surfaces/" 'NR == 1 { print; next }
+        { print at $1 "," at $2 "," (int((NR - 2) / 35) % 5 == 2 ? "test" : "train") }' \
+        "$data/road-surfaces/official.csv" > road-blocks.csv
+    held_out road-blocks road-blocks.csv "$data/road-surfaces/legend.csv"
 }
 
 slovenia() {
@@ -48,7 +65,7 @@ slovenia() {
     for test in west east; do
         matcli split halves.csv --test-samples $test -o $test.csv
         for use in no-histograms histograms; do
-            matcli train -q $test.csv --arch anglnet --$use -o $use-$test.safetensors
+            matcli train -q $test.csv --arch anglnet --plain --$use -o $use-$test.safetensors
             map_both_ways $use-$test $test.csv
         done
     done
@@ -67,7 +84,7 @@ simulated() {
     done >> town.csv
     row() { # NAME SEEDS TRAIN-ARGUMENTS...
         for seed in $2; do
-            matcli train -q town.csv --seed "$seed" "${@:3}" -o "$1-$seed.safetensors"
+            matcli train -q town.csv --plain --seed "$seed" "${@:3}" -o "$1-$seed.safetensors"
             map_both_ways "$1-$seed" town.csv
         done
         for way in none voting; do score "simulated: $1, multiview $way" "$1"-?-$way.csv; done
