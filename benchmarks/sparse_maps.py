@@ -7,11 +7,13 @@ import os
 import subprocess
 import sys
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import rasterio
 from scipy import ndimage
+from skimage import measure
 from timing import DATA, PEERS, PYTHON, cost, describe_machine, words
 
 JACKSONVILLE = DATA / "jacksonville"
@@ -121,29 +123,45 @@ def anglnet() -> None:
     report("anglnet", [(ours(views, labels, JACKSONVILLE / "dsm.tif", options), truth) for labels, truth in draws])
 
 
-def held_out(title: str, views: list[Path], *labels: object) -> None:
-    """Five splits by `labels --test`, which holds out whole polygons or blocks."""
+def held_out(title: str, view: Path, splits: Iterable[tuple[Path, np.ndarray]]) -> None:
+    """Each split is the labels to train on, and a truth that is 0 where it is not scored."""
     runs = {"default": [], "forest": []}
-    for seed in range(5):
-        split = Path("split.tif")
-        matcli("labels", *labels, "--like", views[0], "--test 0.3 --seed", seed, "-o", split)
-        truth = read(split) * (read(split, 2) == 2)
-        runs["default"].append((ours(views, split, None), truth))
-        runs["forest"].append((forest(views, split, None), truth))
+    for labels, truth in splits:
+        runs["default"].append((ours([view], labels, None), truth))
+        runs["forest"].append((forest([view], labels, None), truth))
     for name, results in runs.items():
         report(f"{title}, {name}", results)
 
 
 def chiapas() -> None:
-    """The first date, which the polygons were drawn on, without its last band, which is a mask."""
+    """Five draws that hold out a third of each class's polygons, on the first date without its last band, a mask."""
     source = DATA / "chiapas/LE70220491999322EDC01_stack.gtif"
     with rasterio.open(source) as file:
         view = write_like(Path("chiapas.tif"), file.read()[:7], source)
-    held_out("chiapas", [view], DATA / "chiapas/training_data.shp", "--field class")
+    matcli("labels", DATA / "chiapas/training_data.shp", "--field class --like", view, "-o polygons.tif")
+    labels = read(Path("polygons.tif"))
+    polygons = measure.label(labels)
+
+    def split(seed: int) -> tuple[Path, np.ndarray]:
+        random, tested = np.random.default_rng(seed), []
+        for number in np.unique(labels[labels > 0]):
+            members = random.permutation(np.unique(polygons[labels == number]))
+            tested += list(members[: round(len(members) / 3)])
+        is_tested = np.isin(polygons, tested)
+        return write_like(Path("split.tif"), (labels * ~is_tested)[None], Path("polygons.tif")), labels * is_tested
+
+    held_out("chiapas", view, map(split, range(5)))
 
 
 def indian_pines() -> None:
-    held_out("indian-pines", [DATA / "indian-pines/cube.tif"], DATA / "indian-pines/truth.tif")
+    """Five draws of `labels --test 0.3`, which holds out whole fields where a class has several."""
+
+    def split(seed: int) -> tuple[Path, np.ndarray]:
+        labels = Path("split.tif")
+        matcli("labels", DATA / "indian-pines/truth.tif", "--test 0.3 --seed", seed, "-o", labels)
+        return labels, read(labels) * (read(labels, 2) == 2)
+
+    held_out("indian-pines", DATA / "indian-pines/cube.tif", map(split, range(5)))
 
 
 def simulated() -> None:

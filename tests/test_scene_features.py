@@ -65,11 +65,12 @@ def test_a_group_that_only_identifies_the_polygon_is_turned_down():
     assert fit.levels["fingerprint"] <= -2 and (fit.held_out_logits.argmax(1).numpy() == labels).mean() > 0.8
 
 
-def test_priors_are_recovered_from_exact_likelihoods():
+def test_priors_are_found_by_a_sure_classifier_and_left_equal_by_an_unsure_one():
     random = np.random.default_rng(0)
-    values = random.choice([0, 2, 4], 20_000, p=[0.7, 0.25, 0.05]) + random.normal(size=20_000)
-    log_likelihoods = torch.tensor(-((values[:, None] - [0, 2, 4]) ** 2) / 2).float()
+    values = random.choice([0, 5, 10], 20_000, p=[0.7, 0.25, 0.05]) + random.normal(size=20_000)
+    log_likelihoods = torch.tensor(-((values[:, None] - [0, 5, 10]) ** 2) / 2).float()
     np.testing.assert_allclose(estimate_priors(log_likelihoods), [0.7, 0.25, 0.05], atol=0.015)
+    np.testing.assert_allclose(estimate_priors(log_likelihoods / 1000), 1 / 3, atol=0.015)
 
 
 def test_a_point_is_sampled_beside_a_large_polygon_and_regions_stay_in_one_fold():

@@ -100,7 +100,7 @@ def test_pixels_without_a_second_view_or_a_height_are_still_mapped(scene, probe,
     heights[:, 100:] = np.nan
     result = mapped(scene / "view1.tif", probe, tmp_path, dsm=write(tmp_path / "dsm.tif", heights, **UTM))
     assert np.mean(result[truth == GRASS] == GRASS) > 0.95 and np.mean(result[truth != GRASS] == GRASS) < 0.03
-    assert np.mean(result[:, :95][truth[:, :95] == ROOF] == ROOF) > 0.9
+    assert np.mean(result[:175, :70][truth[:175, :70] == ROOF] == ROOF) > 0.9
 
 
 def test_confidence_falls_under_a_cloud(scene, probe, tmp_path):

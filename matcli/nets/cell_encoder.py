@@ -24,6 +24,8 @@ class CellEncoder(nn.Module):
     Args:
         name: The backbone's name in timm.
         depths: A transformer gives the tokens of this many blocks, evenly spaced up to its last.
+        averages_turns: Whether to average with the features of the image turned upside down. That takes twice as
+            long, and weakens what the features say about a cell's position, which few labels would latch on to.
         weights: The file of pretrained weights, or None if a model's own weights are loaded afterwards.
 
     Attributes:
@@ -34,10 +36,11 @@ class CellEncoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, depths: int, weights: Path | None) -> None:
+    def __init__(self, name: str, depths: int, averages_turns: bool, weights: Path | None) -> None:
         super().__init__()
         config = pretrained_config(name)
         self.name = name
+        self.averages_turns = averages_turns
         self.is_transformer = config.fixed_input_size
         self.register_buffer("mean", torch.tensor(config.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(config.std).view(-1, 1, 1))
@@ -58,6 +61,12 @@ class CellEncoder(nn.Module):
     @torch.no_grad()
     def forward(self, colours: Tensor) -> Tensor:
         """Turn 3 x height x width RGB on 0..1, in whole cells, into float32 features x rows x columns of cells."""
+        features = self._encode(colours)
+        if self.averages_turns:
+            features = (features + self._encode(colours.flip(1, 2)).flip(1, 2)) / 2
+        return features
+
+    def _encode(self, colours: Tensor) -> Tensor:
         cells = [int(side) // CELL for side in colours.shape[1:]]
         image = ((colours - self.mean) / self.std)[None]
         if self.is_transformer:  # The image is scaled so that a cell becomes one patch.

@@ -33,10 +33,6 @@ _WHITENING_FLOOR = 0.02  # Added to each variance, as a share of their mean.
 _LINEAR_SHARE = 0.5  # The length of a group's linear features beside its Fourier features.
 _FOURIER_AMPLITUDE = (2 / FOURIER_FEATURES) ** 0.5
 
-_PRIOR_STEPS = 20
-_MIN_PRIOR = 1e-3
-_PRIOR_POWER = 0.6  # The estimate is only partly trusted: it is rough, and other scenes have other shares.
-
 
 @dataclass(frozen=True)
 class _Rows:
@@ -92,7 +88,7 @@ def fit_pixel_classifier(
     for case in (case for case in range(CASES) if case & fullest_case == case):
         start = {name: group.start_level for name, group in head.groups.items() if group.needs & case == group.needs}
         fits[case] = fit = ridge.fit(start | {_PRETRAINED: _PRETRAINED_START_LEVEL})
-        log_priors = _PRIOR_POWER * estimate_priors(background @ fit.weight + fit.bias).log()
+        log_priors = estimate_priors(background @ fit.weight + fit.bias).log()
         _store(head, case, kernels, fit._replace(bias=fit.bias + log_priors), cell_scale)
 
     predicted = torch.stack(
@@ -198,12 +194,10 @@ def estimate_priors(logits: Tensor) -> Tensor:
     """Return each class's share of some random pixels, from their pixels x classes logits for equally common classes.
 
     People draw about as much of each class, so without these priors a rare class would be mapped far too widely. This
-    is the expectation-maximisation of Saerens, Latinne and Decaestecker.
+    is one step of expectation-maximisation. It nearly converges if the classifier is sure, and stays near equal shares
+    if it is not; further steps would then hand the whole scene to one class.
     """
-    priors = torch.ones(logits.shape[1])
-    for _ in range(_PRIOR_STEPS if len(logits) else 0):
-        priors = (logits + priors.log()).softmax(1).mean(0) + _MIN_PRIOR
-    return priors
+    return (logits.softmax(1).sum(0) + 1) / sum(logits.shape)
 
 
 def _store(head: PixelClassifier, case: int, kernels: dict[str, _Kernel], fit: GroupedFit, cell_scale: float) -> None:

@@ -33,7 +33,8 @@ class SceneProbe(nn.Module):
         super().__init__()
         spec = model.spec
         assert spec.backbone
-        self.encoder = CellEncoder(spec.backbone, _DECODER_DEPTHS if spec.decoder else _CLASSIFIER_DEPTHS, pretrained)
+        depths = _DECODER_DEPTHS if spec.decoder else _CLASSIFIER_DEPTHS
+        self.encoder = CellEncoder(spec.backbone, depths, averages_turns=not spec.decoder, weights=pretrained)
         example = blank_planes(model)
         if spec.decoder:
             self.head = decoder.Decoder(len(example.stacked()), self.encoder.width, len(model.legend))
