@@ -34,7 +34,7 @@ def test_a_swollen_class_shrinks_back_to_the_guides_edges():
     inside[20:40, 20:40] = 1
     swollen = blur(torch.from_numpy(ndimage.maximum_filter(inside, 5))[None], 3)[0]
     assert (swollen > 0.5).sum() > 1.3 * inside.sum()
-    filtered = follow_edges(torch.stack([1 - swollen, swollen]), 2 * inside[None])
+    filtered = follow_edges(torch.stack([1 - swollen, swollen]), 2 * inside[None], (9, 3, 1))
     assert (filtered.argmax(0) == inside).all()
     np.testing.assert_allclose(filtered.sum(0), 1, atol=1e-5)
 

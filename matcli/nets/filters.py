@@ -1,6 +1,7 @@
 """Filters on stacks of planes, channels x height x width, that run on any device and can be traced to ONNX."""
 
 import math
+from collections.abc import Sequence
 from itertools import product
 
 import torch
@@ -9,10 +10,7 @@ from torch.nn import functional
 
 _GAUSSIAN_RADIUS = 3  # In standard deviations.
 _FILL_SIGMA = 2.0  # In pixels.
-_EDGE_STEPS = (9, 3, 1)  # In pixels. Each pass averages nine pixels that lie this far apart.
 _EDGE_SIGMA = 0.35  # In the units of the guide.
-
-EDGE_REACH = sum(_EDGE_STEPS)  # How far, in pixels, one pixel can affect another in `follow_edges`.
 
 
 def blur(planes: Tensor, sigma: float) -> Tensor:
@@ -37,14 +35,14 @@ def fill_holes(planes: Tensor, is_valid: Tensor) -> Tensor:
     return torch.where(is_valid, planes, sums[:-1] / sums[-1].clamp(min=1e-12))
 
 
-def follow_edges(values: Tensor, guide: Tensor) -> Tensor:
+def follow_edges(values: Tensor, guide: Tensor, steps: Sequence[int]) -> Tensor:
     """Average `values` among the nearby pixels whose `guide` is alike, so that their edges move to the guide's.
 
-    This is an edge-avoiding à-trous filter: a wide joint bilateral filter, made of a few sparse passes. Sums over
-    channels are kept, so probabilities stay probabilities.
+    This is an edge-avoiding à-trous filter: a wide joint bilateral filter, made of a few sparse passes. Each pass
+    averages nine pixels that lie one of `steps` apart. Sums over channels are kept, so probabilities stay probabilities.
     """
     height, width = values.shape[1:]
-    for step in _EDGE_STEPS:
+    for step in steps:
         padded_values = functional.pad(values[None], (step,) * 4, mode="replicate")[0]
         padded_guide = functional.pad(guide[None], (step,) * 4, mode="replicate")[0]
         total = values

@@ -70,7 +70,8 @@ def closed_form_start(
             logits[area.slices()] = probe.head(planes, None)[:, *area.slices(window)].permute(1, 2, 0).cpu().numpy()
             if fills_labels:
                 probabilities = probe(planes, cells.read(cells_over(window))).softmax(0)
-                guessed = follow_edges(probabilities, planes.guide)[:, *area.slices(window)].max(0).indices
+                probabilities = follow_edges(probabilities, planes.guide, model.spec.edge_steps)
+                guessed = probabilities[:, *area.slices(window)].max(0).indices
                 known = np.where(known >= 0, known, guessed.cpu().numpy())
             labels[area.slices()] = known + 1
         started.append(replace(scene, labels=labels, classes=np.arange(-1, class_count, dtype=np.int16), start=logits))

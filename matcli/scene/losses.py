@@ -5,11 +5,13 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def pixel_loss(scores: Tensor, labels: Tensor, weights: Tensor, start: Tensor | None = None) -> Tensor:
+def pixel_loss(
+    scores: Tensor, labels: Tensor, weights: Tensor, dice_weight: float = 0, start: Tensor | None = None
+) -> Tensor:
     """Return the mean cross-entropy over the labelled pixels, with a weight for each class, or 0 if there are none.
 
     `scores` are logits as batch x classes x rows x columns. They are upsampled to the size of the labels, and added
-    to the logits `start`, which have that size.
+    to the logits `start`, which have that size. The Dice loss is added with `dice_weight`.
     """
     upsampled = scores.float().contiguous()
     if upsampled.shape[2:] != labels.shape[1:]:
@@ -17,7 +19,8 @@ def pixel_loss(scores: Tensor, labels: Tensor, weights: Tensor, start: Tensor | 
     if start is not None:
         upsampled = upsampled + start
     total = functional.cross_entropy(upsampled, labels, weights, ignore_index=-1, reduction="sum")
-    return total / weights[labels[labels >= 0]].sum().clamp(min=1)
+    loss = total / weights[labels[labels >= 0]].sum().clamp(min=1)
+    return loss + dice_weight * dice_loss(upsampled, labels) if dice_weight else loss
 
 
 def dice_loss(scores: Tensor, labels: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from torch import Tensor
 from matcli.geo.legends import UNLABELLED
 from matcli.nets import crf
 from matcli.nets.cell_encoder import CELL
-from matcli.nets.filters import EDGE_REACH
 from matcli.nets.segmenters import Segmenter
 from matcli.nets.tuning import fold_batch_norm, load_stored_weights
 from matcli.progress import track
@@ -74,7 +73,7 @@ class Mapper:
             self.start.to(placement.device)
         # How far beyond a tile the classes are worked out, because they have an effect on it.
         reach = self.net.reach if isinstance(self.net, SceneProbe) else pixel_classifier.REACH * bool(model.band_space)
-        reach += EDGE_REACH * model.spec.follows_edges + crf.REACH * use_crf
+        reach += sum(model.spec.edge_steps) + crf.REACH * use_crf
         self.reach = math.ceil(reach / CELL) * CELL
 
     def map(self, views: Views) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
@@ -119,8 +118,8 @@ class Mapper:
             self._add_views(tally, views, tile)
         else:
             self._add_spectra(tally, views)
-        if model.spec.follows_edges and planes:
-            tally.follow_edges(planes.guide)
+        if model.spec.edge_steps and planes:
+            tally.follow_edges(planes.guide, model.spec.edge_steps)
         if self.use_crf:
             tally.refine_with_crf()
         best, confidence = tally.result()

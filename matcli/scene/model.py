@@ -1,6 +1,7 @@
 """A scene model, which is a segmentation network with its imagery and its classes, and how a file stores it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ class SegmenterSpec:
         heights: Whether the model takes a surface model.
         several_views: Whether its `Planes` say how the views differ.
         local_histograms: Whether they hold angular histograms too.
-        follows_edges: Whether its probabilities are filtered so that they follow the edges of the imagery.
+        edge_steps: The `steps` of the filter that makes its maps follow the edges of the imagery, if it has one.
     """
 
     arch: str
@@ -47,7 +48,7 @@ class SegmenterSpec:
     heights: bool = False
     several_views: bool = False
     local_histograms: bool = False
-    follows_edges: bool = False
+    edge_steps: Sequence[int] = ()
 
     @property
     def histogram_strides(self) -> list[int]:

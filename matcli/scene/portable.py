@@ -45,8 +45,7 @@ class _PictureMapper(nn.Module):
 
         cells = CellFeatures(self.shape, encode)
         probabilities = self.probe(planes, cells.read(cells.blocks.cells)).softmax(0)
-        if model.spec.follows_edges:
-            probabilities = follow_edges(probabilities, planes.guide)
+        probabilities = follow_edges(probabilities, planes.guide, model.spec.edge_steps)
         highest, best = probabilities.max(0)
         ids = torch.tensor(list(model.legend), dtype=torch.uint8)[best]
         return probabilities, ids, highest * familiarity(planes, model.prototypes)

@@ -11,7 +11,7 @@ _MIN_STEPS = 600
 _MAX_STEPS = 2000
 _MIN_DECODER_STEPS = 300
 _MAX_DECODER_STEPS = 5000
-_TUNED_STEP_SHARE = 0.25
+_TUNED_STEP_SHARE = 0.3  # Of the steps of a plain network.
 _DILATED_STEP_SHARE = 0.4  # A dilated network's steps take longer, so it gets fewer.
 
 
@@ -27,6 +27,7 @@ class SceneRecipe:
         zooms: The lowest and the highest magnification of a crop.
         coarse_weight: The weight of each loss but the final one.
         balance: A class counts in the loss as its rarity to this power.
+        dice_weight: The weight of the Dice loss beside the cross-entropy.
     """
 
     steps: int
@@ -36,6 +37,7 @@ class SceneRecipe:
     zooms: tuple[float, float] = (0.5, 2.0)
     coarse_weight: float = 0.2
     balance: float = 0.0
+    dice_weight: float = 0.0
 
     def with_epochs(self, epochs: int | None, examples: float) -> SceneRecipe:
         """Return the recipe with the steps for `epochs` passes over so many examples. None is the thesis's 50."""
@@ -57,13 +59,16 @@ def scene_recipe(has_backbone: bool, published: bool, dilated: bool, plain: bool
         steps *= _DILATED_STEP_SHARE
     if not plain:
         steps *= _TUNED_STEP_SHARE
-    return SceneRecipe(steps=round(steps / 10) * 10, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)
+    recipe = SceneRecipe(steps=round(steps / 10) * 10, lr=2e-4, optimiser="adamw", batch_size=8, balance=0.25)
+    return recipe if plain else replace(recipe, lr=3e-4, dice_weight=1)
 
 
 def decoder_recipe(labelled_pixels: int) -> SceneRecipe:
     """Return the recipe of a scene probe's decoder, whose length grows likewise."""
     steps = min(max(0.7 * math.sqrt(labelled_pixels), _MIN_DECODER_STEPS), _MAX_DECODER_STEPS)
-    return SceneRecipe(steps=round(steps / 50) * 50, lr=4e-3, optimiser="adamw", batch_size=16, zooms=(1, 1))
+    return SceneRecipe(
+        steps=round(steps / 50) * 50, lr=4e-3, optimiser="adamw", batch_size=16, zooms=(1, 1), dice_weight=1
+    )
 
 
 def schedule_of(steps: int, optimiser: str) -> Schedule:

@@ -1,5 +1,7 @@
 """Joining the answers of a scene's views for one area."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -61,11 +63,11 @@ class Tally:
             self.total[rows].addcmul_(answers, seen[rows, :, None].float())
         self.count += seen
 
-    def follow_edges(self, guide: Tensor) -> None:
+    def follow_edges(self, guide: Tensor, steps: Sequence[int]) -> None:
         """Move the edges between the classes to those of `Planes.guide`. Pixels that no view sees have no say."""
         seen = (self.count > 0).float()
         shares = self.total.permute(2, 0, 1) / self.count.clamp(min=1)
-        filtered = follow_edges(shares.contiguous(), guide)
+        filtered = follow_edges(shares.contiguous(), guide, steps)
         self.total = (filtered * (seen * self.count / filtered.sum(0).clamp(min=1e-30))).permute(1, 2, 0)
         self.counts_votes = False  # They are no longer whole numbers.
 

@@ -24,6 +24,9 @@ _MAX_DEFAULT_CROP = 192
 _PAPER_CROP = 480
 _DECODER_CROP = 128
 
+_EDGE_STEPS = (9, 3, 1)  # In pixels.
+_MAX_EDGE_STEP_METRES = 30  # On coarse pixels, a wider filter would wipe out whole fields and hamlets.
+
 
 def train_scene_model(manifest: Manifest, options: SceneOptions, run: TrainingRun) -> SceneModel:
     """Return a model trained on the labelled pixels of the manifest's training scenes."""
@@ -86,7 +89,7 @@ def _probe_spec(options: SceneOptions, examples: SceneSet, heights: bool, severa
         heights=heights,
         several_views=several_views,
         local_histograms=several_views and options.histograms,
-        follows_edges=not decoder,
+        edge_steps=() if decoder else _edge_steps(examples),
     )
 
 
@@ -115,8 +118,14 @@ def _segmenter_spec(options: SceneOptions, examples: SceneSet, heights: bool, se
         heights=heights,
         several_views=uses_views,
         local_histograms=uses_views,
-        follows_edges=has_start,
+        edge_steps=_edge_steps(examples) if has_start else (),
     )
+
+
+def _edge_steps(examples: SceneSet) -> list[int]:
+    """Return the steps of the edge filter that suit the resolution of the imagery."""
+    metres = examples.imagery.resolution or 0
+    return [step for step in _EDGE_STEPS if step == 1 or step * metres <= _MAX_EDGE_STEP_METRES]
 
 
 def _recipe(options: SceneOptions, spec: SegmenterSpec, examples: SceneSet, labelled_pixels: int) -> SceneRecipe:

@@ -65,9 +65,9 @@ def train_segmenter(
 
     def loss_of(batch: _Batch) -> Tensor:
         scores: Scores = net(batch.images, batch.histograms, views)
-        loss = pixel_loss(scores.fine, batch.labels, class_weights, batch.start)
+        loss = pixel_loss(scores.fine, batch.labels, class_weights, recipe.dice_weight, batch.start)
         for coarse in scores.coarse:
-            loss = loss + recipe.coarse_weight * pixel_loss(coarse, batch.labels, class_weights, batch.start)
+            loss = loss + recipe.coarse_weight * pixel_loss(coarse, batch.labels, class_weights, start=batch.start)
         if scores.present is not None:
             loss = loss + recipe.coarse_weight * presence_loss(scores.present, batch.labels)
         return loss

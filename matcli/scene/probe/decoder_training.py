@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from matcli.nets.layers import upsample
 from matcli.scene.crops import LabelledScene
 from matcli.scene.familiarity import choose_prototypes
-from matcli.scene.losses import dice_loss, pixel_loss
+from matcli.scene.losses import pixel_loss
 from matcli.scene.model import SceneModel
 from matcli.scene.planes import HEIGHT_PLANES
 from matcli.scene.probe.decoder_set import BlockCrops, EncodedBlock, encode_blocks
@@ -58,8 +58,7 @@ def train_decoder(
     class_weights = torch.ones(len(model.legend), device=placement.device)
 
     def loss_of(batch: _Batch) -> Tensor:
-        scores = decoder(batch.planes, batch.cells).float().contiguous()
-        return pixel_loss(scores, batch.labels, class_weights) + dice_loss(scores, batch.labels)
+        return pixel_loss(decoder(batch.planes, batch.cells), batch.labels, class_weights, recipe.dice_weight)
 
     def train(part: Sequence[EncodedBlock], steps: range, rate: float, name: str) -> None:
         crops = BlockCrops(part, run.seed)
