@@ -10,7 +10,7 @@ import rasterio
 from PIL import Image
 
 from matcli.errors import InputError, UsageError
-from matcli.scene import training_set
+from matcli.scene import label_density
 from matcli.stages.evaluate import evaluate
 from matcli.stages.export import export
 from matcli.stages.info import info
@@ -221,7 +221,7 @@ def streets(tmp_path_factory):
 @pytest.mark.parametrize("is_dense", [True, False])
 def test_photos_with_masks_go_to_png_maps_and_to_onnx(is_dense, streets, random_weights, monkeypatch, here):
     if is_dense:
-        monkeypatch.setattr(training_set, "_MIN_DENSE_PIXELS", 100_000)
+        monkeypatch.setattr(label_density, "_MIN_DENSE_PIXELS", 100_000)
         monkeypatch.setattr("matcli.scene.recipes._MIN_DECODER_STEPS", 50)
         monkeypatch.setattr("matcli.scene.recipes._MAX_DECODER_STEPS", 50)
     network = {"backbone": TINY_TRANSFORMER, "weights": random_weights(TINY_TRANSFORMER), "precision": "fp32"}
@@ -253,7 +253,7 @@ def test_photos_with_masks_go_to_png_maps_and_to_onnx(is_dense, streets, random_
 
 
 def test_scattered_polygons_are_not_dense_however_large(scene, frozen, monkeypatch, tmp_path):
-    monkeypatch.setattr(training_set, "_MIN_DENSE_PIXELS", 100)
+    monkeypatch.setattr(label_density, "_MIN_DENSE_PIXELS", 100)
     train(scene / "view0.tif", tmp_path / "m", labels=scene / "labels.geojson", **frozen)
     assert not info(tmp_path / "m", tmp_path / "info.json")["network"]["decoder"]
 

@@ -39,7 +39,7 @@ def follow_edges(values: Tensor, guide: Tensor, steps: Sequence[int]) -> Tensor:
     """Average `values` among the nearby pixels whose `guide` is alike, so that their edges move to the guide's.
 
     This is an edge-avoiding à-trous filter: a wide joint bilateral filter, made of a few sparse passes. Each pass
-    averages nine pixels that lie one of `steps` apart. Sums over channels are kept, so probabilities stay probabilities.
+    averages nine pixels that lie one of `steps` apart. Probabilities still add up to 1 afterwards.
     """
     height, width = values.shape[1:]
     for step in steps:

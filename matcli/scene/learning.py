@@ -74,7 +74,7 @@ def _train_network(
     """Train a segmenter or the per-pixel network in place, and return the model with all else that it learned."""
     scenes = examples.scenes
     if pretrained and model.spec.edge_steps:
-        start = closed_form_start(model, scenes, pretrained, not examples.is_dense, placement, run.seed)
+        start = closed_form_start(model, scenes, pretrained, not examples.density.is_dense, placement, run.seed)
         start.results.log("for the closed-form start, cross-validated over whole polygons")
         model = replace(_with_results(model, start.results), start_weights=start.weights)
         scenes = start.scenes

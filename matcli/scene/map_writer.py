@@ -135,12 +135,9 @@ class MapWriter:
         first = rasters[0]
         views = Views(first.grid.shape, [self._view_reader(raster, first) for raster in rasters])
         if scene.only_view is not None:
-            # AngLNet draws on all the views even for the map of one.
-            views = (
-                replace(views, only_view=scene.only_view)
-                if model.histograms
-                else replace(views, readers=[views.readers[scene.only_view]])
-            )
+            views = replace(views, only_view=scene.only_view)
+            if not model.histograms:  # Only AngLNet draws on all the views even for the map of one.
+                views = Views(views.shape, views.scored)
         if model.spec.heights:
             if not scene.dsm:
                 raise InputError(
@@ -149,9 +146,8 @@ class MapWriter:
                 )
             from matcli.satellite.above_ground import HeightsAboveGround
 
-            views = replace(
-                views, read_heights=HeightsAboveGround(stack.enter_context(open_raster(scene.dsm)), first).read
-            )
+            dsm = stack.enter_context(open_raster(scene.dsm))
+            views = replace(views, read_heights=HeightsAboveGround(dsm, first).read)
         if model.histograms:
             histograms = open_histograms(stack, self._completed(scene), first)
             require_same_bins(histograms, model.histograms, "the model")

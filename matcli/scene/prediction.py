@@ -45,11 +45,8 @@ def predict_scenes(
     if options.shard and (options.out_dir is None or are_views):
         raise UsageError("with a scene model, --shard takes a manifest of scenes and --out-dir")
     with ExitStack() as stack:
-        if options.dsm:  # It may be a pipe, and is read for every scene.
-            options = replace(
-                options,
-                dsm=options.dsm if is_virtual(options.dsm) else stack.enter_context(streams.seekable(options.dsm)),
-            )
+        if options.dsm and not is_virtual(options.dsm):  # It may be a pipe, and is read for every scene.
+            options = replace(options, dsm=stack.enter_context(streams.seekable(options.dsm)))
         if are_views:
             local_paths = {location: path for location, path, _ in sources}
             scenes = _scenes_of_images(sources, model, options)
@@ -73,16 +70,15 @@ def _scenes_of_images(sources: Sequence[Source], model: SceneModel, options: Map
     Photos are separate scenes if there is a folder for their maps, or if the model only knows single photos.
     """
     images = [location for location, _, _ in sources]
-    knows_single_photos = model.imagery.resolution is None and not (
-        model.spec.several_views or model.spec.scores_each_view
-    )
+    joins_views = bool(model.histograms) or model.spec.several_views
+    knows_single_photos = model.imagery.resolution is None and not joins_views and not model.spec.scores_each_view
     one_scene = Scene(images, None, options.superpixels, options.anghist, options.dsm)
     if len(images) == 1 or options.superpixels or (options.out_dir is None and not knows_single_photos):
         return [one_scene]
     groups: dict[object, list[Location]] = {}
     for index, (location, path, _) in enumerate(sources):
         with open_raster(location, path) as image:
-            is_separate = image.is_photo and not image.meta and not (model.histograms or model.spec.several_views)
+            is_separate = image.is_photo and not image.meta and not joins_views
             groups.setdefault(index if is_separate else str(image.grid), []).append(location)
     return [replace(one_scene, views=views) for views in groups.values()]
 

@@ -77,7 +77,7 @@ def train_scene_model(manifest: Manifest, options: SceneOptions, run: TrainingRu
 
 def _probe_spec(options: SceneOptions, examples: SceneSet, heights: bool, several_views: bool) -> SegmenterSpec:
     """Return the description of a scene probe. It has a decoder if the labels are dense, or the options ask for one."""
-    decoder = options.sets_training or examples.is_dense if options.decoder is None else options.decoder
+    decoder = options.sets_training or examples.density.is_dense if options.decoder is None else options.decoder
     if decoder and options.decoder is None and not options.sets_training:
         log.info("the labels are dense, so a decoder is trained; --no-decoder is quicker, and less accurate")
     return SegmenterSpec(
@@ -106,7 +106,7 @@ def _segmenter_spec(options: SceneOptions, examples: SceneSet, heights: bool, se
         is_resnet = backbone is not None and backbone.startswith("resnet")
         dilated = is_resnet and (options.follows_paper or options.stacks > 0)
     # Dense labels show a network the edges themselves, and it needs a pixel classifier only to take in the heights.
-    has_start = options.takes_heights and (heights or not examples.is_dense)
+    has_start = options.takes_heights and (heights or not examples.density.is_dense)
     uses_views = has_start and several_views and options.histograms
     return SegmenterSpec(
         options.arch,

@@ -25,6 +25,7 @@ from matcli.io.metadata import HistogramBins, SuperpixelSettings
 from matcli.progress import log, track
 from matcli.scene.crops import LabelledScene
 from matcli.scene.histograms import open_histograms, require_same_bins, superpixel_settings, with_histograms
+from matcli.scene.label_density import LabelDensity
 from matcli.scene.scenes import Imagery, Scene
 from matcli.scene.views import Views
 from matcli.tables.labels import class_key
@@ -37,11 +38,6 @@ _ANCHORS_PER_CLASS = 20_000  # They are shared evenly among the scenes.
 _MIN_ANCHORS_PER_SCENE = 200  # Of each class.
 _MAX_HEIGHT_READERS = 4
 _STATISTICS_PIXELS = 1_000_000  # The band statistics come from about this many pixels in all.
-# Labels are dense if there are many, and if pixels this far apart often lie in two classes, compared with how often
-# only one of them has a label. The distance bridges the seams that people leave between classes.
-_MIN_DENSE_PIXELS = 1_000_000
-_EDGE_DISTANCE = 16
-_MIN_DENSE_EDGE_RATIO = 0.5
 _STRIP_PIXELS = 1 << 22  # Labels are read in strips of this size.
 
 
@@ -111,6 +107,7 @@ class SceneSet:
     Attributes:
         scenes: The scenes, ready to be sampled.
         legend: The classes that have pixels to train on.
+        density: Whether the labels are dense.
         imagery: The bands, units and resolution of the first view, which the others match.
         bins: The bins of the histograms, if they are used.
         superpixels: How the first scene's superpixels were made, if they are used.
@@ -133,8 +130,7 @@ class SceneSet:
         self._wanted_bands = bands
         self._needs_histograms = needs_histograms
         self._needs_heights = needs_heights
-        self._edges_between_classes = 0
-        self._edges_of_labels = 0
+        self.density = LabelDensity()
         self._random = np.random.default_rng(seed)
         self._scene_count = len(scenes)
         self._pool = RasterPool()
@@ -170,12 +166,6 @@ class SceneSet:
             Footprint.of(scene.labels, entry.grid, entry.content_keys)
             for scene, entry in zip(self.scenes, indexed, strict=True)
         ]
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether the labels are many and meet at the edges between classes, so that a network can learn those."""
-        has_edges = self._edges_between_classes >= _MIN_DENSE_EDGE_RATIO * self._edges_of_labels
-        return has_edges and sum(int(scene.areas.sum()) for scene in self.scenes) >= _MIN_DENSE_PIXELS
 
     def _open_heights(self, dsm: Location, view: Location) -> HeightsAboveGround:
         from matcli.satellite.above_ground import HeightsAboveGround
@@ -251,7 +241,7 @@ class SceneSet:
         for strip in tiles(shape, (max(_STRIP_PIXELS // width, 1), width)):
             ids, use = mask.read(strip)
             ids = np.where(use == TEST, UNLABELLED, ids)
-            self._count_edges(ids)
+            self.density.add(ids)
             ids = ids.ravel()
             spool.write(ids.data)
             counts = np.bincount(ids, minlength=ID_COUNT)
@@ -260,14 +250,6 @@ class SceneSet:
                 reservoirs[class_id].add(np.flatnonzero(ids == class_id) + strip.top * width)
         anchors = {class_id: np.column_stack(np.divmod(sample.items, width)) for class_id, sample in reservoirs.items()}
         return areas, anchors
-
-    def _count_edges(self, ids: np.ndarray) -> None:
-        """Count the pairs of pixels, some way apart in height x width ids, that lie across an edge of either kind."""
-        for lines in (ids[::_EDGE_DISTANCE], ids.T[::_EDGE_DISTANCE]):
-            before, after = lines[:, :-_EDGE_DISTANCE], lines[:, _EDGE_DISTANCE:]
-            edges_of_labels = np.count_nonzero((before == UNLABELLED) != (after == UNLABELLED))
-            self._edges_of_labels += int(edges_of_labels)
-            self._edges_between_classes += int(np.count_nonzero(before != after) - edges_of_labels)
 
     def _labelled_scene(self, entry: _IndexedScene, classes: np.ndarray, spooled: np.ndarray) -> LabelledScene:
         """Return a scene that is ready to be sampled. `classes` has the class number of each of its mask's ids."""
