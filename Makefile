@@ -30,7 +30,7 @@ endif
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 # Run the tests with the oldest version of each dependency that pyproject.toml allows.
 test-oldest:

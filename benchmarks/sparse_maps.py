@@ -167,9 +167,9 @@ def indian_pines() -> None:
 def simulated() -> None:
     """The example from nothing to its report, and the forest on the same stack, trained and scored on `south`."""
     subprocess.run(["rm", "-rf", "town"], check=True)
-    print("simulated example:", cost("sh -c 'matcli example -q satellite town && make -s -C town'"), flush=True)
+    print("simulated example:", cost("sh -c 'matcli example satellite town && make -s -C town'"), flush=True)
     scene, dsm = Path("town/out/scenes/south"), Path("town/data/south/dsm.tif")
-    views, labels = sorted(scene.glob("aligned/*.tif")), scene / "labels.tif"
+    views, labels = sorted(scene.glob("aligned/*.tif")), Path("south-labels.tif")
     matcli("labels town/data/south/labels.geojson --like", views[0], "-o", labels)
     truth = read(scene / "truth.tif") * (read(labels) == 0)
     report("simulated, between the polygons, default", [(ours(views, labels, dsm), truth)])

@@ -8,6 +8,7 @@ from matcli.training.schedule import Schedule
 _LOGGED_EPOCHS = 10  # The length is set in steps, and these only divide it.
 _PAPER_EPOCHS = 50
 _MIN_STEPS = 600
+_MIN_TUNED_STEPS = 300  # With so few labels, the closed-form start leaves little to learn.
 _MAX_STEPS = 2000
 _MIN_DECODER_STEPS = 300
 _MAX_DECODER_STEPS = 5000
@@ -54,7 +55,7 @@ def scene_recipe(has_backbone: bool, published: bool, dilated: bool, plain: bool
         return SceneRecipe(steps=1000, lr=1e-2, optimiser="adamw", batch_size=512)
     if published:
         return SceneRecipe(steps=1, lr=0.01, optimiser="sgd", batch_size=16)
-    steps = min(max(math.sqrt(labelled_pixels) / 4, _MIN_STEPS), _MAX_STEPS)
+    steps = min(max(math.sqrt(labelled_pixels) / 4, _MIN_STEPS if plain else _MIN_TUNED_STEPS), _MAX_STEPS)
     if dilated:
         steps *= _DILATED_STEP_SHARE
     if not plain:
