@@ -1,6 +1,6 @@
 """Maps from a few polygons, against a random forest. The scores are computed here, and not by `evaluate`.
 
-Usage: MATCLI_DATA=... sparse_maps.py WORK jacksonville|ablations|anglnet|chiapas|indian-pines|simulated...
+Usage: MATCLI_DATA=... sparse_maps.py WORK jacksonville|ablations|anglnet|chiapas|indian-pines|simulated|clouds...
 """
 
 import os
@@ -174,6 +174,19 @@ def simulated() -> None:
     truth = read(scene / "truth.tif") * (read(labels) == 0)
     report("simulated, between the polygons, default", [(ours(views, labels, dsm), truth)])
     report("simulated, between the polygons, forest", [(forest(views, labels, dsm), truth)])
+
+
+def clouds() -> None:
+    """After `simulated`: the confidence where one view of three has cloud, and where it has none."""
+    scene, dsm = Path("town/out/scenes/south"), Path("town/data/south/dsm.tif")
+    [cloudy] = (path for path in Path("town/data/south/views").glob("20150911*") if path.suffix.lower() == ".tif")
+    matcli("orthorectify", cloudy, "--dsm", dsm, "--geoid none --like", scene / "grid.tif", "-o raw.tif")
+    matcli("radiance-calib raw.tif -o cloudy.tif")
+    views = [*sorted(scene.glob("aligned/*.tif"))[:2], Path("cloudy.tif")]
+    matcli("predict -m town/out/model.safetensors", *views, "--dsm", dsm, "--confidence confidence.tif -o map.tif")
+    confidence, darkest = read(Path("confidence.tif")), ndimage.minimum_filter(read(Path("cloudy.tif")), 9)
+    under_cloud, clear = np.nanmean(confidence[darkest > 0.5]), np.nanmean(confidence[darkest < 0.15])
+    print(f"simulated confidence: {under_cloud:.2f} under cloud, {clear:.2f} on clear ground")
 
 
 warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)

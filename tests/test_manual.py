@@ -66,7 +66,7 @@ def test_every_command_in_the_manual_is_valid():
         if stage == "train":
             general = ("data", "output", "arch", "where", "seed", "device", "precision", "threads", "quiet")
             own = given(**{name: value for name, value in options.items() if name not in general})
-            is_for_scenes = "labels" in own or any(word in " ".join(arguments) for word in ("scene", "--legend"))
+            is_for_scenes = {"labels", "legend"} & set(own)
             train_options(
                 options["arch"] or (DEFAULT_SCENE_ARCHITECTURE if is_for_scenes else DEFAULT_ARCHITECTURE), own
             )
