@@ -62,7 +62,10 @@ def test_a_group_that_only_identifies_the_polygon_is_turned_down():
     groups = {"useful": torch.tensor(useful).float(), "fingerprint": torch.tensor(fingerprint).float()}
     folds = torch.from_numpy(region_folds(labels, regions, random))
     fit = GroupedRidge(groups, torch.tensor(labels), folds, 24).fit({"useful": 0, "fingerprint": 0})
-    assert fit.levels["fingerprint"] < 0 <= fit.levels["useful"] and (fit.held_out_logits.argmax(1).numpy() == labels).mean() > 0.8
+    assert (
+        fit.levels["fingerprint"] < 0 <= fit.levels["useful"]
+        and (fit.held_out_logits.argmax(1).numpy() == labels).mean() > 0.8
+    )
 
 
 def test_priors_are_found_by_a_sure_classifier_and_left_equal_by_an_unsure_one():

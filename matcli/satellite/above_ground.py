@@ -36,7 +36,7 @@ class HeightsAboveGround:
         if len(dsm.bands) != 1:
             raise InputError(f"{dsm.name}: has {len(dsm.bands)} bands; give a surface model, with one band of heights")
         height, width = grid.shape
-        surface = Surface(dsm, to_lonlat(grid, width / 2, height / 2), _FILLED_VOIDS)
+        surface = Surface(dsm, to_lonlat(grid, width / 2, height / 2), _FILLED_VOIDS, _MAX_CACHED_BLOCKS)
         if not surface.has_heights(window_in(dsm.grid, grid)):
             raise InputError(f"{dsm.name}: has no heights under {view.name}; give the surface model of that ground")
         self._step = max(round(_GROUND_CELL / cell_metres(grid)), 1)

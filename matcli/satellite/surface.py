@@ -24,9 +24,12 @@ class Surface:
         raster: The surface model. It must stay open while this is used.
         centre: The longitude and latitude of the scene.
         fill: Voids are filled up to this many cells in from their edges.
+        cached_blocks: How many blocks of heights to keep, at 1 MB each.
     """
 
-    def __init__(self, raster: Raster, centre: np.ndarray, fill: int = 0) -> None:
+    def __init__(
+        self, raster: Raster, centre: np.ndarray, fill: int = 0, cached_blocks: int = _MAX_CACHED_BLOCKS
+    ) -> None:
         if not raster.grid.crs:
             raise InputError(f"{raster.name}: is not georeferenced; give a surface model with a CRS")
         self.name = raster.name
@@ -41,7 +44,7 @@ class Surface:
         # A global model repeats after this many columns, so that a scene may lie across its edge.
         self._period = round(360 / abs(raster.grid.transform.a)) if is_global else 0
         self._extent = Window(0, -self._period, height, width + 2 * self._period)
-        self._block = lru_cache(_MAX_CACHED_BLOCKS)(self._read_block)
+        self._block = lru_cache(cached_blocks)(self._read_block)
         self._limits = lru_cache(None)(self._block_limits)
 
     def pixels_of(self, points: np.ndarray) -> np.ndarray:

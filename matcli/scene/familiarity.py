@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from matcli.nets.layers import map_rows
 from matcli.scene.crops import LabelledScene
 from matcli.scene.model import Prototypes, SceneModel
 from matcli.scene.planes import Planes, read_planes
@@ -16,7 +17,6 @@ _FAMILIAR_SHARE = 0.98  # Of the labelled pixels, so many lie within the radius.
 _MIN_RADIUS = 0.1  # In standard deviations for each component. A few flat polygons would make all else strange.
 _WINDOWS = 100
 _WINDOW_RADIUS = 4  # In pixels.
-_PIXELS_AT_ONCE = 1 << 13
 
 
 def choose_prototypes(appearances: Tensor) -> Prototypes:
@@ -59,5 +59,9 @@ def familiarity(planes: Planes, prototypes: Prototypes) -> Tensor:
 def _nearest_distances(rows: Tensor, points: Tensor) -> Tensor:
     """Return the distance from each of rows x features to the nearest of points x features."""
     squared_lengths = points.square().sum(1)
-    nearest = [torch.addmm(squared_lengths, part, points.T, alpha=-2).amin(1) for part in rows.split(_PIXELS_AT_ONCE)]
-    return (torch.cat(nearest) + rows.square().sum(1)).clamp(min=0).sqrt()
+
+    def distances(part: Tensor) -> Tensor:
+        nearest = torch.addmm(squared_lengths, part, points.T, alpha=-2).amin(1)
+        return (nearest + part.square().sum(1)).clamp(min=0).sqrt()
+
+    return map_rows(distances, rows)

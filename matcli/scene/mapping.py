@@ -36,7 +36,7 @@ _MAX_PROBE_TILE_SIDE = 768
 _PIXEL_NET_TILE_SIDE = 256
 
 _MAX_TILE_VALUES = 60_000_000  # Bounds a tile's pixels times the numbers that are held for each.
-_VALUES_PER_PLANE = 5  # Each plane is held beside its blurs and their copies.
+_VALUES_PER_PLANE = 8  # Each plane is held beside its blurs and their copies.
 
 
 class Mapper:

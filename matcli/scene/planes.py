@@ -121,10 +121,10 @@ def planes_of(model: SceneModel, views: Iterable[Tensor], heights: Tensor | None
         spread = (squares / count.clamp(min=1) - mean.square()).clamp(min=0).sqrt()
         luminance = torch.stack(luminances)
         differences = torch.cat([(spread + _LOG_FLOOR).log(), _quantiles(luminance, count)])
-        differences = blur(fill_holes(differences, count > 1), _VIEW_SIGMA)
+        differences = _pooled(differences, count > 1, _VIEW_SIGMA)
         if model.spec.local_histograms:
             shares = _histograms(luminance, torch.from_numpy(model.band_space.bin_edges)) / count.clamp(min=1)
-            histograms = blur(fill_holes(shares, count > 1), _HISTOGRAM_SIGMA).sqrt()
+            histograms = _pooled(shares, count > 1, _HISTOGRAM_SIGMA).sqrt()
     has_height = torch.zeros_like(count, dtype=torch.bool) if heights is None else heights.sum(0).isfinite()
     height_features = None if heights is None else height_planes(heights)
     return Planes(fill_holes(mean, count > 0), count, differences, histograms, height_features, has_height)
@@ -163,6 +163,11 @@ def local_contrast(plane: Tensor, sigma: float) -> Tensor:
     """Return the logarithm of the standard deviation around each pixel of 1 x height x width."""
     mean, mean_square = blur(torch.cat([plane, plane.square()]), sigma)
     return ((mean_square - mean.square()).clamp(min=0).sqrt() + _LOG_FLOOR).log()[None]
+
+
+def _pooled(planes: Tensor, is_valid: Tensor, sigma: float) -> Tensor:
+    """Return planes that are blurred among their valid pixels. Under a single view there are none, and no work."""
+    return blur(fill_holes(planes, is_valid), sigma) if is_valid.any() else planes.zero_()
 
 
 def _project(matrix: np.ndarray, planes: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from matcli.nets.cell_encoder import CELL
 from matcli.nets.filters import blur
-from matcli.nets.layers import upsample
+from matcli.nets.layers import map_rows, upsample
 from matcli.scene.planes import Planes, local_contrast
 
 FOURIER_FEATURES = 64  # For each group. They stand in for a Gaussian kernel on its columns.
@@ -20,7 +20,6 @@ CASES = 4
 
 _FINE_SIGMA = 1  # In pixels.
 _TEXTURE_SIGMAS = (3, 8)
-_PIXELS_AT_ONCE = {"cpu": 1 << 11, "cuda": 1 << 18}  # On a CPU, their Fourier features stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class PixelClassifier(nn.Module):
         """
         features, _ = pixel_features(planes)
         height, width = features.shape[1:]
-        rows = self.within_limits(features.flatten(1).T)
+        rows = features.flatten(1).T
         cases = pixel_cases(planes)
         # Nearly all pixels are of one case, which is computed for all of them without the cost of selecting.
         present, counts = cases.unique(return_counts=True)
@@ -138,9 +137,13 @@ class PixelClassifier(nn.Module):
     def _logits(self, rows: Tensor, case: int) -> Tensor:
         """Turn pixels x features into pixels x classes."""
         linear, periodic = self.weight[case].split([int(side) for side in self.frequencies.shape])
-        parts = [rows] if torch.jit.is_tracing() else rows.split(_PIXELS_AT_ONCE[rows.device.type])
-        waves = torch.cat([torch.addmm(self.phases, part, self.frequencies).cos_() @ periodic for part in parts])
-        return waves + rows @ linear + self.bias[case]
+
+        def logits_of(part: Tensor) -> Tensor:
+            part = self.within_limits(part)
+            waves = torch.addmm(self.phases, part, self.frequencies).cos_()
+            return waves @ periodic + part @ linear + self.bias[case]
+
+        return map_rows(logits_of, rows)
 
     def _cell_logits(self, cells: Tensor, case: int) -> Tensor:
         """Return the cells' part of the logits, interpolated to classes x height x width."""
