@@ -63,7 +63,7 @@ def jobs() -> list[Job]:
         ("superpixel", "a.tif c.tif -o seg.tif"),
         ("anghist", "a.tif c.tif --superpixels seg.tif -o hist.npz"),
         ("labels", "scenes/north/labels.geojson --like grid.tif --test 0.3 -o labels.tif"),
-        ("train", "scene.csv --arch anglnet --steps 10 -o anglnet.st"),
+        ("train", "scene.csv --arch anglnet --plain --steps 10 -o anglnet.st"),
         ("predict", "scene.csv -m anglnet.st -o map.tif"),
         ("evaluate", "map.tif --truth labels.tif --report map.html -o map.json"),
         ("show", "a.tif seg.tif -o a.png"),

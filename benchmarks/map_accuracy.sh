@@ -38,7 +38,9 @@ dubai() { on_dubai default; }
 
 dubai_networks() {
     on_dubai fcn --arch fcn --precision fp32
-    on_dubai plain-fcn --arch fcn --plain --precision fp32
+    for arch in fcn pspnet encnet; do on_dubai plain-$arch --arch $arch --plain; done
+    matcli predict -q -m dubai-plain-fcn.safetensors dubai.csv --split test --crf --out-dir crf |
+        score "plain fcn with --crf" - --legend "$data/dubai/legend.csv"
 }
 
 road() { held_out road-official "$data/road-surfaces/official.csv" "$data/road-surfaces/legend.csv"; }
