@@ -3,14 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from timm.models import vision_transformer
 from torch import Tensor, nn
 from torch.nn import functional
 
 from matcli.errors import InputError, first_line
-from matcli.nets.backbones import load_weights, pretrained_config
 
 CELL = 16  # The side of a cell, in pixels.
 
@@ -37,6 +34,9 @@ class CellEncoder(nn.Module):
     std: Tensor
 
     def __init__(self, name: str, depths: int, averages_turns: bool, weights: Path | None) -> None:
+        # These load timm, which takes seconds, and pixelnet uses this module only for the size of a cell.
+        from matcli.nets.backbones import load_weights, pretrained_config
+
         super().__init__()
         config = pretrained_config(name)
         self.name = name
@@ -78,6 +78,8 @@ class CellEncoder(nn.Module):
 
     def fix_shape(self, cells: tuple[int, int]) -> None:
         """Take only images of this many cells from here on. ONNX cannot resize a transformer's position embedding."""
+        from timm.models import vision_transformer
+
         if self.is_transformer:
             fixed = _network(self.name, img_size=self._patch_grid_size(list(cells)))
             fixed.load_state_dict(vision_transformer.checkpoint_filter_fn(self.net.state_dict(), fixed))
@@ -94,4 +96,6 @@ def in_whole_cells(planes: Tensor) -> Tensor:
 
 
 def _network(name: str, **options: Any) -> Any:
+    import timm
+
     return timm.create_model(name, num_classes=0, **options).eval().requires_grad_(False)

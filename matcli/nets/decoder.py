@@ -21,11 +21,6 @@ class _Residual(nn.Module):
         return maps + self.block(maps)
 
 
-def _halving_block(channels: int, width: int) -> nn.Sequential:
-    """Return a 3 x 3 convolution of stride 2, with its batch norm and ReLU."""
-    return nn.Sequential(nn.Conv2d(channels, width, 3, 2, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU(inplace=True))
-
-
 class Decoder(nn.Module):
     """A U-Net whose deepest level is given: it is the cells' frozen features. Each level corrects the scores so far.
 
@@ -40,9 +35,9 @@ class Decoder(nn.Module):
         fine, middle, coarse = _WIDTHS
         self.down = nn.ModuleList(
             [
-                _halving_block(planes, fine),
-                nn.Sequential(_halving_block(fine, middle), _Residual(middle)),
-                nn.Sequential(_halving_block(middle, coarse), _Residual(coarse)),
+                conv_block(planes, fine, 3, stride=2),
+                nn.Sequential(conv_block(fine, middle, 3, stride=2), _Residual(middle)),
+                nn.Sequential(conv_block(middle, coarse, 3, stride=2), _Residual(coarse)),
             ]
         )
         self.cells = nn.Sequential(

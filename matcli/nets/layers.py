@@ -1,4 +1,4 @@
-"""Layers that the scene models share."""
+"""Building blocks of the scene models: a convolution block, upsampling, and applying a function to many pixels."""
 
 from collections.abc import Callable
 
@@ -11,9 +11,9 @@ DEEP_STRIDE = 8  # The stride of the deep feature map that every segmenter start
 _ROWS_AT_ONCE = {"cpu": 1 << 11, "cuda": 1 << 18}
 
 
-def conv_block(in_channels: int, out_channels: int, kernel_size: int = 1) -> nn.Sequential:
-    """Return a convolution, a batch norm and a ReLU, which keep the height and width of a map."""
-    convolution = nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2, bias=False)
+def conv_block(in_channels: int, out_channels: int, kernel_size: int = 1, stride: int = 1) -> nn.Sequential:
+    """Return a convolution, a batch norm and a ReLU, which divide the height and width of a map by `stride`."""
+    convolution = nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding=kernel_size // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
 
 

@@ -11,8 +11,8 @@ from matcli.errors import InputError
 from matcli.geo.grids import cell_metres, to_lonlat
 from matcli.geo.rasters import Grid, Raster
 from matcli.geo.regridding import source_pixels, window_in
-from matcli.satellite.surface import Surface
-from matcli.tiles import TILE, Window, blocks_touching, tile_side
+from matcli.satellite.surface import Surface, heights_from_blocks
+from matcli.tiles import TILE, Window, tile_side
 
 # In metres. The ground is what remains when everything narrower than this is taken away. The narrow opening follows
 # hilly terrain, and the wide one removes large roofs and woods.
@@ -84,11 +84,7 @@ class _ResampledSurface:
 
     def read(self, window: Window) -> np.ndarray:
         """Return the heights in a window as float32 rows x columns, with NaN for voids."""
-        heights = np.empty(window.shape, np.float32)
-        for block in blocks_touching(window, (self._side, self._side)):
-            shared = block.overlap(window)
-            heights[shared.slices(window)] = self._block(block)[shared.slices(block)]
-        return heights
+        return heights_from_blocks(window, self._block, self._side)
 
     def _resample(self, block: Window) -> np.ndarray:
         source_grid = self._surface.raster.grid

@@ -1,5 +1,6 @@
 """A surface model, read block by block and only where it is needed."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -9,12 +10,21 @@ from matcli.geo.geodesy import reproject, wgs84, wrap_longitudes
 from matcli.geo.grids import to_pixels
 from matcli.geo.rasters import Raster
 from matcli.satellite.geoid import metres_per_unit
-from matcli.tiles import Window, blocks_touching
+from matcli.tiles import TILE, Window, blocks_touching
 
 # In metres. No ground lies outside these, so -999 and the like are voids even where the file does not say so.
 _MIN_HEIGHT = -900.0
 _MAX_HEIGHT = 9000.0
 _MAX_CACHED_BLOCKS = 128
+
+
+def heights_from_blocks(window: Window, read_block: Callable[[Window], np.ndarray], side: int = TILE) -> np.ndarray:
+    """Return a window's float32 heights, pieced together from the square blocks of this `side` that it touches."""
+    heights = np.empty(window.shape, np.float32)
+    for block in blocks_touching(window, (side, side)):
+        shared = block.overlap(window)
+        heights[shared.slices(window)] = read_block(block)[shared.slices(block)]
+    return heights
 
 
 class Surface:
@@ -63,11 +73,7 @@ class Surface:
 
     def heights(self, window: Window) -> np.ndarray:
         """Return the heights in `window`, as float32 rows x columns."""
-        heights = np.empty(window.shape, np.float32)
-        for block in blocks_touching(window):
-            shared = block.overlap(window)
-            heights[shared.slices(window)] = self._block(block)[shared.slices(block)]
-        return heights
+        return heights_from_blocks(window, self._block)
 
     def height_range(self, window: Window) -> tuple[float, float] | None:
         """Return the lowest and highest heights in the blocks that `window` touches, or None if all are void."""

@@ -39,7 +39,7 @@ class LabelledScene:
 
     @property
     def view_count(self) -> int:
-        """The number of its views."""
+        """The number of images that show this scene."""
         return len(self.views.readers)
 
     @property
@@ -72,6 +72,11 @@ def look_up_histograms(table: np.ndarray, segments: np.ndarray, strides: Sequenc
     `table` is superpixel ids x bins, and `segments` is height x width ids. No histogram is made for single pixels.
     """
     return [table[segments[stride // 2 :: stride, stride // 2 :: stride]] for stride in strides]
+
+
+def draw_index(cumulative_chances: np.ndarray, random: np.random.Generator) -> int:
+    """Return a random index, given the running sum of each index's chance."""
+    return int(np.searchsorted(cumulative_chances, random.random() * cumulative_chances[-1], "right"))
 
 
 class CropSampler:
@@ -134,8 +139,7 @@ class CropSampler:
 
     def _draw_anchor(self, random: np.random.Generator) -> tuple[LabelledScene, np.ndarray]:
         """Return a scene, and the row and column of one of its labelled pixels."""
-        cumulative = self._cumulative_chances
-        drawn = int(np.searchsorted(cumulative, random.random() * cumulative[-1], "right"))
+        drawn = draw_index(self._cumulative_chances, random)
         scene_index, label = divmod(drawn, len(self.scenes[0].areas))
         scene = self.scenes[scene_index]
         return scene, random.choice(scene.anchors[label])

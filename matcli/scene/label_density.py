@@ -26,7 +26,7 @@ class LabelDensity:
     pairs_half_labelled: int = 0
 
     def add(self, ids: np.ndarray) -> None:
-        """Count height x width class ids."""
+        """Add the labelled pixels and the pairs of a strip of labels, height x width class ids, to the counts."""
         self.labelled_pixels += int(np.count_nonzero(ids != UNLABELLED))
         for lines in (ids[::_EDGE_DISTANCE], ids.T[::_EDGE_DISTANCE]):
             before, after = lines[:, :-_EDGE_DISTANCE], lines[:, _EDGE_DISTANCE:]

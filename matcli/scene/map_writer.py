@@ -81,7 +81,7 @@ class MapWriter:
     _temporary_files: ExitStack = field(default_factory=ExitStack)
 
     def close(self) -> None:
-        """Remove the temporary files."""
+        """Delete the superpixels and histograms that were made for the latest scene."""
         self._temporary_files.close()
 
     @cached_property

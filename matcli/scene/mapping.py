@@ -128,7 +128,7 @@ class Mapper:
         return self.class_ids[best[in_area].cpu().numpy()], confidence[in_area].cpu().numpy()
 
     def _add_probe(self, tally: Tally, planes: Planes, cells: CellFeatures) -> None:
-        """Give the tally the answer of a scene probe."""
+        """Run a scene probe on the tally's area, and store its class probabilities in the tally."""
         probabilities = self.net(planes, cells.read(cells_over(tally.area))).softmax(0)
         tally.set_probabilities(probabilities.permute(1, 2, 0), planes.count > 0, planes.bands)
 

@@ -65,10 +65,9 @@ class Tally:
 
     def follow_edges(self, guide: Tensor, steps: Sequence[int]) -> None:
         """Move the edges between the classes to those of `Planes.guide`. Pixels that no view sees have no say."""
-        seen = (self.count > 0).float()
         shares = self.total.permute(2, 0, 1) / self.count.clamp(min=1)
         filtered = follow_edges(shares.contiguous(), guide, steps)
-        self.total = (filtered * (seen * self.count / filtered.sum(0).clamp(min=1e-30))).permute(1, 2, 0)
+        self.total = (filtered * (self.count / filtered.sum(0).clamp(min=1e-30))).permute(1, 2, 0)
         self.counts_votes = False  # They are no longer whole numbers.
 
     def refine_with_crf(self) -> None:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from matcli.nets.cell_encoder import CELL, CellEncoder
 from matcli.progress import track
-from matcli.scene.crops import LabelledScene
+from matcli.scene.crops import LabelledScene, draw_index
 from matcli.scene.model import SceneModel
 from matcli.scene.planes import blank_planes, read_planes
 from matcli.scene.probe.blocks import Blocks, CellFeatures, choose_blocks
@@ -120,15 +120,11 @@ class BlockCrops:
     def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the planes, the cells and the labels of a crop, in the forms that `EncodedBlock` has."""
         random = np.random.default_rng([self._seed, number])
-        index, label = divmod(_draw(self._cumulative_chances, random), len(self._blocks[0].cell_counts))
+        index, label = divmod(draw_index(self._cumulative_chances, random), len(self._blocks[0].cell_counts))
         block = self._blocks[index]
         rows, columns, _ = block.cells.shape
-        anchor = divmod(_draw(block.cell_counts[label].cumsum(), random), columns)
+        anchor = divmod(draw_index(block.cell_counts[label].cumsum(), random), columns)
         corner = np.clip(anchor - random.integers(CROP_CELLS, size=2), 0, (rows - CROP_CELLS, columns - CROP_CELLS))
         crop = Window(int(corner[0]), int(corner[1]), CROP_CELLS, CROP_CELLS)
         pixels = crop.scaled(CELL).slices()
         return block.planes[pixels], block.cells[crop.slices()], block.labels[pixels]
-
-
-def _draw(cumulative_chances: np.ndarray, random: np.random.Generator) -> int:
-    return int(np.searchsorted(cumulative_chances, random.random() * cumulative_chances[-1], "right"))

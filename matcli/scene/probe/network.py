@@ -1,4 +1,4 @@
-"""The scene probe as a torch module."""
+"""The network of the default scene model: a frozen pretrained encoder, and a head that scores each pixel."""
 
 from pathlib import Path
 

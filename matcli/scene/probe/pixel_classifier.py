@@ -135,7 +135,7 @@ class PixelClassifier(nn.Module):
         return torch.minimum(torch.maximum(rows, self.limits[0]), self.limits[1])
 
     def _logits(self, rows: Tensor, case: int) -> Tensor:
-        """Turn pixels x features into pixels x classes."""
+        """Return pixels x classes logits for pixels x features, by the classifier of one case and without the cells."""
         linear, periodic = self.weight[case].split([int(side) for side in self.frequencies.shape])
 
         def logits_of(part: Tensor) -> Tensor:
