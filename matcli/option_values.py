@@ -99,6 +99,7 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
     "match": {"method": ["moments", "histogram"]},
     "orthorectify": {"height": Range(-900, 9000), "fill_voids": whole(0, 256)},
     "plan": {"max_cloud": Range(0, 1)},
+    "polygons": {"min_area": Range(0, 1e12)},
     "predict": {
         "top_k": _COUNT,
         "multiview": ["voting", "average", "none", "pooling", "filter3d"],

@@ -9,7 +9,7 @@ offset, such as a reflectance of 0.25 that is stored as 2500. Most stages want v
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,6 +111,7 @@ class Raster:
         self.name = display_name(source)
         self.is_piped = not is_plain_file(source)
         self._decoded: np.ndarray | None = None  # All the pixels, for a photo that cannot be read by window.
+        self._hidden: list[Callable[[Window], np.ndarray]] = []
 
         self.dataset = dataset = self._open_or_decode()
         check_usable(dataset, self.name)
@@ -150,9 +151,16 @@ class Raster:
         """
         chosen = self.stored_order if bands is None else [self.stored_order[band] for band in bands]
         if self._decoded is None:
-            return self._stored.read(window, chosen)
-        rows, columns = window.slices()
-        return np.ascontiguousarray(self._decoded[:, rows, columns][chosen])
+            pixels = self._stored.read(window, chosen)
+        else:
+            rows, columns = window.slices()
+            pixels = np.ascontiguousarray(self._decoded[:, rows, columns][chosen])
+        for is_hidden in self._hidden:
+            if (hidden := is_hidden(window)).any():
+                if math.isnan(self.nodata) and pixels.dtype.kind != "f":
+                    pixels = pixels.astype(np.result_type(pixels, np.float32))
+                np.copyto(pixels, np.array(self.nodata).astype(pixels.dtype), where=hidden)
+        return pixels
 
     def read_float(self, window: Window, bands: Sequence[int] | None = None) -> np.ndarray:
         """Return the values as float32 bands x height x width, with NaN for nodata and beyond the image's edges."""
@@ -217,7 +225,7 @@ class Raster:
     def is_complete(self) -> bool:
         """Whether every pixel is sure to be valid, because the file has no way to mark a value as missing."""
         has_transparency = self._decoded is not None and self._decoded.dtype != self.dtype  # It became floats for NaN.
-        return self._stored.is_complete and not has_transparency
+        return self._stored.is_complete and not has_transparency and not self._hidden
 
     @property
     def decoded_bytes(self) -> int:
@@ -243,6 +251,10 @@ class Raster:
         self.stored_order = [self.stored_order[band] for band in order]
         self.scales = self.scales[order]
         self.offsets = self.offsets[order]
+
+    def hide(self, is_hidden: Callable[[Window], np.ndarray]) -> None:
+        """From here on, read as missing the pixels of a window for which `is_hidden` gives True."""
+        self._hidden.append(is_hidden)
 
     def ignore_scale(self) -> None:
         """Take the stored numbers as the values from here on."""
