@@ -1,6 +1,7 @@
 """The errors that are the user's to fix. Their message is one line: the file, the cause, the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(Exception):
@@ -9,6 +10,23 @@ class InputError(Exception):
 
 class UsageError(InputError):
     """Options that do not go together; the command exits with 2."""
+
+
+class InputErrors(InputError):
+    """Several problems that were found together. The message has a line for each of `problems`."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        super().__init__("\n".join(self.problems))
+
+
+@contextmanager
+def noting_problem(problems: list[str]) -> Iterator[None]:
+    """Add the message of an InputError in the block to `problems`, and carry on after the block."""
+    try:
+        yield
+    except InputError as error:
+        problems.append(str(error))
 
 
 def first_line(error: BaseException) -> str:

@@ -17,7 +17,12 @@ from matcli.cli.running import stage
 @click.option(
     "--motion",
     help="Fit this kind of motion. With flow, each pixel also moves by itself.  "
-    "[default: translation for maps, homography for photos]",
+    "[default: homography for photos; for maps, translation, or flow if one shift does not fit]",
+)
+@click.option(
+    "--keep-unmatched",
+    is_flag=True,
+    help="If two maps cannot be registered, as under heavy cloud, go by their georeferencing and do not fail.",
 )
 @options.resampling("cubic")
 @click.option(

@@ -20,6 +20,11 @@ from matcli.cli.running import stage
     metavar="METRES",
     help="Take the ground to be at about this height, which tightens the images' footprints.",
 )
+@click.option(
+    "--find-height",
+    is_flag=True,
+    help="Find the height at which the raw views agree best. `orthorectify --like` then needs no surface model.",
+)
 @click.option("--union", is_flag=True, help="Cover the ground that any image shows, not only what all of them show.")
 def command(**given: Any) -> None:
     """Make the one map grid that a scene's IMAGES share, as an empty GeoTIFF for `orthorectify --like`.

@@ -44,12 +44,19 @@ precision = click.option(
 crs = click.option(
     "--crs",
     metavar="CRS",
-    help="Use this coordinate reference system, such as EPSG:32631. The default is the scene's UTM zone.",
+    help="Use this coordinate reference system, such as EPSG:32631. The default is that of imagery on a map in "
+    "metres, or else the scene's UTM zone.",
 )
 res = click.option(
     "--res",
     metavar="SIZE",
     help="Make pixels of this size, in the units of the CRS. The default is the image's own resolution.",
+)
+geoid = click.option(
+    "--geoid",
+    metavar="none|egm96|egm2008|FILE|METRES",
+    help="Say what the heights are measured from, if the DSM does not: the ellipsoid (none), a geoid that PROJ has, "
+    "a geoid grid, or a geoid at this height.",
 )
 
 

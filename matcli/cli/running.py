@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from matcli.cli.help_sections import SectionedCommand
-from matcli.errors import InputError, UsageError, first_line
+from matcli.errors import InputError, InputErrors, UsageError, first_line
 from matcli.option_values import Allowed, Range, allowed_values, whole
 
 _THREAD_COUNTS = whole(1, 4096)
@@ -35,6 +35,8 @@ def stage(function: Callable[..., object]) -> SectionedCommand:
             function(**options)
         except UsageError as error:
             raise click.UsageError(str(error)) from error
+        except InputErrors as error:
+            _fail(*error.problems)
         except InputError as error:
             _fail(str(error))
         except BrokenPipeError:
@@ -110,9 +112,10 @@ def _prefix() -> str:
     return f"matcli {click.get_current_context().info_name}: "
 
 
-def _fail(message: str) -> NoReturn:
-    """Print an error as one line, and exit with 1."""
-    click.echo(_prefix() + message.replace("\r", "\\r").replace("\n", "\\n"), err=True)
+def _fail(*messages: str) -> NoReturn:
+    """Print each error as one line, and exit with 1."""
+    for message in messages:
+        click.echo(_prefix() + message.replace("\r", "\\r").replace("\n", "\\n"), err=True)
     sys.exit(1)
 
 

@@ -21,6 +21,7 @@ from matcli.tiles import Window
 Bounds = tuple[float, float, float, float]  # left, bottom, right, top
 
 _POINTS_PER_EDGE = 9  # A straight edge is curved in another CRS, so its corners are not enough.
+_MAX_SCALE_ERROR = 0.01  # UTM stays within this even a zone away, and Web Mercator only near the equator.
 _ROUNDING_SLACK = 1e-6  # In cells. An edge this close to a multiple of the resolution is taken as on it.
 
 
@@ -134,3 +135,23 @@ def make_grid(crs: CRS, resolution: float, bounds: Bounds, snap: bool, name: str
     grid = Grid((height, width), Affine(resolution, 0, left, 0, -resolution, top), crs)
     check_size(grid, name)
     return grid
+
+
+def is_usual_map(grid: Grid) -> bool:
+    """Return whether a grid is north-up and has square cells whose size is given in true metres."""
+    step, turn_x, _, turn_y, row_step, _ = grid.transform[:6]
+    if not (grid.crs and grid.crs.is_projected and step > 0 and turn_x == turn_y == 0):
+        return False
+    is_square = math.isclose(step, -row_step, rel_tol=_ROUNDING_SLACK)
+    return is_square and all(math.isclose(side, step, rel_tol=_MAX_SCALE_ERROR) for side in cell_sides(grid))
+
+
+def part_of_lattice(lattice: Grid, bounds: Bounds, name: str) -> Grid:
+    """Return the grid that covers `bounds` with the cells of a usual map grid, which go on beyond its edges."""
+    assert lattice.crs
+    step, _, x, _, _, y = lattice.transform[:6]
+    left, bottom, right, top = bounds
+    margin = step / 100  # Bounds that have been through another CRS come back slightly off.
+    inner = (left - x + margin, bottom - y + margin, right - x - margin, top - y - margin)
+    grid = make_grid(lattice.crs, step, inner, snap=True, name=name)
+    return Grid(grid.shape, Affine.translation(x, y) @ grid.transform, grid.crs)

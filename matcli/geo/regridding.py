@@ -13,18 +13,20 @@ _NODE_SPACING = 16  # Pixels between the points that are reprojected exactly.
 _OUTSIDE = -9  # A row or column that lies outside any raster.
 
 
-def _pixels_in_source(columns: np.ndarray, rows: np.ndarray, grid: Grid, source: Grid) -> np.ndarray:
+def pixels_in_source(columns: np.ndarray, rows: np.ndarray, grid: Grid, source: Grid) -> np.ndarray:
     """Return the columns and rows (2 x ...) in `source` of pixels of `grid`. A grid with no CRS shares the other's."""
     points = to_map(grid, columns, rows)
     if grid.crs and source.crs:
         points = reproject(points, grid.crs, source.crs)
+        if source.crs.is_geographic:  # Its longitudes may run past 180 degrees.
+            points[0] = wrap_longitudes(points[0], to_map(source, source.shape[1] / 2, 0)[0])
     return to_pixels(source, points)
 
 
 def window_in(source: Grid, grid: Grid) -> Window:
     """Return the part of `source` that `grid` covers. It is empty if they show different ground."""
     columns, rows = outline(Window(0, 0, *grid.shape))
-    pixels = _pixels_in_source(columns, rows, grid, source)
+    pixels = pixels_in_source(columns, rows, grid, source)
     columns, rows = pixels[:, np.isfinite(pixels).all(0)]
     if not columns.size:
         return Window(0, 0, 0, 0)
@@ -36,15 +38,32 @@ def window_in(source: Grid, grid: Grid) -> Window:
 
 def source_pixels(window: Window, grid: Grid, source: Grid) -> np.ndarray:
     """Return the column and row in `source` under each pixel of a window of `grid`, as 2 x height x width floats."""
-    rows, columns = (np.arange(side) / _NODE_SPACING for side in window.shape)
-    node_rows = window.top + _NODE_SPACING * np.arange(int(rows[-1]) + 2)
-    node_columns = window.left + _NODE_SPACING * np.arange(int(columns[-1]) + 2)
-    pixels = _pixels_in_source(node_columns[None], node_rows[:, None], grid, source)
-    for axis, places in ((1, rows[:, None]), (2, columns)):  # Bilinear interpolation, one axis at a time.
-        share = places % 1
-        before = places.astype(int).ravel()
-        pixels = pixels.take(before, axis) * (1 - share) + pixels.take(before + 1, axis) * share
-    return pixels
+    return _interpolated(_nodes(window, grid, source), window)
+
+
+def source_positions(window: Window, grid: Grid, source: Grid) -> tuple[np.ndarray, tuple[int, int]]:
+    """Return `source_pixels` as float32, counted from a column and a row near them, and that column and row."""
+    nodes = _nodes(window, grid, source)
+    origin = np.nan_to_num(nodes[:, 0, 0]).clip(0, source.shape[::-1]).astype(int)
+    positions = _interpolated((nodes - origin[:, None, None]).astype(np.float32), window)
+    return positions, (int(origin[0]), int(origin[1]))
+
+
+def _nodes(window: Window, grid: Grid, source: Grid) -> np.ndarray:
+    """Return the exact columns and rows in `source` (2 x rows x columns) of a lattice that spans a window."""
+    rows, columns = (_NODE_SPACING * np.arange((side - 1) // _NODE_SPACING + 2) for side in window.shape)
+    return pixels_in_source(window.left + columns[None], window.top + rows[:, None], grid, source)
+
+
+def _interpolated(nodes: np.ndarray, window: Window) -> np.ndarray:
+    """Return the values of `_nodes` at every pixel of the window, by bilinear interpolation and in their own type."""
+    before, steps = np.divmod(np.arange(window.width), _NODE_SPACING)
+    share = (steps / _NODE_SPACING).astype(nodes.dtype)
+    lines = nodes.take(before, 2) * (1 - share) + nodes.take(before + 1, 2) * share
+    shares = (np.arange(_NODE_SPACING) / _NODE_SPACING).astype(nodes.dtype)[:, None]
+    pixels = np.diff(lines, axis=1)[:, :, None] * shares
+    pixels += lines[:, :-1, None]
+    return np.ascontiguousarray(pixels.reshape(2, -1, window.width)[:, : window.height])
 
 
 def nearest_pixels(window: Window, grid: Grid, source: Grid) -> tuple[np.ndarray, np.ndarray]:

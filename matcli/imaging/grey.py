@@ -1,7 +1,7 @@
 """Grey images for matching: reduced, normalised and sampled, with NaN for nodata."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from matcli.threads import ordered_map
 from matcli.tiles import TILE, Shape, Window, tiles
 
 _NEIGHBOURHOOD = 15  # The side, in pixels, of the square over which the local mean and contrast are taken.
+_MIN_SAMPLED_PIXELS = 10_000
 _MIN_VALID_SHARE = 0.25  # Of a block, for its mean to be valid.
 
 
@@ -58,6 +59,43 @@ class Grey:
         for part, values in zip(parts, pixels, strict=True):
             result[part.slices(window)] = values
         return result
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """What one part of two images adds to their Pearson correlation.
+
+    Attributes:
+        count: The number of pixels that are valid in both.
+        means: Their mean in each image.
+        scatter: The 2 x 2 sums of the products of their deviations from those means.
+    """
+
+    count: int
+    means: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    def of(cls, first: np.ndarray, second: np.ndarray) -> Correlation:
+        """Return the sums for two arrays of one shape, with NaN for nodata. A large one is sampled on a lattice."""
+        step = 1 if first.size < _MIN_SAMPLED_PIXELS else 3
+        values = np.array([first[::step, ::step].ravel(), second[::step, ::step].ravel()], float)
+        values = values.compress(np.isfinite(values).all(0), axis=1)
+        means = values.mean(1) if values.size else np.zeros(2)
+        values -= means[:, None]
+        return cls(values.shape[1] * step * step, means, np.einsum("in,jn->ij", values, values) * step * step)
+
+    @staticmethod
+    def pooled(parts: Iterable[Correlation]) -> float:
+        """Return the correlation over all the parts, or NaN if an image is flat or they share no pixel."""
+        parts = [part for part in parts if part.count]
+        if not parts:
+            return math.nan
+        means = np.average([part.means for part in parts], axis=0, weights=[part.count for part in parts])
+        offsets = [part.count * np.outer(part.means - means, part.means - means) for part in parts]
+        scatter = np.sum([part.scatter for part in parts], axis=0) + np.sum(offsets, axis=0)
+        spread = math.sqrt(scatter[0, 0] * scatter[1, 1])
+        return float(scatter[0, 1] / spread) if spread else math.nan
 
 
 def shrunk(image: np.ndarray, factor: int) -> np.ndarray:

@@ -57,6 +57,8 @@ class RasterMeta(FileMeta, total=False):
     calibration: dict[str, Any]
     fit: FitReport
     source_rpc: dict[str, Any]
+    # Of a grid.
+    ground_height: float
     # Of labels and maps.
     classes: list[LegendItem]
     is_split: bool

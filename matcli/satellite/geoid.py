@@ -1,7 +1,6 @@
 """What a surface model's heights are measured from, and in which unit. The datum is never guessed."""
 
 import math
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from matcli.errors import InputError
-from matcli.geo.gdal_setup import PROJ_VARIABLES
 from matcli.geo.geodesy import reproject, wgs84, wrap_longitudes
 from matcli.geo.grids import to_pixels
 from matcli.geo.rasters import Raster
 from matcli.progress import log
+from matcli.satellite.installed_geoids import NAMED_GEOIDS, installed_geoid
 from matcli.tiles import Window
 
 if TYPE_CHECKING:
@@ -159,50 +158,13 @@ def geoid_for(dsm: Raster, given: Geoid | None, given_none: bool, centre: np.nda
     if given:
         return given
     if declared.vertical_crs:
-        return _installed_geoid(dsm.name, declared.vertical_crs, centre)
+        cause = f"{dsm.name}: its heights are {declared.vertical_crs.name}"
+        return installed_geoid(cause, declared.vertical_crs.to_wkt(), centre)
     if declared.is_ellipsoidal:
         return constant_geoid(0)
+    if dsm.dataset.driver == "SRTMHGT":  # The format has no header, and its heights are defined as EGM96.
+        return installed_geoid(f"{dsm.name}: its heights are EGM96 height", NAMED_GEOIDS["egm96"], centre)
     raise InputError(
         f"{dsm.name}: does not say what its heights are measured from; pass --geoid none if from the ellipsoid "
-        "(satellite stereo), or --geoid FILE or METRES if from sea level (SRTM, Copernicus, most lidar)"
+        "(satellite stereo), egm96 for SRTM, egm2008 for Copernicus, or a geoid's FILE or METRES (most lidar)"
     )
-
-
-def _installed_geoid(name: str, vertical_crs: pyproj.CRS, centre: np.ndarray) -> Geoid:
-    """Return PROJ's own conversion from a vertical CRS, or raise InputError if its grid is not installed."""
-    from pyproj import Transformer
-    from pyproj.crs import CompoundCRS
-    from pyproj.exceptions import ProjError
-
-    _search_proj_data_for_grids()
-    no_grid = (
-        f"{name}: its heights are {vertical_crs.name}, and that geoid's grid is not installed; "
-        "get it from cdn.proj.org and pass --geoid FILE, or pass --geoid METRES"
-    )
-    try:
-        # Without the grid, a "ballpark" conversion would leave the heights as they are, and say nothing.
-        source = CompoundCRS("heights above the geoid", ["EPSG:4326", vertical_crs])
-        transformer = Transformer.from_crs(source, "EPSG:4979", always_xy=True, allow_ballpark=False)
-    except ProjError as error:
-        raise InputError(no_grid) from error
-
-    def undulation(points: np.ndarray) -> np.ndarray:
-        known = np.isfinite(points).all(0)
-        longitudes, latitudes = points[:, known]
-        heights = np.full(known.shape, np.nan)
-        heights[known] = transformer.transform(longitudes, latitudes, np.zeros(len(longitudes)))[2]
-        if not np.isfinite(heights[known]).all():
-            raise InputError(no_grid)
-        return heights
-
-    undulation(centre[:, None])  # Fail before any work is done.
-    return undulation
-
-
-def _search_proj_data_for_grids() -> None:
-    """Add PROJ_DATA to pyproj's search path, after its own database. Its wheels ignore that variable."""
-    from pyproj import datadir
-
-    folder = next((os.environ[name] for name in PROJ_VARIABLES if name in os.environ), None)
-    if folder and not datadir.get_data_dir().endswith(folder):
-        datadir.append_data_dir(folder)

@@ -49,6 +49,15 @@ class Traced:
     hidden: int
 
 
+def check_cell_size(cell_size: float, pixel_size: float, name: str) -> None:
+    """Raise InputError if cells are absurdly small for the image of this name. Both sizes are in metres."""
+    if not cell_size * _MAX_OVERSAMPLING >= pixel_size:
+        raise InputError(
+            f"{name}: has {pixel_size:.2g} m pixels, and cells of {cell_size:.2g} m make no sense for it; "
+            "check the grid's CRS and resolution"
+        )
+
+
 class Projector:
     """Projects the cells of a map grid into an image, tile by tile.
 
@@ -74,21 +83,16 @@ class Projector:
         self.ground = ground
         self.geoid = geoid
         self.occlusion = occlusion
-        self._middle_height = camera.ground_offset[2]
+        self._middle_height = camera.middle_height
         self._half_height_range = max(abs(camera.ground_scale[2]), 100)
         column, row = image_shape[1] / 2, image_shape[0] / 2
-        self._centre = camera.locate(column, row, self._middle_height)
+        self._centre = camera.centre(image_shape)
         longitudes, latitudes = self._centre[:, None] + _STEP_DEGREES * np.eye(2)
         nearby = camera.project(longitudes, latitudes, self._middle_height)
         self._pixels_per_degree = (nearby - np.array([[column], [row]])) / _STEP_DEGREES
 
         cell_size = cell_metres(grid)
-        pixel_size = camera.ground_resolution(column, row, self._middle_height)
-        if not cell_size * _MAX_OVERSAMPLING >= pixel_size:
-            raise InputError(
-                f"{camera.name}: has {pixel_size:.2g} m pixels, and cells of {cell_size:.2g} m make no sense for it; "
-                "check the grid's CRS and resolution"
-            )
+        check_cell_size(cell_size, camera.ground_resolution(column, row, self._middle_height), camera.name)
         cell = self._cell_at_centre()
         self.pixels_per_cell = reduction_of(camera.project(cell[0], cell[1], self._middle_height))
         dsm_pixels_per_cell = reduction_of(ground.pixels_of(cell)) if isinstance(ground, Surface) else ()

@@ -4,10 +4,13 @@ Column 0, row 0 is the first pixel's centre. Longitudes and latitudes are in deg
 the ellipsoid.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from rasterio.rpc import RPC
 
 from matcli.errors import InputError
 from matcli.geo.geodesy import metres_between, wrap_longitudes
@@ -40,6 +43,28 @@ class Camera:
     image_offset: np.ndarray
     image_scale: np.ndarray
     coefficients: np.ndarray
+
+    @classmethod
+    def from_tags(cls, tags: Mapping[str, str], name: str) -> Camera:
+        """Return the camera that GDAL's RPC metadata describes. `name` is what messages call the image."""
+        try:
+            rpc = RPC.from_gdal(tags)
+            polynomials = [rpc.samp_num_coeff, rpc.line_num_coeff, rpc.samp_den_coeff, rpc.line_den_coeff]
+            return cls(
+                name,
+                np.array([rpc.long_off, rpc.lat_off, rpc.height_off]),
+                np.array([rpc.long_scale, rpc.lat_scale, rpc.height_scale]),
+                np.array([rpc.samp_off, rpc.line_off]),
+                np.array([rpc.samp_scale, rpc.line_scale]),
+                np.array(polynomials).reshape(4, 20),
+            )
+        except (KeyError, ValueError, TypeError) as error:
+            raise InputError(f"{name}: its RPCs are incomplete; copy the vendor's files again") from error
+
+    @property
+    def middle_height(self) -> float:
+        """The middle of `height_range`, which vendors set near the mean height of the whole image's ground."""
+        return float(self.ground_offset[2])
 
     @property
     def height_range(self) -> tuple[float, float]:
@@ -87,6 +112,19 @@ class Camera:
                 ground = ground + move / (east[0] * north[1] - east[1] * north[0])
         raise InputError(f"{self.name}: its RPCs do not map the image to the ground; check that they belong to it")
 
+    def shifted(self, bias: np.ndarray) -> Camera:
+        """Return the camera that projects every point so many columns and rows further."""
+        return replace(self, image_offset=self.image_offset + bias)
+
+    def centre(self, shape: Shape, height: float | None = None) -> np.ndarray:
+        """Return the longitude and latitude that the middle of an image shows, by default at the middle height."""
+        return self.locate(shape[1] / 2, shape[0] / 2, self.middle_height if height is None else height)
+
+    def off_vertical(self, shape: Shape) -> float:
+        """Return the angle in degrees between the vertical and the line of sight to the middle of an image."""
+        low, high = self.height_range
+        return math.degrees(math.atan2(metres_between(self.centre(shape, low), self.centre(shape, high)), high - low))
+
     def ground_resolution(self, column: float, row: float, height: float) -> float:
         """Return the side in metres of a square with the area of that pixel on the ground."""
         points = self.locate([column, column + 1, column], [row, row, row + 1], height).T
@@ -95,25 +133,25 @@ class Camera:
         return float(np.sqrt(2 * triangle_area))
 
 
+def is_raw(image: Raster) -> bool:
+    """Return whether an image is placed by its RPCs and the heights of the ground, and not by a map grid.
+
+    An image may have both. Its map grid then holds for one height only, unless its vendor has put it on a DEM.
+    """
+    if not image.grid.crs:
+        return True
+    return bool(image.dataset.tags(ns="RPC")) and "source_rpc" not in image.meta and camera_of(image).depends_on_height
+
+
 def camera_of(image: Raster) -> Camera:
-    """Return an image's camera, or raise InputError if it has no RPCs that describe its pixels."""
-    try:
-        rpc = image.dataset.rpcs
-        if rpc is None or "source_rpc" in image.meta:
-            cause = "is orthorectified already" if "source_rpc" in image.meta else "has no RPCs"
-            raise InputError(
-                f"{image.name}: {cause}; give the vendor's image, with its .RPB, .XML or _RPC.TXT beside it"
-            )
-        return Camera(
-            image.name,
-            np.array([rpc.long_off, rpc.lat_off, rpc.height_off]),
-            np.array([rpc.long_scale, rpc.lat_scale, rpc.height_scale]),
-            np.array([rpc.samp_off, rpc.line_off]),
-            np.array([rpc.samp_scale, rpc.line_scale]),
-            np.array([rpc.samp_num_coeff, rpc.line_num_coeff, rpc.samp_den_coeff, rpc.line_den_coeff]).reshape(4, 20),
+    """Return an image's camera, or raise InputError if it has no RPCs."""
+    tags = image.dataset.tags(ns="RPC")
+    if not tags:
+        raise InputError(
+            f"{image.name}: has no RPCs and no map grid; give the vendor's image, with its .RPB, .XML or _RPC.TXT "
+            "beside it or as --rpc"
         )
-    except (KeyError, ValueError, TypeError) as error:
-        raise InputError(f"{image.name}: its RPCs are incomplete; copy the vendor's files again") from error
+    return Camera.from_tags(tags, image.name)
 
 
 def camera_outline(camera: Camera, shape: Shape, heights: tuple[float, float]) -> GroundOutline:

@@ -1,32 +1,34 @@
 """The `align` stage, which registers one image on another."""
 
+import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from affine import Affine
 
 from matcli.errors import InputError
 from matcli.geo.geotiffs import Layout, fill_value, raster_output, write_raster
-from matcli.geo.rasters import Raster, open_raster
-from matcli.imaging.grey import Grey, transform_points
-from matcli.imaging.histograms import luminance_bands
-from matcli.imaging.registration.flow import flow_in_tile
+from matcli.geo.grids import cell_sides
+from matcli.geo.rasters import Raster
+from matcli.imaging.grey import Correlation, transform_points
+from matcli.imaging.registration.alignment import Alignment, fit_motion
 from matcli.imaging.registration.lucas_kanade import RegistrationError
-from matcli.imaging.registration.pyramid import register
-from matcli.imaging.warping import Sampler, reduction_of
+from matcli.imaging.registration.rasters import grey_bands
+from matcli.imaging.warping import Sampler
 from matcli.io import streams
 from matcli.io.locations import Location
 from matcli.io.metadata import FitReport, provenance
 from matcli.io.streams import write_json
 from matcli.progress import log
 from matcli.satellite.descriptions import carried_over
+from matcli.satellite.images import open_image
 from matcli.stages import stage_function
 from matcli.tiles import TILE, Window, map_tiles, tile_side
 
 _FLOW_TILE = 2 * TILE
 _WEAK_CORRELATION = 0.3  # Below this, the user is warned that one matrix does not fit the scene.
+_SUSPECT_SHIFT = 10  # In metres. The RPCs of today's satellites are better than this.
 
 
 @stage_function
@@ -36,6 +38,7 @@ def align(
     output: Location | None = None,
     *,
     motion: str | None = None,
+    keep_unmatched: bool = False,
     resampling: str = "cubic",
     report: Location | None = None,
     co: Mapping[str, str] | None = None,
@@ -43,120 +46,89 @@ def align(
     """Register `image` on `ref`, and write it on the reference's grid.
 
     Args:
-        image: The raster or photo to move.
-        ref: The raster or photo to match. If both are on a map, they must share a CRS.
+        image: The raster, delivery or photo to move.
+        ref: The raster, delivery or photo to match. If both are on a map, they may have any grids.
         output: The GeoTIFF to write. None is standard output.
         motion: "translation", "affine", "homography", or "flow", which also moves each pixel by itself. The default is
-            a translation between maps, and a homography between photos.
+            a homography between photos. Between maps it is a translation, or flow if one shift does not fit.
+        keep_unmatched: If two maps cannot be registered, leave the image where its georeferencing puts it.
         resampling: "nearest", "bilinear" or "cubic".
         report: A JSON file to write the fit to.
         co: GeoTIFF creation options, such as {"COMPRESS": "ZSTD"}.
 
     Returns:
-        The fit: the 3 x 3 `matrix` from the reference's pixels to the image's, its `correlation` and `overlap`, and
-        the settings.
+        The fit: the 3 x 3 `matrix` from the reference's pixels to the image's, its `correlation` and `overlap`, the
+        `final_correlation` of the result with the reference, and the settings.
     """
     streams.require_distinct_outputs(report, output)
     with ExitStack() as stack:
-        raster, reference = (stack.enter_context(open_raster(source)) for source in (image, ref))
+        raster, reference = (stack.enter_context(open_image(source)) for source in (image, ref))
         scratch = stack.enter_context(raster_output(output))
         report_scratch = stack.enter_context(streams.output(report)) if report is not None else None
-        on_map = bool(raster.grid.crs and reference.grid.crs)
-        motion = motion or ("translation" if on_map else "homography")
-        placement = _placement(raster, reference) if on_map else np.eye(3)
-        base = _grey(reference)
-        other = _grey(raster)
-        motion_before_flow = "affine" if on_map else "homography"
-        matrix_motion = motion_before_flow if motion == "flow" else motion
-        needs_placing = on_map and not raster.grid.matches(reference.grid)
-        try:
-            fit = register(base, _warped(other, placement, base) if needs_placing else other, matrix_motion)
-        except RegistrationError as error:
-            raise InputError(
-                f"{raster.name}: cannot be registered on {reference.name}: {error}; "
-                "check that they show the same ground, or try another --motion"
-            ) from error
-        matrix = placement @ fit.matrix
+        alignment = _alignment(raster, reference, motion, keep_unmatched)
+        fit = alignment.fit
         fill = fill_value(raster.dtype, raster)
-        reduction = _reduction(matrix, base)
+        reduction = alignment.warp.reduction
         sampler = Sampler(
-            raster.read, other.shape, len(raster.bands), raster.nodata, raster.dtype, fill, resampling, reduction
+            raster.read, raster.grid.shape, len(raster.bands), raster.nodata, raster.dtype, fill, resampling, reduction
         )
-        fitted = _warped(other, matrix, base)
-        flow_levels = 3 if on_map else 5  # Photos have more parallax left than orthos.
+        grey = grey_bands(raster)
+        correlations: dict[Window, Correlation] = {}
 
         def render(tile: Window) -> np.ndarray:
-            flow = flow_in_tile(base, fitted, tile, flow_levels) if motion == "flow" else None
-            return sampler.sample(*_positions(matrix, tile, flow))[0]
+            pixels = sampler.sample(*alignment.positions(tile))[0]
+            moved = np.where(pixels[grey] == fill, np.float32("nan"), pixels[grey]).mean(0)
+            correlations[tile] = Correlation.of(alignment.base.read(tile), moved)
+            return pixels
 
-        result: FitReport = {"matrix": matrix.tolist(), "correlation": fit.correlation, "overlap": fit.overlap}
-        made_by = provenance("align", motion=motion, resampling=resampling)
+        result: FitReport = {
+            "matrix": alignment.warp.matrix.tolist(),
+            "correlation": fit.correlation if fit else None,
+            "overlap": fit.overlap if fit else 0,
+        }
+        made_by = provenance("align", motion=alignment.motion, resampling=resampling)
         bands, meta = carried_over(raster)
         meta |= {"kind": "raster", **made_by, "fit": result}
         layout = Layout(
             reference.grid, raster.dtype, bands, fill, meta, like=reference, tags_from=raster, keeps_scale=True
         )
-        side = _FLOW_TILE if motion == "flow" and max(reduction) < 2 else tile_side(max(reduction))
-        write_raster(scratch, layout, map_tiles(render, base.shape, "aligning", (side, side)), co)
-        described = {"kind": "fit", **made_by, **result}
+        side = _FLOW_TILE if alignment.flow_levels and max(reduction) < 2 else tile_side(max(reduction))
+        write_raster(scratch, layout, map_tiles(render, reference.grid.shape, "aligning", (side, side)), co)
+        final = Correlation.pooled(correlations[tile] for tile in sorted(correlations))
+        described = {"kind": "fit", **made_by, **result, "final_correlation": None if math.isnan(final) else final}
         if report_scratch:
             write_json(report_scratch, described)
-    centre = np.array(base.shape[::-1]) / 2
-    across, down = transform_points(fit.matrix, *centre) - centre
-    log.info(f"shift {across:+.2f}, {down:+.2f} px; correlation {fit.correlation:.2f}; overlap {fit.overlap:.0%}")
-    if fit.correlation < _WEAK_CORRELATION and motion != "flow":
-        log.warning("only part of the scene follows this fit, as with tall relief or much change; try --motion flow")
+        _log_fit(alignment, final, motion, was_raw="source_rpc" in raster.meta | reference.meta)
     return described
 
 
-def _placement(raster: Raster, reference: Raster) -> np.ndarray:
-    """Return the 3 x 3 matrix from the reference's pixel centres to the image's, by their georeferencing."""
-    if raster.grid.crs != reference.grid.crs:
-        raise InputError(
-            f"{raster.name}: is in another CRS ({raster.grid}) than {reference.name} ({reference.grid}); "
-            "use `orthorectify --like`"
+def _alignment(raster: Raster, reference: Raster, motion: str | None, keep_unmatched: bool) -> Alignment:
+    """Return how to move the raster onto the reference, or raise InputError if they cannot be registered."""
+    unmoved = Alignment.unmoved(raster, reference)
+    try:
+        return fit_motion(unmoved, motion)
+    except RegistrationError as error:
+        cause = f"{raster.name}: cannot be registered on {reference.name}: {error}"
+        if not (keep_unmatched and unmoved.warp.is_on_map):
+            raise InputError(f"{cause}; check that they show the same ground, or try another --motion") from error
+        log.warning(f"{cause}; it stays where its georeferencing puts it")
+        return unmoved
+
+
+def _log_fit(alignment: Alignment, final: float, wanted_motion: str | None, was_raw: bool) -> None:
+    """Report the fit, and warn of what it suggests. `was_raw` says whether `orthorectify` placed an image by RPCs."""
+    if not (fit := alignment.fit):
+        return
+    grid = alignment.warp.reference
+    centre = np.array(grid.shape[::-1]) / 2
+    shift = transform_points(fit.matrix, *centre) - centre
+    flow = " and flow" if alignment.flow_levels else ""
+    log.info(f"shift {shift[0]:+.2f}, {shift[1]:+.2f} px{flow}; correlation {final:.2f}; overlap {fit.overlap:.0%}")
+    has_tried_flow = wanted_motion == "flow" or (wanted_motion is None and alignment.warp.is_on_map)
+    if fit.correlation < _WEAK_CORRELATION and not has_tried_flow:
+        log.warning("only part of the scene follows this fit, as with tall relief or much change; try --motion flow")
+    if was_raw and grid.crs and (metres := math.hypot(*shift * cell_sides(grid))) >= _SUSPECT_SHIFT:
+        log.warning(
+            f"the views lay {metres:.0f} m apart, which suggests a wrong height datum, and then the reference is "
+            "misplaced too; check the --geoid or --height that they were orthorectified with"
         )
-    half = Affine.translation(0.5, 0.5)
-    return np.reshape(tuple(~half @ ~raster.grid.transform @ reference.grid.transform @ half), (3, 3))
-
-
-def _grey(raster: Raster) -> Grey:
-    """Return the mean of up to three middle bands, which tell as much about position as all of them."""
-    bands = luminance_bands(raster.bands)
-    if len(bands) > 3:
-        first = len(bands) // 2 - 1
-        bands = bands[first : first + 3]
-    return Grey(raster.grid.shape, lambda window: raster.read_float(window, bands).mean(0))
-
-
-def _reduction(matrix: np.ndarray, base: Grey) -> tuple[float, float]:
-    """Return how many of the image's columns and rows one pixel at the centre of `base` spans."""
-    row, column = base.shape[0] / 2, base.shape[1] / 2
-    return reduction_of(transform_points(matrix, column + np.array([0, 1, 0]), row + np.array([0, 0, 1])))
-
-
-def _positions(
-    matrix: np.ndarray, window: Window, flow: np.ndarray | None = None
-) -> tuple[np.ndarray, tuple[int, int]]:
-    """Return where a window's pixels fall in the image, after `flow` (2 x height x width) and then `matrix`.
-
-    The result is their columns and rows (2 x height x width), and the column and row from which those count. That
-    origin lies near them, so that float32 is precise enough.
-    """
-    corner = transform_points(matrix, np.array(window.left), np.array(window.top))
-    x, y = np.nan_to_num(corner).clip(-1e6, 1e6).astype(int).tolist()
-    from_window = np.array([[1, 0, window.left], [0, 1, window.top], [0, 0, 1]])
-    to_origin = np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]])
-    local = to_origin @ matrix @ from_window
-    rows, columns = np.indices(window.shape, np.float32, sparse=True)
-    if flow is not None:
-        columns, rows = columns + flow[0], rows + flow[1]
-    return transform_points(local.astype(np.float32), columns, rows), (x, y)
-
-
-def _warped(image: Grey, matrix: np.ndarray, base: Grey) -> Grey:
-    """Return `image` as it looks on the grid of `base`."""
-    dtype = np.dtype(np.float32)
-    reduction = _reduction(matrix, base)
-    sampler = Sampler(lambda part: image.read(part)[None], image.shape, 1, np.nan, dtype, np.nan, "bilinear", reduction)
-    return Grey(base.shape, lambda window: sampler.sample(*_positions(matrix, window))[0][0])

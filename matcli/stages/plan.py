@@ -18,9 +18,9 @@ from matcli.io.models import open_model_file
 from matcli.io.names import distinct_names, plain_name
 from matcli.io.protection import note_read
 from matcli.progress import log
+from matcli.satellite.scene_grids import area_of_interest, shared_grid
 from matcli.satellite.vendors.deliveries import DeliveredScene, Delivery, delivered_scenes
 from matcli.stages import stage_function
-from matcli.stages.grid import shared_grid
 
 
 @stage_function
@@ -102,7 +102,9 @@ def _grid(scene: DeliveredScene, views: Sequence[Delivery], res: float | None, c
     with ExitStack() as stack:
         dsm = stack.enter_context(open_raster(scene.dsm))
         rasters = [stack.enter_context(open_raster(view.path)) for view in views]
-        return shared_grid(rasters, scene.aoi, dsm, res, crs, height=None, union=True)
+        return shared_grid(
+            rasters, area_of_interest(scene.aoi) if scene.aoi else None, dsm, res=res, crs=crs, union=True
+        )
 
 
 def _files_outside(root: Path, sources: Iterable[Path]) -> list[Path]:
