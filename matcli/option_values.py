@@ -98,7 +98,7 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
     "labels": {"buffer": POSITIVE},
     "match": {"method": ["moments", "histogram"]},
     "orthorectify": {"height": Range(-900, 9000), "fill_voids": whole(0, 256)},
-    "plan": {"max_cloud": Range(0, 1)},
+    "plan": {"max_cloud": Range(0, 1), "calibrate": ["auto", "yes", "no"]},
     "polygons": {"min_area": Range(0, 1e12)},
     "predict": {
         "top_k": _COUNT,

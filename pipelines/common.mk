@@ -54,6 +54,10 @@ input_state = $(call state_of,$1) $(shell test ! -f $1 || $(MATCLI) info $1 | ck
 # $(call files_state,SHELL_WORDS) is the state of the input files that the words name, with the sources of any VRT.
 files_state = $(if $(strip $1),$(shell $(SHELL) $(pipelines)files-state.sh $(call quote,$(MATCLI)) $1 | cksum))
 
+# $(step) begins a recipe. It prints the target's name, or with VERBOSE=yes lets Make print the command.
+is_silent := $(findstring s,$(firstword -$(MAKEFLAGS)))
+step = $(if $(filter yes,$(VERBOSE)),,@$(if $(is_silent),,echo making $@ &&))
+
 # A recipe starts matcli as $(light) or as $(heavy). Under -j, light recipes share the cores and hold a shared lock.
 # A heavy one takes the lock exclusively, and so waits until it has all the cores.
 CORES := $(or $(THREADS),$(SLURM_CPUS_PER_TASK),$(shell nproc 2> /dev/null || getconf _NPROCESSORS_ONLN))
@@ -61,15 +65,15 @@ flock := $(shell type flock > /dev/null 2>&1 && echo flock || echo $(SHELL) $(pi
 jobs = $(if $(filter -j,$(MAKEFLAGS)),$(CORES),$(or $(patsubst -j%,%,$(filter -j%,$(MAKEFLAGS))),1))
 lock = $(if $(call differs,$(jobs),1),$(flock) $1 $(OUT)/.settings)
 share = $(shell echo $$(( $(CORES) > $(jobs) ? $(CORES) / $(jobs) : 1 )))
-light = $(strip OMP_NUM_THREADS=$(share) $(call lock,-s) $(MATCLI))
-heavy = $(strip OMP_NUM_THREADS=$(CORES) $(call lock,-x) $(MATCLI))
-# $(beside) starts the cheaper stage of a pipe. It takes no lock, since the other stage holds one.
-beside = OMP_NUM_THREADS=$(share) $(MATCLI)
-ifdef LAUNCHER
-# The scheduler decides what runs when, and on how many cores.
-light = $(LAUNCHER) $(MATCLI)
-heavy = $(or $(HEAVY_LAUNCHER),$(LAUNCHER)) $(MATCLI)
-endif
+# With a LAUNCHER, the scheduler decides what runs when, and on how many cores.
+launch = $(strip $(step) $(or $(LAUNCHER),OMP_NUM_THREADS=$(share) $(call lock,-s)))
+launch_heavy = $(strip $(step) $(if $(LAUNCHER),$(or $(HEAVY_LAUNCHER),$(LAUNCHER)),OMP_NUM_THREADS=$(CORES) $(call lock,-x)))
+light = $(launch) $(MATCLI)
+heavy = $(launch_heavy) $(MATCLI)
+# $(call script,COMMANDS) launches several commands as one light step.
+script = $(launch) $(SHELL) -e -o pipefail -c $(call quote,$1)
+# $(call piped,STAGE,STAGE) does so for two stages in a pipe.
+piped = $(call script,$(MATCLI) $1 | $(MATCLI) $2)
 
 # $(settings)/NAME/A/B holds the text of $(call setting.NAME,A,B), and is rewritten only when that text changes.
 # A target that depends on this file is therefore rebuilt when its settings or the state of its inputs change.

@@ -61,7 +61,7 @@ $(SPLITS:%=$(OUT)/photos/%.csv): $(OUT)/photos/%.csv: $(OUT)/photos/all.csv $(se
 
 # Keep the rows that are on the same side in every split. `train` then reads only photos that no split tests on.
 $(OUT)/photos/shared.csv: $(SPLITS:%=$(OUT)/photos/%.csv) $(settings)/splits
-	awk '++seen[$$0] == ARGC - 1' $(filter %.csv,$^) > $@.partial && mv $@.partial $@
+	$(step) awk '++seen[$$0] == ARGC - 1' $(filter %.csv,$^) > $@.partial && mv $@.partial $@
 
 # $(call encoder_rules,METHOD,SOURCE)
 define encoder_rules
@@ -75,11 +75,11 @@ endef
 # $(call classifier_rules,METHOD,SOURCE,SPLIT,CLASSIFIER)
 define classifier_rules
 $(OUT)/models/$1.$4.$3.safetensors: $(features) $(settings)/split/$3 $(settings)/classifier/$4
-	$$(beside) split $(features) $$(call splitting,$3) | $$(light) train - $$(call classifier,$4) \
-		-m $(OUT)/dictionaries/$1.$2.safetensors -o $$@
+	$$(call piped,split $(features) $$(call splitting,$3),train - $$(call classifier,$4) \
+		-m $(OUT)/dictionaries/$1.$2.safetensors -o $$@)
 
 $(OUT)/predictions/$1.$4.$3.csv: $(OUT)/models/$1.$4.$3.safetensors
-	$$(beside) split $(features) $$(call splitting,$3) | $$(light) predict - -m $$< --split test -o $$@
+	$$(call piped,split $(features) $$(call splitting,$3),predict - -m $$< --split test -o $$@)
 endef
 
 $(foreach row,$(rows),$(foreach from,$(sort $(foreach split,$(SPLITS),$(call source,$(row),$(split)))), \

@@ -4,10 +4,12 @@
 
 OUT ?= out/satellite
 ARCH ?= scene-probe
-CALIBRATE ?= yes
+CALIBRATE ?= auto
+CLOUDS ?= yes
 DENSE ?= no
 HEIGHTS ?= yes
 MAX_CLOUD ?= 0.2
+PANSHARPEN ?= no
 TEST_FRACTION ?= 0.3
 
 include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
@@ -22,58 +24,96 @@ ortho_state := $(call files_state,$(ORTHO_FLAGS) $(CALIB_FLAGS))
 model_state := $(call file_state,$(MODEL))
 data_state := $(call state_of,$(data))
 bands := $(call option,--bands,$(BANDS))
+sharpens := $(filter yes,$(PANSHARPEN))
 
-# `matcli plan` writes plan.mk, which sets SCENES and each scene's variables, such as VIEWS.<scene> and DSM.<scene>.
+# `matcli plan` checks all the inputs, and writes plan.mk. That sets SCENES and each scene's variables, such as
+# VIEWS.<scene> and DSM.<scene>.
 plan = $(data) --max-cloud $(MAX_CLOUD) $(call option,--res,$(RES)) $(call option,--crs,$(CRS)) \
 	$(foreach view,$(EXCLUDE),--exclude $(call quote,$(view))) $(foreach view,$(REF),--ref $(call quote,$(view))) \
-	$(call option,-m,$(MODEL))
+	$(call option,-m,$(MODEL)) --calibrate $(CALIBRATE) $(if $(sharpens),--pansharpen) $(legend) $(geoid) \
+	$(if $(filter --geoid%,$(ORTHO_FLAGS)),,--check-datum) $(if $(CALIB_FLAGS),--unchecked calibration) \
+	$(if $(LABEL_FLAGS),--unchecked labels) $(if $(TRUTH_FLAGS),--unchecked truth)
 # OUTSIDE_FILES comes from the last plan, and lists the sources of VRTs that lie outside DATA.
 setting.plan = $(plan) $(data_state) $(model_state) $(call files_state,$(OUTSIDE_FILES))
 $(OUT)/plan.mk: $(settings)/plan
-	$(MATCLI) plan $(plan) -o $@
+	$(light) plan $(plan) -o $@
 include $(OUT)/plan.mk
 
 # Each scene's views are orthorectified onto one grid and aligned. The functions here take the scene's name.
 
 at = $(OUT)/scenes/$1
 aligned = $(VIEWS.$1:%=$(at)/aligned/%.tif)
+# It takes three views to tell which one has a cloud.
+clear = $(if $(and $(filter yes,$(CLOUDS)),$(word 3,$(VIEWS.$1))),$(VIEWS.$1:%=$(at)/clear/%.tif))
+views = $(or $(clear),$(aligned))
 with_histograms = $(if $(MODEL),$(MODEL_HISTOGRAMS),$(filter anglnet,$(ARCH)))
 histograms = $(if $(with_histograms),$(at)/segments.tif $(at)/hist.npz)
-with_heights = $(if $(MODEL),$(MODEL_HEIGHTS),$(if $(filter pixelnet,$(ARCH)),,$(filter yes,$(HEIGHTS))))
+with_heights = $(and $(OBJECT_HEIGHTS),$(or $(MODEL),$(and $(filter-out pixelnet,$(ARCH)),$(filter yes,$(HEIGHTS)))))
 anghist = $(if $(MODEL_HISTOGRAMS),$(call option,--like,$(MODEL)),$(bands) $(HIST_FLAGS))
+crs = $(call option,--crs,$(CRS))
 
 setting.grid = $(GRID.$1)
-setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(ORTHO_FLAGS) $(CALIBRATE) $(CALIB_FLAGS) \
-	$(ortho_state)
+setting.coarse-grid = $(SOURCES.MS.$1)
+setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(ORTHO_FLAGS) $(CALIB_FLAGS) $(ortho_state)
 setting.align = $(REF.$1) $(ALIGN_FLAGS)
-setting.superpixel = $(VIEWS.$1) $(SUPERPIXEL_FLAGS)
+setting.clear = $(VIEWS.$1)
+setting.superpixel = $(view_names) $(SUPERPIXEL_FLAGS)
 setting.anghist = $(anghist) $(if $(MODEL_HISTOGRAMS),$(model_state),$(call files_state,$(HIST_FLAGS)))
+view_names = $(subst $(OUT)/,,$(views))
 
 # $(call copy,FROM,TO) shares the file's blocks on disk where it can. Only GNU cp has --reflink.
 copy = { cp --reflink=auto $1 $2 2> /dev/null || cp $1 $2; }
 
+# $(call orthorectify,SCENE,IMAGE) puts an image of the plan on the grid $<. Only a raw one needs heights.
+orthorectify = orthorectify $(IMAGE.$2) $(if $(RAW.$2),$(if $(DSM.$1),--dsm $(DSM.$1)) $(geoid)) --like $< $(ORTHO_FLAGS)
+
+# $(call view_rules,SCENE,VIEW,KIND,FOLDER,GRID) puts a view's MS or PAN image on a grid, and joins its parts.
+define view_rules
+$(PARTS.$3.$1.$2:%=$(at)/$4/%.tif): $(at)/$4/%.tif: $(at)/$5.tif $(settings)/ortho/$1/$2
+	$$(if $$(CALIBRATE.$3.$1.$$*), \
+		$$(call piped,$$(call orthorectify,$1,$3.$1.$$*),radiance-calib - $$(CALIB_FLAGS) -o $$@), \
+		$$(light) $$(call orthorectify,$1,$3.$1.$$*) -o $$@)
+
+ifneq ($(word 2,$(PARTS.$3.$1.$2)),)
+$(at)/$4/$2.tif: $(PARTS.$3.$1.$2:%=$(at)/$4/%.tif)
+	$$(light) orthorectify $$^ --like $$< -o $$@
+endif
+endef
+
+# $(call sharpened_view_rules,SCENE,VIEW)
+define sharpened_view_rules
+$(call view_rules,$1,$2,MS,coarse,coarse-grid)
+$(call view_rules,$1,$2,PAN,pan,grid)
+$(at)/ortho/$2.tif: $(at)/coarse/$2.tif $(at)/pan/$2.tif
+	$$(light) pansharpen $$< --pan $$(word 2,$$^) -o $$@
+endef
+
 # $(call scene_rules,SCENE)
 define scene_rules
 $(at)/grid.tif: $(settings)/grid/$1
-	$$(light) grid $$(foreach view,$(VIEWS.$1),$$(VIEW.$1.$$(view))) $(if $(AOI.$1),--aoi $$(AOI.$1),--union) \
-		--dsm $$(DSM.$1) --res $(RES.$1) $$(call option,--crs,$$(CRS)) -o $$@
+	$$(light) grid $(if $(sharpens),$$(SOURCES.PAN.$1) --pan,$$(SOURCES.MS.$1)) $(if $(AOI.$1),--aoi $$(AOI.$1),--union) \
+		$(if $(DSM.$1),--dsm $$(DSM.$1)) $(if $(FIND_HEIGHT.$1),--find-height) --res $(RES.$1) $$(crs) -o $$@
 
-$(VIEWS.$1:%=$(at)/ortho/%.tif): $(at)/ortho/%.tif: $(at)/grid.tif $(settings)/ortho/$1/%
-	$$(light) orthorectify $$(VIEW.$1.$$*) --dsm $$(DSM.$1) $$(geoid) --like $$< $$(ORTHO_FLAGS) \
-		$(if $(filter no,$(CALIBRATE)),,| $$(beside) radiance-calib - $$(CALIB_FLAGS)) -o $$@
+$(at)/coarse-grid.tif: $(at)/grid.tif $(settings)/coarse-grid/$1
+	$$(light) grid $$(SOURCES.MS.$1) --aoi $$< $$(crs) -o $$@
 
 $(at)/aligned/$(REF.$1).tif: $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
-	mkdir -p $$(@D) && $$(call copy,$$<,$$(@D)/.reference) && mv $$(@D)/.reference $$@
+	$$(call script,mkdir -p $$(@D) && $$(call copy,$$<,$$(@D)/.reference) && mv $$(@D)/.reference $$@)
 
 $(filter-out %/$(REF.$1).tif,$(aligned)): $(at)/aligned/%.tif: \
 		$(at)/ortho/%.tif $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
-	$$(light) align $$< --ref $$(word 2,$$^) $$(ALIGN_FLAGS) -o $$@
+	$$(light) align $$< --ref $$(word 2,$$^) $$(if $$(filter $$*,$(ON_MAP.$1)),--keep-unmatched) $$(ALIGN_FLAGS) -o $$@
 
-$(at)/segments.tif: $(aligned) $(settings)/superpixel/$1
-	$$(light) superpixel $(aligned) $$(SUPERPIXEL_FLAGS) -o $$@
+ifneq ($(clear),)
+$(clear) &: $(aligned) $(settings)/clear/$1
+	$$(light) mask $(aligned) --out-dir $(at)/clear
+endif
+
+$(at)/segments.tif: $(views) $(settings)/superpixel/$1
+	$$(light) superpixel $(views) $$(SUPERPIXEL_FLAGS) -o $$@
 
 $(at)/hist.npz: $(at)/segments.tif $(settings)/anghist
-	$$(light) anghist $(aligned) --superpixels $$< $$(anghist) -o $$@
+	$$(light) anghist $(views) --superpixels $$< $$(anghist) -o $$@
 
 $(at)/labels.tif: $(at)/grid.tif $(settings)/labels/$1
 	$$(light) labels $$(LABELS.$1) --like $$< $$(labels) -o $$@
@@ -114,29 +154,30 @@ mask_of = $(if $(filter yes,$(DENSE)),$(OUT)/training/$1/$2-dense.tif,$(labels_o
 setting.labels = $(STATE.LABELS.$1) $(labels) $(legend_state) $(call files_state,$(LABEL_FLAGS))
 setting.split = $(setting.labels) $(hold_out)
 setting.truth = $(STATE.TRUTH.$1) $(legend) $(TRUTH_FLAGS) $(legend_state) $(call files_state,$(TRUTH_FLAGS))
-setting.views = $(VIEWS.$1) $(with_histograms) $(DENSE) $(if $(with_heights),$(DSM.$1) $(STATE.DSM.$1))
+setting.views = $(view_names) $(with_histograms) $(DENSE) $(if $(with_heights),$(DSM.$1) $(STATE.DSM.$1))
 setting.train = $(trained_on) $(train) $(call files_state,$(TRAIN_FLAGS))
 setting.pixelnet = $(trained_on) $(bands) $(SEED)
-setting.predict = $(VIEWS.$1) $(with_heights) $(PREDICT_FLAGS) $(MODEL) $(model_state) $(call files_state,$(PREDICT_FLAGS))
+setting.predict = $(view_names) $(with_heights) $(PREDICT_FLAGS) $(MODEL) $(model_state) $(call files_state,$(PREDICT_FLAGS))
+setting.areas = $(SCENES)
 setting.held-out = $(held_out_set)
 setting.evaluate = $(subst $(OUT)/,,$(scored) $(truths))
 
 # $(call manifest,SCENE,MASK) writes a scene's training manifest, which lies two folders below OUT.
 shared_cells = $1,$(subst $(OUT)/,../../,$2),../../scenes/$1/segments.tif,../../scenes/$1/hist.npz
-manifest = mkdir -p $(@D) && { echo path,sample,mask,superpixels,anghist,dsm; $(foreach view,$(aligned), \
+manifest = mkdir -p $(@D) && { echo path,sample,mask,superpixels,anghist,dsm; $(foreach view,$(views), \
 	echo $(subst $(OUT)/,../../,$(view)),$(shared_cells),$(if $(with_heights),$(DSM_CELL.$1));) \
 	} > $@.partial && mv $@.partial $@
 
 # $(call training_scene_rules,SET,SCENE). With DENSE=yes, pixelnet fills in the unlabelled pixels first.
 define training_scene_rules
-$(OUT)/training/$1/$2.csv: $(call aligned,$2) $(call histograms,$2) $(mask_of) $(settings)/views/$2
+$(OUT)/training/$1/$2.csv: $(call views,$2) $(call histograms,$2) $(mask_of) $(settings)/views/$2
 	@$$(call manifest,$2,$(mask_of))
 
-$(OUT)/training/$1/$2-sparse.csv: $(call aligned,$2) $(labels_of) $(settings)/views/$2
+$(OUT)/training/$1/$2-sparse.csv: $(call views,$2) $(labels_of) $(settings)/views/$2
 	@$$(call manifest,$2,$(labels_of))
 
 $(OUT)/training/$1/$2-dense.tif: $(OUT)/training/$1/pixelnet.safetensors
-	$$(light) predict -m $$< $(call aligned,$2) | $$(beside) labels $(labels_of) --fill - -o $$@
+	$$(call piped,predict -m $$< $(call views,$2),labels $(labels_of) --fill - -o $$@)
 endef
 
 # $(call model_rules,SET)
@@ -151,13 +192,14 @@ endef
 
 # $(call map_rules,SCENE,FOLDER,MODEL)
 define map_rules
-$(OUT)/$2/$1.tif: $(if $(MODEL),,$3) $(aligned) $(histograms) $(settings)/predict/$1
-	$$(heavy) predict -m $(if $(MODEL),$$(call file_argument,$$(MODEL)),$3) $(aligned) $$(PREDICT_FLAGS) \
+$(OUT)/$2/$1.tif: $(if $(MODEL),,$3) $(views) $(histograms) $(settings)/predict/$1
+	$$(heavy) predict -m $(if $(MODEL),$$(call file_argument,$$(MODEL)),$3) $(views) $$(PREDICT_FLAGS) \
 		$(if $(with_histograms),--superpixels $(at)/segments.tif --anghist $(at)/hist.npz) \
 		$(if $(with_heights),--dsm $$(DSM.$1)) --confidence $(OUT)/$2/confidence/$1.tif -o $$@
 endef
 
-$(foreach scene,$(SCENES),$(eval $(call scene_rules,$(scene))))
+$(foreach scene,$(SCENES),$(eval $(call scene_rules,$(scene))) $(foreach view,$(VIEWS.$(scene)), \
+	$(eval $(call $(if $(sharpens),sharpened_view_rules,view_rules),$(scene),$(view),MS,ortho,grid))))
 $(foreach scene,$(SCENES),$(eval $(call map_rules,$(scene),maps,$(call model_of,all))))
 ifndef MODEL
 $(foreach set,all $(foreach scene,$(held_out),$(call held_out_set,$(scene))),$(eval $(call model_rules,$(set))))
@@ -172,9 +214,12 @@ truths := $(foreach scene,$(tested),$(call truth_of,$(scene)))
 $(OUT)/metrics.json $(OUT)/report.html &: $(scored) $(truths) $(settings)/evaluate
 	$(light) evaluate $(scored) $(truths:%=--truth %) --report $(OUT)/report.html -o $(OUT)/metrics.json
 
+$(OUT)/areas.csv: $(SCENES:%=$(OUT)/maps/%.tif) $(settings)/areas
+	$(light) areas $(filter %.tif,$^) -o $@
+
 .PHONY: stack maps
 stack: $(SCENES:%=$(OUT)/scenes/%/hist.npz)
-maps: $(SCENES:%=$(OUT)/maps/%.tif)
+maps: $(OUT)/areas.csv
 
 ifdef MODEL
 all: maps

@@ -59,9 +59,9 @@ def modules_loaded_by(*arguments):
 
 def make(folder, *arguments, code=0):
     """The stages that Make ran, each with the file that it wrote."""
-    result = subprocess.run(["make", "-C", folder, *map(str, arguments)], capture_output=True, text=True)
+    result = subprocess.run(["make", "-C", folder, "VERBOSE=yes", *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == code, result.stderr[-2000:]
-    return re.findall(r"matcli ([a-z-]+) (?:.|\\\n)*? -o (\S+)$", result.stdout, re.MULTILINE)
+    return re.findall(r"matcli ([a-z-]+) (?:.|\\\n)*? (?:-o|--out-dir) (\S+?)'?$", result.stdout, re.MULTILINE)
 
 
 def textured_photo(seed, side=64):

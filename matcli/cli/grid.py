@@ -11,7 +11,7 @@ from matcli.cli.running import stage
 @stage
 @click.argument("images", nargs=-1, required=True, type=options.PATH)
 @options.output
-@click.option("--aoi", type=options.PATH, metavar="FILE", help="Cover the polygons in this file.")
+@click.option("--aoi", type=options.PATH, metavar="FILE", help="Cover the polygons in this file, or this raster.")
 @click.option("--dsm", type=options.PATH, metavar="FILE", help="Without --aoi, end where this surface model does.")
 @options.res
 @options.crs
@@ -26,6 +26,7 @@ from matcli.cli.running import stage
     help="Find the height at which the raw views agree best. `orthorectify --like` then needs no surface model.",
 )
 @click.option("--union", is_flag=True, help="Cover the ground that any image shows, not only what all of them show.")
+@options.pan
 def command(**given: Any) -> None:
     """Make the one map grid that a scene's IMAGES share, as an empty GeoTIFF for `orthorectify --like`.
 

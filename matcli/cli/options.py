@@ -52,6 +52,7 @@ res = click.option(
     metavar="SIZE",
     help="Make pixels of this size, in the units of the CRS. The default is the image's own resolution.",
 )
+pan = click.option("--pan", is_flag=True, help="Take a delivery's panchromatic image.")
 geoid = click.option(
     "--geoid",
     metavar="none|egm96|egm2008|FILE|METRES",

@@ -31,7 +31,7 @@ from matcli.cli.running import stage
     "--bounds", type=float, nargs=4, metavar="LEFT BOTTOM RIGHT TOP", help="Cover this area, given in the CRS's units."
 )
 @options.bands
-@click.option("--pan", is_flag=True, help="Take a delivery's panchromatic image.")
+@options.pan
 @click.option(
     "--mask",
     multiple=True,

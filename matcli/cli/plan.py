@@ -29,10 +29,26 @@ from matcli.cli.running import stage
 @options.res
 @options.crs
 @click.option(
-    "-m", "--model", type=options.PATH, metavar="FILE", help="Use the resolution that this scene model was trained at."
+    "--calibrate",
+    default="auto",
+    show_default=True,
+    help="Say whether to convert the views to reflectance. With auto, that is done if they allow it.",
+)
+@click.option("--pansharpen", is_flag=True, help="Sharpen each view with its panchromatic image.")
+@click.option(
+    "-m", "--model", type=options.PATH, metavar="FILE", help="Use the resolution, bands and units of this scene model."
+)
+@options.legend
+@options.geoid
+@click.option("--check-datum", is_flag=True, help="Check that a DSM under raw views states its datum or has --geoid.")
+@click.option(
+    "--unchecked",
+    multiple=True,
+    type=click.Choice(["labels", "truth", "calibration"]),
+    help="Do not check this, because its stage will be given other options. Repeat it to give several.",
 )
 def command(**given: Any) -> None:
-    """Describe FOLDER's scenes, views and grids as Make variables. satellite.mk runs this for you.
+    """Check FOLDER's scenes, list all their problems, and describe them as Make variables. satellite.mk runs this.
 
     \b
     Example:

@@ -21,7 +21,7 @@ from matcli.satellite.geoid import constant_geoid
 from matcli.satellite.ortho import Projector
 from matcli.satellite.reprojection import Reprojector
 from matcli.satellite.rpc import camera_of, is_raw
-from matcli.satellite.scene_grids import footprint_of
+from matcli.satellite.scene_grids import Coverage
 from matcli.tiles import tiles
 
 _MAX_VIEWS = 6
@@ -40,7 +40,7 @@ def agreeing_height(views: Sequence[Raster], area: GroundOutline | None = None) 
     cameras = [camera_of(view) for view in views if is_raw(view)]
     height = float(np.median([camera.middle_height for camera in cameras]))
     doubt = max(camera.height_range[1] - camera.middle_height for camera in cameras)  # How wrong the height may be.
-    crs = local_crs(*(area or footprint_of(views[0], height)).centre)
+    crs = local_crs(*(area or Coverage.of_view(views[0], height)).centre)
     leans = np.array([_lean(view, crs) for view in views])
     chosen = _most_different(leans)
     views = [views[index] for index in chosen]
@@ -87,7 +87,7 @@ def _comparison_grid(
     views: Sequence[Raster], area: GroundOutline | None, crs: CRS, height: float, reach: float
 ) -> Grid:
     """Return a small grid over the middle of the area or of the first view, and as far round it as views may slide."""
-    footprints = [footprint_of(view, height) for view in views]
+    footprints = [Coverage.of_view(view, height) for view in views]
     longitude = footprints[0].centre[0]
     boxes = np.array([footprint.bounds(crs, longitude) for footprint in footprints])
     low, high = np.split(np.array(area.bounds(crs, longitude)) if area else boxes[0], 2)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from rasterio.crs import CRS
 
 from matcli.errors import InputError, listing
+from matcli.geo.gdal_datasets import is_raster
 from matcli.geo.geodesy import local_crs, parse_crs, reproject, wgs84, wrap_longitudes
+from matcli.geo.geotiffs import Layout, write_raster
 from matcli.geo.grids import (
     Bounds,
     GroundOutline,
@@ -18,8 +20,10 @@ from matcli.geo.grids import (
     native_resolution,
     part_of_lattice,
 )
-from matcli.geo.rasters import Grid, Raster
+from matcli.geo.rasters import Grid, Raster, open_raster
+from matcli.io.kinds import kind_of
 from matcli.io.locations import Location
+from matcli.io.metadata import RasterMeta
 from matcli.io.streams import seekable
 from matcli.satellite.rpc import camera_of, camera_outline, is_raw
 from matcli.satellite.surface import Surface
@@ -30,110 +34,128 @@ _SAME_RESOLUTION = 0.01  # Cell sizes that differ by less than this share count 
 
 
 @dataclass(frozen=True)
-class AreaOfInterest(GroundOutline):
-    """The corners of the polygons in a vector file, which messages call `name`."""
+class Coverage(GroundOutline):
+    """The ground that one file covers.
+
+    Attributes:
+        name: What messages call the file.
+        lattice: Its grid, if that is a usual map grid whose cells a scene's grid can keep.
+        ground_height: The height in metres above the ellipsoid that `grid --find-height` stored in it, if any.
+    """
 
     name: str
+    lattice: Grid | None = None
+    ground_height: float | None = None
+
+    @classmethod
+    def of_map(cls, raster: Raster) -> Coverage:
+        """Return the ground under a raster's map grid."""
+        if not raster.grid.crs:
+            raise InputError(f"{raster.name}: is not georeferenced; give a raster with a CRS")
+        outline = grid_outline(raster.grid)
+        lattice = raster.grid if is_usual_map(raster.grid) and not is_raw(raster) else None
+        return cls(outline.points, outline.resolution, raster.name, lattice, raster.meta.get("ground_height"))
+
+    @classmethod
+    def of_view(cls, view: Raster, height: float | None = None, surface: Raster | None = None) -> Coverage:
+        """Return the ground that a view may show, by its map grid or else by its RPCs.
+
+        The ground lies at `height`, or else at the heights that `surface` has there, or else at any that RPCs allow.
+        """
+        if view.grid.crs:
+            return cls.of_map(view)
+        camera = camera_of(view)
+        shape = view.grid.shape
+        outline = camera_outline(camera, shape, camera.height_range if height is None else (height, height))
+        if height is None and surface:
+            heights = Surface(surface, outline.centre)
+            window = heights.window_around(heights.pixels_of(outline.points))
+            # A small part of a coarse DEM is quick to read. A larger scene gains little from a tighter outline.
+            if 0 < window.area <= _MAX_READ_HEIGHTS and np.isfinite(under := heights.heights(window)).any():
+                low, high = float(np.nanmin(under)), float(np.nanmax(under))
+                outline = camera_outline(camera, shape, (low - _MAX_UNDULATION, high + _MAX_UNDULATION))
+        return cls(outline.points, outline.resolution, view.name)
+
+    def touches(self, other: GroundOutline) -> bool:
+        """Return whether the two outlines' boxes of longitude and latitude meet."""
+        return self.shared_box_area(other) > 0
+
+    def shared_box_area(self, other: GroundOutline) -> float:
+        """Return the area, in square degrees, that the two outlines' boxes of longitude and latitude share."""
+        longitude = self.centre[0]
+        left, bottom, right, top = self.bounds(wgs84(), longitude)
+        west, south, east, north = other.bounds(wgs84(), float(wrap_longitudes(other.centre[0], longitude)))
+        return max(min(right, east) - max(left, west), 0) * max(min(top, north) - max(bottom, south), 0)
 
 
-def shared_grid(
-    views: Sequence[Raster],
-    area: AreaOfInterest | None = None,
-    surface: Raster | None = None,
-    *,
-    res: float | None = None,
-    crs: str | None = None,
-    height: float | None = None,
-    union: bool = False,
-) -> Grid:
-    """Return the map grid for open views, an area and an open surface model. The options are those of `grid`."""
-    footprints = [footprint_of(view, height, surface) for view in views]
-    names = listing((view.name for view in views), 3)
-    centre = (area or footprints[0]).centre
-    lattice = finest_map(views, footprints)
-    grid_crs = chosen_crs(crs, lattice, centre)
-    if area:
-        if not any(touches(area, footprint) for footprint in footprints):
-            raise InputError(
-                f"{area.name}: lies outside every image; check its place, and that longitude comes before latitude"
-            )
-        bounds = area.bounds(grid_crs, centre[0])
-    else:
-        bounds = joined([footprint.bounds(grid_crs, centre[0]) for footprint in footprints], union, names)
-        if surface and surface.grid.crs:
-            covered = grid_outline(surface.grid).bounds(grid_crs, centre[0])
-            bounds = joined([bounds, covered], False, f"{surface.name} and {names}")
-    return snapped_grid(grid_crs, res, bounds, footprints, lattice, names)
-
-
-def footprint_of(view: Raster, height: float | None = None, surface: Raster | None = None) -> GroundOutline:
-    """Return the ground that a view may show, by its map grid or else by its RPCs.
-
-    The ground lies at `height`, or else at the heights that `surface` has there, or else at any that the RPCs allow.
-    """
-    if view.grid.crs:
-        return grid_outline(view.grid)
-    camera = camera_of(view)
-    shape = view.grid.shape
-    footprint = camera_outline(camera, shape, camera.height_range if height is None else (height, height))
-    if height is None and surface:
-        heights = Surface(surface, footprint.centre)
-        window = heights.window_around(heights.pixels_of(footprint.points))
-        # A small part of a coarse DEM is quick to read. A larger scene gains little from a tighter outline.
-        if 0 < window.area <= _MAX_READ_HEIGHTS and np.isfinite(under := heights.heights(window)).any():
-            low, high = float(np.nanmin(under)), float(np.nanmax(under))
-            return camera_outline(camera, shape, (low - _MAX_UNDULATION, high + _MAX_UNDULATION))
-    return footprint
-
-
-def finest_map(views: Sequence[Raster], footprints: Sequence[GroundOutline]) -> Grid | None:
-    """Return the grid of the finest view if that is on a usual map, since keeping its cells spares it resampling."""
-    limit = min(footprint.resolution for footprint in footprints) * (1 + _SAME_RESOLUTION)
-    finest = (view for view, footprint in zip(views, footprints, strict=True) if footprint.resolution <= limit)
-    return next((view.grid for view in finest if not is_raw(view) and is_usual_map(view.grid)), None)
-
-
-def chosen_crs(crs: str | None, lattice: Grid | None, centre: np.ndarray) -> CRS:
-    """Return the CRS that `--crs` names, or else that of `finest_map`, or else the UTM zone of the scene's centre."""
-    if crs:
-        return parse_crs(crs)
-    return lattice.crs if lattice and lattice.crs else local_crs(*centre)
-
-
-def snapped_grid(
-    crs: CRS, res: float | None, bounds: Bounds, footprints: Sequence[GroundOutline], lattice: Grid | None, name: str
-) -> Grid:
-    """Return a grid over `bounds`. It has the cells of `lattice`, from `finest_map`, if `crs` and `res` allow."""
-    if lattice and lattice.crs == crs and (res is None or math.isclose(res, lattice.transform.a, rel_tol=1e-5)):
-        return part_of_lattice(lattice, bounds, name)
-    return make_grid(crs, res or native_resolution(footprints, crs), bounds, snap=True, name=name)
-
-
-def area_of_interest(aoi: Location) -> AreaOfInterest:
-    """Read the corners of the polygons in a vector file, as longitudes and latitudes."""
-    import shapely
-
-    from matcli.geo.vectors import read_outlines
-
+def area_of_interest(aoi: Location) -> Coverage:
+    """Return the ground under the polygons in a vector file, or under a raster."""
     with seekable(aoi) as path:
+        if is_raster(aoi, path, kind_of(path)):
+            with open_raster(aoi, path) as raster:
+                return Coverage.of_map(raster)
+        import shapely
+
+        from matcli.geo.vectors import read_outlines
+
         file = read_outlines(path, aoi)
     if file.crs is None:
         raise InputError(f"{file.name}: names no CRS; save it with one, or put its .prj file beside it")
     points = reproject(shapely.get_coordinates(file.shapes).T, file.crs, wgs84())
     if not np.isfinite(points).all():
         raise InputError(f"{file.name}: its points lie outside its own CRS; export it again in WGS 84")
-    return AreaOfInterest(points, resolution=0, name=file.name)
+    return Coverage(points, resolution=0, name=file.name)
 
 
-def touches(area: GroundOutline, footprint: GroundOutline) -> bool:
-    """Return whether the two outlines' boxes of longitude and latitude meet."""
-    longitude = area.centre[0]
-    left, bottom, right, top = area.bounds(wgs84(), longitude)
-    west, south, east, north = footprint.bounds(wgs84(), float(wrap_longitudes(footprint.centre[0], longitude)))
-    return west <= right and left <= east and south <= top and bottom <= north
+def shared_grid(
+    views: Sequence[Coverage],
+    area: Coverage | None = None,
+    limit: Coverage | None = None,
+    *,
+    res: float | None = None,
+    crs: str | None = None,
+    bounds: Bounds | None = None,
+    union: bool = False,
+) -> Grid:
+    """Return a scene's map grid. If the finest view has a lattice and the options allow, its cells are kept.
+
+    Args:
+        views: The ground under each view.
+        area: The ground to cover. The default is what all the views share.
+        limit: Without `area`, the grid ends where this does.
+        res: The side of a cell, in the CRS's units. The default is the finest view's resolution.
+        crs: The CRS. The default is that of the finest view's lattice, or else the scene's UTM zone.
+        bounds: The exact edges in that CRS, in place of any of those extents.
+        union: Cover what any view shows.
+    """
+    names = listing((view.name for view in views), 3)
+    longitude, latitude = (area or views[0]).centre
+    finest = min(view.resolution for view in views) * (1 + _SAME_RESOLUTION)
+    lattice = next((view.lattice for view in views if view.lattice and view.resolution <= finest), None)
+    grid_crs = parse_crs(crs) if crs else (lattice and lattice.crs) or local_crs(longitude, latitude)
+    if area:
+        if not any(map(area.touches, views)):
+            raise InputError(
+                f"{area.name}: lies outside every image; check its place, and that longitude comes before latitude"
+            )
+        extent = area.bounds(grid_crs, longitude)
+    else:
+        extent = bounds or _joined([view.bounds(grid_crs, longitude) for view in views], union, names)
+        if limit:
+            extent = _joined([extent, limit.bounds(grid_crs, longitude)], False, f"{limit.name} and {names}")
+    if lattice and lattice.crs == grid_crs:
+        res = res or lattice.transform.a
+        if not bounds and math.isclose(res, lattice.transform.a, rel_tol=1e-5):
+            return part_of_lattice(lattice, extent, names)
+    return make_grid(grid_crs, res or native_resolution(views, grid_crs), extent, snap=not bounds, name=names)
 
 
-def joined(boxes: Sequence[Bounds], union: bool, names: str) -> Bounds:
+def write_grid(path: Path, grid: Grid, meta: RasterMeta) -> None:
+    """Write a GeoTIFF that has a grid and no pixels."""
+    write_raster(path, Layout(grid, np.dtype(np.uint8), [""], 0, meta), [], {"SPARSE_OK": "TRUE"})
+
+
+def _joined(boxes: Sequence[Bounds], union: bool, names: str) -> Bounds:
     """Return the box round all of `boxes` if `union`, and otherwise the box that they have in common."""
     lows, highs = np.hsplit(np.array(boxes), 2)
     low = lows.min(0) if union else lows.max(0)

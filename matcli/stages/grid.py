@@ -6,14 +6,14 @@ from contextlib import ExitStack
 import numpy as np
 
 from matcli.errors import UsageError
-from matcli.geo.geotiffs import Layout, raster_output, write_raster
+from matcli.geo.geotiffs import raster_output
 from matcli.geo.rasters import Raster, open_raster
 from matcli.io.locations import Location, as_list
 from matcli.io.metadata import RasterMeta, provenance
 from matcli.progress import log
 from matcli.satellite.images import open_image
 from matcli.satellite.rpc import camera_of, is_raw
-from matcli.satellite.scene_grids import AreaOfInterest, area_of_interest, shared_grid
+from matcli.satellite.scene_grids import Coverage, area_of_interest, shared_grid, write_grid
 from matcli.stages import stage_function
 
 
@@ -29,13 +29,14 @@ def grid(
     height: float | None = None,
     find_height: bool = False,
     union: bool = False,
+    pan: bool = False,
 ) -> None:
     """Write an empty GeoTIFF on the map grid that the images share, for `orthorectify` to use as `like`.
 
     Args:
         images: The views of one scene, with RPCs or already on a map. Each may be a vendor's delivery.
         output: The GeoTIFF to write. None is standard output.
-        aoi: A vector file whose polygons the grid covers. By default it covers the ground that all the images show.
+        aoi: Polygons or a raster for the grid to cover. By default it covers the ground that all the images show.
         dsm: A surface model. Without `aoi`, the grid ends where this does.
         res: The side of a cell, in the CRS's units. The default is the finest image's resolution.
         crs: The grid's CRS. The default is the finest image's, if it is in true metres, or else the scene's UTM zone.
@@ -43,25 +44,30 @@ def grid(
             its RPC's whole range of heights.
         find_height: Find the height at which the raw views agree best, and store it for `orthorectify`.
         union: Cover the ground that any image shows.
+        pan: Take each delivery's panchromatic image.
     """
     if aoi and union:
         raise UsageError("give --aoi or --union, not both")
     if find_height and height is not None:
         raise UsageError("give --height or --find-height, not both")
     with ExitStack() as stack:
-        views = [stack.enter_context(open_image(image)) for image in as_list(images)]
+        views = [stack.enter_context(open_image(image, pan=pan)) for image in as_list(images)]
         surface = stack.enter_context(open_raster(dsm)) if dsm else None
         area = area_of_interest(aoi) if aoi else None
         scratch = stack.enter_context(raster_output(output))
         meta: RasterMeta = {"kind": "grid", **provenance("grid", res=res, crs=crs, height=height, union=union)}
         if find_height and any(map(is_raw, views)):
             meta["ground_height"] = height = _ground_height(views, area)
-        result = shared_grid(views, area, surface, res=res, crs=crs, height=height, union=union)
-        write_raster(scratch, Layout(result, np.dtype(np.uint8), [""], 0, meta), [], {"SPARSE_OK": "TRUE"})
+        elif area and area.ground_height is not None:
+            meta["ground_height"] = area.ground_height
+        coverages = [Coverage.of_view(view, height, surface) for view in views]
+        limit = Coverage.of_map(surface) if surface else None
+        result = shared_grid(coverages, area, limit, res=res, crs=crs, union=union)
+        write_grid(scratch, result, meta)
     log.info(str(result))
 
 
-def _ground_height(views: Sequence[Raster], area: AreaOfInterest | None) -> float:
+def _ground_height(views: Sequence[Raster], area: Coverage | None) -> float:
     """Return the height at which the views agree best, or else the one that their RPCs are centred on."""
     from matcli.satellite.ground_height import agreeing_height
 

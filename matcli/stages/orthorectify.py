@@ -10,7 +10,7 @@ import numpy as np
 
 from matcli.errors import InputError, UsageError
 from matcli.geo.geotiffs import Layout, check_size, fill_value, raster_output, write_raster
-from matcli.geo.grids import Bounds, GroundOutline, grid_outline, make_grid, native_resolution
+from matcli.geo.grids import Bounds
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.io.bands import band_list
 from matcli.io.locations import Location, as_list
@@ -23,7 +23,7 @@ from matcli.satellite.placed_images import PlacedImage, render_mosaic
 from matcli.satellite.reprojection import Reprojector
 from matcli.satellite.rpc import Camera, camera_of, is_raw
 from matcli.satellite.rpc_files import read_rpc_file
-from matcli.satellite.scene_grids import chosen_crs, finest_map, joined, snapped_grid
+from matcli.satellite.scene_grids import Coverage, shared_grid
 from matcli.satellite.surface import Surface
 from matcli.satellite.terrain import GeoidOption, Terrain, open_terrain
 from matcli.satellite.vendors.lookup import product_of
@@ -40,11 +40,12 @@ class _Part:
     camera: Camera | None = None
     terrain: Terrain | None = None
 
-    def footprint(self, exact: bool) -> GroundOutline:
+    def coverage(self, exact: bool) -> Coverage:
         """Return the ground that it shows. `exact` is as for `Terrain.footprint`."""
-        if self.camera and self.terrain:
-            return self.terrain.footprint(self.camera, self.raster.grid.shape, exact)
-        return grid_outline(self.raster.grid)
+        if not (self.camera and self.terrain):
+            return Coverage.of_map(self.raster)
+        outline = self.terrain.footprint(self.camera, self.raster.grid.shape, exact)
+        return Coverage(outline.points, outline.resolution, self.raster.name)
 
     def tracer(self, grid: Grid, occlusion: bool) -> Projector | Reprojector:
         """Return what finds the cells of `grid` in it."""
@@ -130,7 +131,11 @@ def orthorectify(
             camera = _camera(raster, rpc_tags, has_dsm=bool(dsm), occlusion=occlusion)
             parts.append(_part(stack, raster, camera, dsm_raster or height, geoid, fill_voids, gcps))
         scratch = stack.enter_context(raster_output(output))
-        grid = _grid_of(template) if template else _own_grid(parts, crs, res, bounds)
+        if template:
+            grid = _grid_of(template)
+        else:
+            coverages = [part.coverage(exact=not bounds) for part in parts]
+            grid = shared_grid(coverages, res=res, crs=crs, bounds=bounds, union=True)
         dtype = np.dtype(np.float32) if as_float else first.dtype
         fill = fill_value(dtype, first)
         placed = [PlacedImage(part.raster, part.tracer(grid, occlusion), resampling, dtype, fill) for part in parts]
@@ -207,19 +212,6 @@ def _grid_of(template: Raster) -> Grid:
         raise InputError(f"{template.name}: is not on a map grid; make one with `matcli grid`")
     check_size(template.grid, template.name)
     return template.grid
-
-
-def _own_grid(parts: Sequence[_Part], crs: str | None, res: float | None, bounds: Bounds | None) -> Grid:
-    """Return the grid that the options describe, completed from the images."""
-    name = parts[0].raster.name
-    footprints = [part.footprint(exact=not bounds) for part in parts]
-    centre = footprints[0].centre
-    lattice = None if parts[0].camera else finest_map([part.raster for part in parts], footprints)
-    grid_crs = chosen_crs(crs, lattice, centre)
-    if bounds:
-        return make_grid(grid_crs, res or native_resolution(footprints, grid_crs), bounds, snap=False, name=name)
-    extent = joined([footprint.bounds(grid_crs, centre[0]) for footprint in footprints], True, name)
-    return snapped_grid(grid_crs, res, extent, footprints, lattice, name)
 
 
 def _tiles(parts: Sequence[PlacedImage], grid: Grid, name: str) -> Iterator[tuple[Window, np.ndarray]]:
