@@ -12,6 +12,8 @@ from matcli.tiles import Window
 
 # Takes a mask's stored numbers (bands x height x width), and returns which pixels it marks (height x width booleans).
 MaskRule = Callable[[np.ndarray], np.ndarray]
+# Takes a window of an image, and returns which of its pixels to hide (height x width booleans).
+Marks = Callable[[Window], np.ndarray]
 
 
 def hide_marked(image: Raster, mask: Raster, is_marked: MaskRule) -> None:
@@ -20,12 +22,17 @@ def hide_marked(image: Raster, mask: Raster, is_marked: MaskRule) -> None:
     If both are on a map, the mask may have any grid, and ground that it lacks stays visible. Otherwise it must cover
     the same pixels as the image, at any resolution.
     """
+    image.hide(marks_on(image, mask, is_marked))
+
+
+def marks_on(image: Raster, mask: Raster, is_marked: MaskRule) -> Marks:
+    """Return the pixels that `hide_marked` would hide."""
 
     def read_marks(window: Window) -> np.ndarray:
         return is_marked(mask.read(window))[None]
 
     read = regridded(read_marks, *_comparable_grids(image, mask), np.zeros(1, bool))
-    image.hide(lambda window: read(window)[0])
+    return lambda window: read(window)[0]
 
 
 def _comparable_grids(image: Raster, mask: Raster) -> tuple[Grid, Grid]:
@@ -36,7 +43,10 @@ def _comparable_grids(image: Raster, mask: Raster) -> tuple[Grid, Grid]:
         return mask.grid, image.grid
     down, across = np.divide(image.grid.shape, mask.grid.shape)
     # A reduced mask may be rounded by one of its own pixels along each side.
-    if abs(down / across - 1) > 1 / mask.grid.shape[0] + 1 / mask.grid.shape[1]:
+    has_other_shape = abs(down / across - 1) > 1 / mask.grid.shape[0] + 1 / mask.grid.shape[1]
+    # A map and a raw image show the ground in different geometries, even if both happen to be square.
+    has_other_geometry = mask.grid.crs and not image.is_photo and mask.grid.shape != image.grid.shape
+    if has_other_shape or has_other_geometry:
         raise InputError(
             f"{mask.name}: is {mask.grid}, and {image.name} is {image.grid}; "
             "give a mask of the image's shape, or put both on a map"
