@@ -13,7 +13,7 @@ from matcli.imaging.registration.lucas_kanade import RegistrationError
 from matcli.imaging.registration.pyramid import register
 from matcli.stages.align import align
 from matcli.stages.orthorectify import orthorectify
-from tests.scenes import ground, linear_rpc, read, texture, write
+from tests.scenes import UTM, ground, linear_rpc, read, shifted, texture, write
 from tests.support import modules_loaded_by, refusal
 
 BASE = texture((300, 360))
@@ -106,8 +106,50 @@ def test_image_on_another_grid_lands_on_the_references(tmp_path):
     fit = align(image, ref, tmp_path / "a.tif")
     assert corner_error(fit["matrix"], np.array([[0.5, 0, -15.25], [0, 0.5, -10.25], [0, 0, 1]])) < 0.05
     assert np.corrcoef(read(tmp_path / "a.tif")[22:278, 32:328].ravel(), BASE[22:278, 32:328].ravel())[0, 1] > 0.98
-    with pytest.raises(InputError, match="another CRS"):
-        align(write(tmp_path / "u.tif", BASE, **ground(crs="EPSG:32631")), ref, tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("motion", [None, "flow"])
+def test_image_in_another_crs_is_reprojected_and_moved(tmp_path, motion):
+    ref = write(tmp_path / "r.tif", BASE, **shifted(0, scale=30))
+    misplaced = write(tmp_path / "m.tif", BASE, **shifted(90, -45, scale=30))
+    orthorectify(misplaced, tmp_path / "degrees.tif", crs="EPSG:4326", res=2e-4, resampling="cubic")
+    fit = align(tmp_path / "degrees.tif", ref, tmp_path / "a.tif", motion=motion)
+    assert fit["final_correlation"] > 0.999
+    assert np.abs(read(tmp_path / "a.tif") - BASE)[5:-5, 5:-5].mean() < 1
+
+
+@pytest.mark.parametrize(("relief", "expected"), [(0, "translation"), (3, "flow"), (12, "flow")])
+def test_flow_is_chosen_only_where_one_shift_does_not_fit(tmp_path, relief, expected):
+    rows, columns = np.indices(BASE.shape)
+    hill = relief * np.exp(-((rows - 150) ** 2 + (columns - 180) ** 2) / 90**2)
+    changed = ndimage.map_coordinates(BASE, [rows + hill, columns + 2], mode="nearest") + 0.4 * texture(BASE.shape, 1)
+    paths = write(tmp_path / "i.tif", changed, **UTM), write(tmp_path / "r.tif", BASE, **UTM)
+    fit = align(*paths, tmp_path / "a.tif")
+    result = read(tmp_path / "a.tif")
+    reached = np.corrcoef(result[np.isfinite(result)], BASE[np.isfinite(result)])[0, 1]
+    assert fit["settings"]["motion"] == expected and reached > 0.9
+    assert fit["final_correlation"] == pytest.approx(reached, abs=0.005)
+
+
+@pytest.mark.parametrize(("height", "is_suspect"), [(4, False), (40, True)])
+def test_a_shift_of_tens_of_metres_suggests_the_height_datum(tmp_path, caplog, height, is_suspect):
+    picture = BASE[:256, :256].astype(np.uint16)
+    like = write(tmp_path / "like.tif", picture, **ground(256))
+    for name, east in (("a", 0.0), ("b", 0.6)):
+        view = write(tmp_path / "view.tif", picture, rpcs=linear_rpc(256, east, south=0.01))
+        orthorectify(view, tmp_path / f"{name}.tif", height=height, like=like)
+    align(tmp_path / "b.tif", tmp_path / "a.tif", tmp_path / "out.tif")
+    assert ("27 m apart" in caplog.text and "--geoid" in caplog.text) == is_suspect
+
+
+def test_ventoux_lines_up_on_srtm_by_default(real_data, tmp_path):
+    views = [real_data / f"ventoux/pan_{number}.tif" for number in (1, 2)]
+    terrain = {"dsm": real_data / "ventoux/N44E005.hgt", "geoid": real_data / "geoid/egm96_15.gtx"}
+    orthorectify(views[0], tmp_path / "1.tif", **terrain)
+    orthorectify(views[1], tmp_path / "2.tif", like=tmp_path / "1.tif", **terrain)
+    align(tmp_path / "2.tif", tmp_path / "1.tif", tmp_path / "a.tif")
+    pair = np.array([read(tmp_path / "1.tif"), read(tmp_path / "a.tif")])
+    assert np.corrcoef(pair[:, pair.all(0)])[0, 1] > 0.95
 
 
 def test_flow_follows_a_wobble_without_seams(tmp_path):
@@ -129,6 +171,8 @@ def test_unrelated_images_leave_no_output(tmp_path):
     paths = [write(tmp_path / f"{seed}.tif", texture((200, 200), seed), **ground()) for seed in (0, 1)]
     assert "cannot be registered" in refusal("align", paths[0], "--ref", paths[1], "-o", tmp_path / "a.tif")
     assert not (tmp_path / "a.tif").exists()
+    assert align(*paths, tmp_path / "a.tif", keep_unmatched=True)["settings"]["motion"] == "none"
+    np.testing.assert_array_equal(read(tmp_path / "a.tif"), read(paths[0]))
 
 
 def test_drone_frames_register_and_distant_ones_do_not(real_data, tmp_path):

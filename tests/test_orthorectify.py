@@ -173,7 +173,8 @@ def test_refusals(rectified, tmp_path):
             like=write(tmp_path / "far.tif", FLAT, **ground(longitude=11)),
         )
     assert not (tmp_path / "ortho.tif").exists()
-    assert "has no RPCs" in refusal("orthorectify", tmp_path / "dsm.tif", "--height", 0, "-o", tmp_path / "x.tif")
+    photo = write(tmp_path / "photo.tif", PICTURE)
+    assert "has no RPCs" in refusal("orthorectify", photo, "--height", 0, "-o", tmp_path / "x.tif")
     (tmp_path / "cut.tif").write_bytes(
         write(tmp_path / "big.tif", np.ones((512, 512), np.uint16), rpcs=linear_rpc(512)).read_bytes()[:200_000]
     )
