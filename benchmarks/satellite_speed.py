@@ -1,7 +1,7 @@
 """The raster stages against their peers, on simulated scenes, with equal threads and uncompressed tiled output.
 
 Usage: MATCLI_DATA=... python benchmarks/satellite_speed.py WORK_DIR PEER_VENV [PART...]
-The parts are ortho, calibration, superpixel and anghist.
+The parts are ortho, reprojection, calibration, superpixel and anghist.
 PEER_VENV holds orthority and fast-slic; gdalwarp and gdal_calc.py are on the PATH.
 """
 
@@ -68,6 +68,26 @@ def ortho() -> None:
         compare(f"orthorectify, {bands} bands", ours, gdalwarp=gdalwarp, orthority=orthority)
 
 
+def reprojection() -> None:
+    for side, bands in ((3440, 4), (8000, 4), (8000, 1)):
+        image = WORK / "image.tif"
+        place = {"crs": "EPSG:32631", "transform": rasterio.Affine(10, 0, 660_000, 0, -10, 5_000_000), "nodata": 0}
+        colours = city.mosaic(side, side)
+        with rasterio.open(
+            image, "w", width=side, height=side, count=bands, dtype="uint16", **place, **city.TILED
+        ) as file:
+            for band in range(bands):
+                file.write(colours[..., band % 3] * np.uint16(8) + np.uint16(100), band + 1)
+        os.sync()
+        ours = warm_cost("matcli orthorectify -q", image, "--crs EPSG:32632 --res 10 -o", OURS)
+        with rasterio.open(OURS) as file:
+            target = ["-t_srs EPSG:32632 -tr 10 10 -te", *file.bounds, creation("-co"), image, THEIRS]
+        # Without a scale of 1, gdalwarp widens its filter for the slight turn, and takes longer.
+        options = f"-q -overwrite -r bilinear -multi -wm 1024 -wo NUM_THREADS={THREADS} -wo XSCALE=1 -wo YSCALE=1"
+        gdalwarp = cost("gdalwarp", options, *target, runs=RUNS, outputs=[THEIRS])
+        compare(f"reprojection, {side} x {side}, {bands} bands", ours, gdalwarp=gdalwarp)
+
+
 def calibration() -> None:
     for shape in (SHAPE, (8000, 8000)):
         image = city.delivery(WORK / "image.tif", *shape, 8)
@@ -118,6 +138,6 @@ if __name__ == "__main__":
     os.environ |= {"TQDM_DISABLE": "1", "PYTHONWARNINGS": "ignore"}
     describe_machine()
     WORK.mkdir(parents=True, exist_ok=True)
-    parts = {part.__name__: part for part in (ortho, calibration, superpixel, anghist)}
+    parts = {part.__name__: part for part in (ortho, reprojection, calibration, superpixel, anghist)}
     for name in sys.argv[3:] or parts:
         parts[name]()

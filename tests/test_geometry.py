@@ -13,11 +13,13 @@ from scipy import ndimage
 
 from matcli.errors import InputError, UsageError
 from matcli.geo.rasters import open_raster
+from matcli.imaging.remapping import RemapSampler
+from matcli.imaging.warping import Sampler
 from matcli.satellite.rpc import camera_of
 from matcli.stages.grid import grid
 from matcli.stages.orthorectify import orthorectify
 from tests.scenes import UTM, convert_vectors, edit, ground, imd, linear_rpc, read, shifted, texture, write
-from tests.support import refusal, run
+from tests.support import modules_loaded_by, refusal, run
 
 PICTURE = texture((64, 64)).astype(np.uint16)
 BIAS = 3e-5  # In degrees of longitude, which is three columns.
@@ -260,3 +262,23 @@ def test_jacksonville_gives_its_lidar_height_and_its_view_angles(real_data, here
     for view, stated in zip(views, (15.7, 13.0, 5.4, 19.6), strict=True):
         with open_raster(view) as raster:
             assert camera_of(raster).off_vertical(raster.grid.shape) == pytest.approx(stated, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_opencv_samples_as_the_compiled_loop_does(seed):
+    random = np.random.default_rng(seed)
+    dtype = np.dtype(["uint8", "uint16", "int16", "float32"][seed % 4])
+    fill = np.nan if dtype.kind == "f" else [0, 100, 120][seed // 4]
+    source = random.integers(90, 121, (2, 40, 50)).astype(dtype)
+    nodata = [np.nan, fill, 95][seed % 3]
+    positions = random.uniform(*[(1, 38), (-3, 55)][seed % 2 ^ seed // 6], (2, 30, 30)).astype(np.float32)
+    positions[:, 0, : seed % 5] = np.nan
+    arguments = (lambda window: source[:, *window.slices()].copy(), (40, 50), 2, nodata, dtype, fill, "bilinear")
+    (expected, count), (found, found_count) = (kind(*arguments).sample(positions) for kind in (Sampler, RemapSampler))
+    assert count == found_count and np.array_equal(found == fill, expected == fill)
+    assert np.isclose(found, expected, atol=1e-3, equal_nan=True).mean() > 0.998
+
+
+def test_reprojection_does_not_load_numba(here):
+    write(here / "image.tif", PICTURE, nodata=0, **UTM)
+    assert "numba" not in modules_loaded_by("orthorectify", "image.tif", "--crs", "EPSG:32632", "-o", "out.tif")

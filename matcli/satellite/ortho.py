@@ -5,11 +5,9 @@ to the grid and not to a tile, so the result does not depend on the tiling.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from matcli.errors import InputError
 from matcli.geo.geodesy import reproject, wgs84, wrap_longitudes
 from matcli.geo.grids import cell_metres, outline, to_lonlat
 from matcli.geo.rasters import Grid
@@ -19,6 +17,7 @@ from matcli.satellite.geoid import Geoid
 from matcli.satellite.rpc import Camera
 from matcli.satellite.sightlines import COLUMN, DSM_COLUMN, DSM_ROW, GEOID, PLANES, ROW, Sight
 from matcli.satellite.surface import Surface
+from matcli.satellite.tracing import Traced, check_cell_size
 from matcli.tiles import TILE, Shape, Window, tile_side
 
 # The largest distance between the lattice's nodes.
@@ -26,40 +25,13 @@ _MAX_NODE_CELLS = 64
 _MAX_NODE_METRES = 64
 _SIGHT_BLOCK = 2 * TILE  # The side of a block of cells that share one direction to the satellite.
 _MAX_OBSTACLE_METRES = 1000  # Above a tile's highest point, unless the RPC's own range reaches higher.
-_MAX_OVERSAMPLING = 50  # Cells along the side of one pixel.
 _MAX_PIXELS_OUTSIDE = 20_000  # Further from the image than this, its RPC is not trusted.
 _STEP_DEGREES = 1e-5  # For finite differences; about a metre.
 _NO_OCCLUSION = np.empty((0, 0), np.float32), (1, 0.0, 0.0)  # An empty ceiling, and a sight that is never used.
 
 
-@dataclass(frozen=True)
-class Traced:
-    """Where the cells of one tile lie in the image.
-
-    Attributes:
-        positions: Image columns and rows as float32 (2 x height x width), with NaN for void and hidden cells.
-        origin: The column and row from which `positions` count, which keeps float32 precise.
-        voids: The number of cells without a height.
-        hidden: The number of cells that the satellite could not see.
-    """
-
-    positions: np.ndarray
-    origin: tuple[int, int]
-    voids: int
-    hidden: int
-
-
-def check_cell_size(cell_size: float, pixel_size: float, name: str) -> None:
-    """Raise InputError if cells are absurdly small for the image of this name. Both sizes are in metres."""
-    if not cell_size * _MAX_OVERSAMPLING >= pixel_size:
-        raise InputError(
-            f"{name}: has {pixel_size:.2g} m pixels, and cells of {cell_size:.2g} m make no sense for it; "
-            "check the grid's CRS and resolution"
-        )
-
-
 class Projector:
-    """Projects the cells of a map grid into an image, tile by tile.
+    """The `Tracer` for a raw image, which projects the cells of a map grid into it, tile by tile.
 
     Args:
         camera: The image's camera.
@@ -68,10 +40,6 @@ class Projector:
         ground: A surface model, or one height in metres for the whole grid.
         geoid: The geoid that those heights are measured from.
         occlusion: Whether to look for the cells that the surface model hides from the satellite.
-
-    Attributes:
-        pixels_per_cell: How many of the image's columns and rows a cell spans.
-        tile: The side of the tiles that `trace` takes, in cells.
     """
 
     def __init__(

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from matcli.geo.rasters import Raster
+from matcli.imaging.remapping import RemapSampler
 from matcli.imaging.warping import Sampler
-from matcli.satellite.ortho import Projector
 from matcli.satellite.reprojection import Reprojector
+from matcli.satellite.tracing import Tracer
 from matcli.tiles import Window
 
 
@@ -32,13 +33,15 @@ class Rendered:
 class PlacedImage:
     """An image with the way from a map grid's cells to its pixels. The result has `dtype`, and `fill` as nodata."""
 
-    def __init__(
-        self, raster: Raster, tracer: Projector | Reprojector, resampling: str, dtype: np.dtype, fill: float
-    ) -> None:
+    def __init__(self, raster: Raster, tracer: Tracer, resampling: str, dtype: np.dtype, fill: float) -> None:
         self.tracer = tracer
         self.fill = fill
         shape = raster.grid.shape
-        self._sampler = Sampler(
+        sampler_class = Sampler
+        if isinstance(tracer, Reprojector):
+            sampler_class = RemapSampler
+            resampling = "bilinear" if tracer.shares_lattice else resampling  # All give the same, and this is quickest.
+        self._sampler = sampler_class(
             raster.read, shape, len(raster.bands), raster.nodata, dtype, fill, resampling, tracer.pixels_per_cell
         )
 

@@ -6,14 +6,14 @@ from matcli.geo.grids import cell_metres
 from matcli.geo.rasters import Grid
 from matcli.geo.regridding import pixels_in_source, source_positions, window_in
 from matcli.imaging.warping import reduction_of
-from matcli.satellite.ortho import Traced, check_cell_size
+from matcli.satellite.tracing import Traced, check_cell_size
 from matcli.tiles import Window, tile_side
 
 _LATTICE_TOLERANCE = 1e-3  # In pixels.
 
 
 class Reprojector:
-    """Does for an image on a map what `ortho.Projector` does for a raw one.
+    """The `Tracer` for an image on a map.
 
     Args:
         source: The image's grid.
@@ -21,8 +21,6 @@ class Reprojector:
         name: What messages call the image.
 
     Attributes:
-        pixels_per_cell: How many of the image's columns and rows a cell spans.
-        tile: The side of the tiles that `trace` takes, in cells.
         overlaps: Whether the image reaches onto the grid.
         shares_lattice: Whether the cells are the image's own pixels, so that nothing needs interpolating.
     """
@@ -43,4 +41,5 @@ class Reprojector:
 
     def trace(self, tile: Window) -> Traced:
         """Return where the cells of a tile of the grid lie in the image."""
-        return Traced(*source_positions(tile, self.grid, self.source), voids=0, hidden=0)
+        positions, origin = source_positions(tile, self.grid, self.source)
+        return Traced(positions.round() if self.shares_lattice else positions, origin, voids=0, hidden=0)

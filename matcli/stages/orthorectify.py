@@ -17,7 +17,6 @@ from matcli.io.locations import Location, as_list
 from matcli.io.metadata import provenance
 from matcli.progress import log
 from matcli.satellite.images import open_image
-from matcli.satellite.ortho import Projector
 from matcli.satellite.parts import joined_description, prepare_part
 from matcli.satellite.placed_images import PlacedImage, render_mosaic
 from matcli.satellite.reprojection import Reprojector
@@ -26,6 +25,7 @@ from matcli.satellite.rpc_files import read_rpc_file
 from matcli.satellite.scene_grids import Coverage, shared_grid
 from matcli.satellite.surface import Surface
 from matcli.satellite.terrain import GeoidOption, Terrain, open_terrain
+from matcli.satellite.tracing import Tracer
 from matcli.satellite.vendors.lookup import product_of
 from matcli.satellite.vendors.product import Product
 from matcli.stages import stage_function
@@ -47,10 +47,12 @@ class _Part:
         outline = self.terrain.footprint(self.camera, self.raster.grid.shape, exact)
         return Coverage(outline.points, outline.resolution, self.raster.name)
 
-    def tracer(self, grid: Grid, occlusion: bool) -> Projector | Reprojector:
+    def tracer(self, grid: Grid, occlusion: bool) -> Tracer:
         """Return what finds the cells of `grid` in it."""
         if not (self.camera and self.terrain):
             return Reprojector(self.raster.grid, grid, self.raster.name)
+        from matcli.satellite.ortho import Projector  # It loads numba.
+
         ground = self.terrain.ground
         projector = Projector(self.camera, self.raster.grid.shape, grid, ground, self.terrain.geoid, occlusion)
         if isinstance(ground, Surface) and not projector.has_ground():
@@ -146,7 +148,7 @@ def orthorectify(
         if parts[0].camera:  # The RPCs no longer describe the pixels, so they are kept where GDAL will not apply them.
             meta["source_rpc"] = rpc_tags or first.dataset.tags(ns="RPC")
         layout = Layout(grid, dtype, first.bands, fill, meta, tags_from=first, keeps_scale=True)
-        write_raster(scratch, layout, _tiles(placed, grid, first.name), co)
+        write_raster(scratch, layout, _tiles(placed, grid, first.name, looks_for_hidden=bool(dsm) and occlusion), co)
 
 
 def _camera(raster: Raster, rpc_tags: Mapping[str, str] | None, has_dsm: bool, occlusion: bool) -> Camera | None:
@@ -214,7 +216,9 @@ def _grid_of(template: Raster) -> Grid:
     return template.grid
 
 
-def _tiles(parts: Sequence[PlacedImage], grid: Grid, name: str) -> Iterator[tuple[Window, np.ndarray]]:
+def _tiles(
+    parts: Sequence[PlacedImage], grid: Grid, name: str, looks_for_hidden: bool
+) -> Iterator[tuple[Window, np.ndarray]]:
     """Yield each tile of the output with its pixels, and then report how much of it is valid."""
     tracers = [part.tracer for part in parts]
     side = min(tracer.tile for tracer in tracers)
@@ -229,7 +233,6 @@ def _tiles(parts: Sequence[PlacedImage], grid: Grid, name: str) -> Iterator[tupl
         if not any(isinstance(tracer, Reprojector) and tracer.overlaps for tracer in tracers):
             raise InputError(f"{name}: shows no part of the grid that has heights; check --like, --bounds and --dsm")
         log.warning(f"{name}: is masked or has no data all over the grid")
-    if len(tracers) == 1 and isinstance(projector := tracers[0], Projector):
-        looks_for_hidden = projector.occlusion and isinstance(projector.ground, Surface)
+    if len(tracers) == 1 and not isinstance(tracers[0], Reprojector):
         summary += f", {hidden:.1%} hidden" * looks_for_hidden + f", {voids:.1%} without a height"
     log.info(summary)

@@ -9,6 +9,7 @@ from matcli.geo.rasters import Grid, Raster
 from matcli.geo.regridding import pixels_in_source, source_positions
 from matcli.imaging.grey import Grey, sampled, transform_points
 from matcli.imaging.histograms import luminance_bands
+from matcli.imaging.remapping import RemapSampler
 from matcli.imaging.warping import Sampler, reduction_of
 from matcli.tiles import Window
 
@@ -35,7 +36,7 @@ def grey_of(raster: Raster) -> Grey:
 def grey_sampler(image: Grey, reduction: tuple[float, float]) -> Sampler:
     """Return a bilinear sampler of a grey image, whose results have one float32 band."""
     dtype = np.dtype(np.float32)
-    return Sampler(
+    return RemapSampler(
         lambda window: image.read(window)[None], image.shape, 1, np.nan, dtype, np.nan, "bilinear", reduction
     )
 
