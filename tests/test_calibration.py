@@ -53,12 +53,18 @@ def test_equations_4_3_and_4_4(calibrated):
         ("WV01", "P", None, 1.016, -1.824),
         ("WV04", "P", None, 1, 0),
         ("GE01", "G R", None, 0.972, 0),
+        ("LG03", "RE2 RE1", None, 1, 0),
         ("QB02", "B G", None, 1.105, -2.82),
     ],
 )
 def test_constants_go_by_satellite_and_band_name(calibrated, satellite, bands, table, gain, offset):
     result = calibrated(imd(bands, satellite), len(bands.split()), to="radiance", table=table)
     assert result.ravel()[2] == pytest.approx(gain * 100 + offset, rel=1e-5)
+
+
+def test_legion_has_an_irradiance_for_each_satellite(calibrated):
+    expected = np.pi * 100 * 0.98329**2 / (np.array([1411.14, 1292.678]) * 0.5)
+    np.testing.assert_allclose(calibrated(imd("RE1 RE2", "LG02"), 2)[:, 2], expected, rtol=1e-4)
 
 
 def test_own_table(calibrated, tmp_path):
@@ -90,6 +96,7 @@ def test_metadata_is_found_in_any_form(calibrated, name, sidecar, text):
         (imd(factor=0.001), "units"),
         (imd("B G R"), "has 4 bands"),
         (imd(satellite="IK01"), "no constants for IK01"),
+        (imd(satellite="LG07"), "no constants for LG07"),
         (imd().replace("30.0", "-3"), "below the horizon"),
         (imd().replace("meanSunEl", "other"), "no meanSunEl"),
         (imd().replace("effectiveBandwidth", "other"), "no BAND_B.effectiveBandwidth"),

@@ -15,12 +15,13 @@ import matcli
 from matcli.errors import InputError
 from matcli.satellite.calibration import Calibration
 from matcli.satellite.vendors import table
-from matcli.satellite.vendors.product import MaskFile, Product, ProductFiles, read_metadata_text
+from matcli.satellite.vendors.deliveries import delivered_scenes
+from matcli.satellite.vendors.metadata_files import read_metadata_text
+from matcli.satellite.vendors.product import MaskFile, Product, ProductFiles
 from matcli.stages.info import info
 from matcli.stages.orthorectify import orthorectify
-from matcli.stages.plan import plan
 from matcli.stages.radiance_calib import radiance_calib
-from tests.scenes import ground, imd, linear_rpc, read, write
+from tests.scenes import imd, linear_rpc, read, write
 
 pytestmark = pytest.mark.usefixtures("here")
 RELEASED = Path(__file__).with_name("released")
@@ -28,6 +29,8 @@ RELEASED = Path(__file__).with_name("released")
 
 class AcmeProduct(Product):
     """A product is a folder with pixels.tif, clouds.tif and ACME.TXT."""
+
+    image_name = re.compile(r"pixels\.tif")
 
     @classmethod
     def from_file(cls, path, name):
@@ -69,7 +72,8 @@ class AcmeProduct(Product):
             return radiance
         return radiance.to_reflectance(np.full(len(bands), 1000), 30, self.acquired(), self.name)
 
-    def mask_files(self, image):
+    @classmethod
+    def mask_files(cls, image):
         return [MaskFile(image.with_name("clouds.tif"), lambda numbers: numbers[0] > 0)]
 
 
@@ -85,7 +89,7 @@ def deliver(folder, cloud=0, tilt=10):
     folder.mkdir(parents=True)
     fields = f"red: 0.5\nswir1: 0.25\ntime: 2020-01-04T12:00:00Z\ncloud: {cloud}\ntilt: {tilt}\n"
     (folder / "ACME.TXT").write_text("ACME\n" + fields)
-    write(folder / "clouds.tif", np.zeros((64, 64), np.uint8))
+    write(folder / "clouds.tif", np.eye(64, k=60, dtype=np.uint8))
     return write(folder / "pixels.tif", np.full((2, 64, 64), 100, np.uint16), rpcs=linear_rpc())
 
 
@@ -95,6 +99,7 @@ def test_a_new_vendor_is_calibrated_and_described(acme):
     assert (described["satellite"], described["bands"]) == ("Acme-1", ["red", "swir1"])
     radiance_calib(image, "radiance.tif", to="radiance")
     np.testing.assert_allclose(read("radiance.tif")[:, 0, 0], [51, 26])
+    assert np.isnan(read("radiance.tif")).sum() == 2 * 4  # Its mask applies.
 
     orthorectify(image, "ortho.tif", height=0)
     radiance_calib("ortho.tif", "from-tag.tif")
@@ -104,7 +109,7 @@ def test_a_new_vendor_is_calibrated_and_described(acme):
         np.testing.assert_allclose(read(name)[:, 32, 32], expected, rtol=1e-4)
         described = info(name, os.devnull)
         assert (described["satellite"], described["angles"]["off_nadir"]) == ("Acme-1", 10)
-    with pytest.raises(InputError, match=r"has no ACME\.TXT, no IMD or XML file"):
+    with pytest.raises(InputError, match=r"no ACME\.TXT, no IMD or XML file"):
         radiance_calib("alone.tif", "out.tif")
 
 
@@ -113,21 +118,16 @@ def test_a_new_vendor_is_planned_beside_maxar(acme):
         deliver(f"town/views/{name}", cloud, tilt)
     write("town/views/x-M1BS.TIF", np.ones((4, 64, 64), np.uint16), rpcs=linear_rpc())
     Path("town/views/x-M1BS.IMD").write_text(imd())
-    write("town/dsm.tif", np.zeros((64, 64), np.float32), **ground())
-
-    def variables():
-        plan("town", "plan.mk")
-        return dict(line.split(" := ") for line in Path("plan.mk").read_text().splitlines())
-
-    before = variables()
-    assert (before["VIEWS.town"], before["REF.town"]) == ("x-M1BS oblique steep", "steep")
-    os.utime("town/views/steep/clouds.tif", (1e9, 1e9))
-    assert [name for name, value in variables().items() if value != before[name]] == ["STATE.VIEW.town.steep"]
+    [scene] = delivered_scenes(Path("town"), problems := [])
+    assert problems == [] and [view.name for view in scene.views] == ["x-M1BS", "cloudy", "oblique", "steep"]
+    steep = scene.views[-1]
+    assert (steep.cloud_cover, steep.off_nadir) == (0.05, 3)
+    assert {file.name for file in steep.files} == {"ACME.TXT", "clouds.tif", "pixels.tif"}
 
 
 def test_metadata_of_no_known_vendor_is_named_as_unsupported():
     image = deliver("a")
-    with pytest.raises(InputError, match="not the metadata of a supported satellite: WorldView"):
+    with pytest.raises(InputError, match=r"not the metadata of a supported satellite: .*WorldView"):
         radiance_calib(image, "out.tif", metadata="a/ACME.TXT")
 
 
@@ -145,7 +145,7 @@ def test_a_tag_that_names_no_vendor_is_maxars(acme, version):
         stored = json.loads(file.tags()["MATCLI"])
     assert info(released, os.devnull)["satellite"] == stored["vendor"]["IMAGE_1.SATID"]
     radiance_calib(tagged(stored["vendor"]), "out.tif")
-    assert info("out.tif", os.devnull)["calibration"] == stored["calibration"]
+    assert info("out.tif", os.devnull)["calibration"] == stored["calibration"] | {"level": "top-of-atmosphere"}
 
 
 def test_a_tag_of_an_unknown_vendor_is_not_read_as_maxars():

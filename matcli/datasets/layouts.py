@@ -261,7 +261,12 @@ def _voc(root: Path, fold: int | None) -> Listing:
 
 
 def _is_scene(folder: Path) -> bool:
-    return "views" in subfolders(folder) and bool(list_folder(folder, lambda name: name.lower().startswith("dsm."))[0])
+    """Return whether a folder is a scene's, and does not just have a class of photos that is called `views`."""
+    folders = subfolders(folder)
+    if "views" not in folders:
+        return False
+    starts = ("dsm.", "aoi.", "labels.", "truth.")
+    return len(folders) == 1 or bool(list_folder(folder, lambda name: name.lower().startswith(starts))[0])
 
 
 def _scenes(root: Path, fold: int | None) -> Listing:
@@ -271,10 +276,15 @@ def _scenes(root: Path, fold: int | None) -> Listing:
     if fold:
         raise _WrongLayout("has no official folds; leave out --fold and use `matcli split`")
     columns = ["path", "sample", "view", "mask", "cloud_cover", "off_nadir"]
+    problems: list[str] = []
+    scenes = delivered_scenes(root, problems)
+    if problems:
+        raise InputError("\n".join(problems))
     rows = [
-        (view.path, scene.name, view.name, scene.labels, view.cloud_cover, view.off_nadir)
-        for scene in delivered_scenes(root)
+        (part, scene.name, view.name, scene.labels, view.cloud_cover, view.off_nadir)
+        for scene in scenes
         for view in scene.views
+        for part in view.parts
     ]
     cells = [["" if value is None else str(value) for value in row] for row in rows]
     return columns, lambda: (dict(zip(columns, row, strict=True)) for row in cells)

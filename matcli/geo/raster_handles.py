@@ -15,14 +15,18 @@ class Handles:
     """A pool of open handles on one raster, which grows as threads need them.
 
     A mosaic such as a TIL shares its tiles among all the handles that one thread opened, and reading through two of
-    those at once corrupts pixels. So for such formats each thread keeps the handle that it opened itself.
+    those at once corrupts pixels. So for such formats each thread keeps the handle that it opened itself. With
+    `has_one_reader`, there is just one handle whatever the format, and the threads take turns with it.
     """
 
-    def __init__(self, open_handle: Callable[[], DatasetReader], driver: str, is_striped: bool) -> None:
+    def __init__(
+        self, open_handle: Callable[[], DatasetReader], driver: str, is_striped: bool, has_one_reader: bool = False
+    ) -> None:
         self._open_handle = open_handle
-        self._are_shareable = driver in _SELF_CONTAINED
+        self._are_shareable = has_one_reader or driver in _SELF_CONTAINED
         # Each handle keeps its own blocks, so several would each decode the same full-width strips.
-        self._readers = threading.Semaphore(1 if is_striped and self._are_shareable else _MAX_READERS)
+        has_one_reader = has_one_reader or (is_striped and self._are_shareable)
+        self._readers = threading.Semaphore(1 if has_one_reader else _MAX_READERS)
         # By the id of the thread that they belong to, or under None if any thread may use them.
         self._idle: dict[int | None, list[DatasetReader]] = {}
 

@@ -105,10 +105,12 @@ class Raster:
         orientation: The EXIF orientation by which it was turned upright on opening.
     """
 
-    def __init__(self, path: Path, source: Location, as_classes: bool = False) -> None:
+    def __init__(
+        self, path: Path, source: Location, as_classes: bool = False, name: str = "", has_one_reader: bool = False
+    ) -> None:
         self.source = source
         self.path = path
-        self.name = display_name(source)
+        self.name = name or display_name(source)
         self.is_piped = not is_plain_file(source)
         self._decoded: np.ndarray | None = None  # All the pixels, for a photo that cannot be read by window.
         self._hidden: list[Callable[[Window], np.ndarray]] = []
@@ -123,7 +125,7 @@ class Raster:
         self.is_striped = block_width == dataset.width and dataset.width > TILE
 
         as_classes = as_classes or "classes" in self.meta
-        self._handles = Handles(self._open, dataset.driver, self.is_striped)
+        self._handles = Handles(self._open, dataset.driver, self.is_striped, has_one_reader)
         # matcli's own files declare their nodata, so only those of other programs may hide fill values.
         self._stored = stored = StoredPixels(dataset, self._handles, self.name, as_classes, may_have_fill=not self.meta)
         self.bands = stored.bands
@@ -256,6 +258,10 @@ class Raster:
         """From here on, read as missing the pixels of a window for which `is_hidden` gives True."""
         self._hidden.append(is_hidden)
 
+    def assume_nodata(self, nodata: float) -> None:
+        """From here on, take this stored number as missing, in a file that does not say so itself."""
+        self.nodata = self._stored.nodata = nodata
+
     def ignore_scale(self) -> None:
         """Take the stored numbers as the values from here on."""
         self.scales = np.ones(len(self.bands))
@@ -326,17 +332,20 @@ def _read_description(dataset: DatasetReader, name: str) -> RasterMeta:
 
 
 @contextmanager
-def open_raster(source: Location, spooled: Path | None = None, as_classes: bool = False) -> Iterator[Raster]:
+def open_raster(
+    source: Location, spooled: Path | None = None, as_classes: bool = False, name: str = ""
+) -> Iterator[Raster]:
     """Open a raster for the length of a `with` block.
 
     Args:
         source: A file, a pipe, `-` for standard input, or a GDAL name such as `/vsizip/a.zip/a.tif`.
         spooled: Where the caller has already put the contents of a pipe, which can be read only once.
         as_classes: Whether the raster holds class ids or class colours, and not imagery.
+        name: What messages call it, if not `source`.
     """
     content = source if spooled is None or is_virtual(source) else spooled
     with gdal_settings(), seekable(content) as path:
-        raster = Raster(path, source, as_classes)
+        raster = Raster(path, source, as_classes, name)
         try:
             yield raster
         finally:

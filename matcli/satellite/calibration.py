@@ -1,4 +1,4 @@
-"""Turning digital numbers into top-of-atmosphere radiance or reflectance. The vendors supply the constants."""
+"""Turning digital numbers into radiance or reflectance. The vendors supply the constants."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,10 @@ from matcli.errors import InputError
 
 # The units of each quantity, as rasters state them.
 UNITS = {"reflectance": "reflectance", "radiance": "W m-2 sr-1 um-1"}
+
+# The kinds of reflectance, as an output's description states them.
+TOP_OF_ATMOSPHERE = "top-of-atmosphere"
+SURFACE = "surface"
 
 _J2000 = datetime(2000, 1, 1, 12, tzinfo=UTC)
 
@@ -39,8 +43,8 @@ class Calibration:
             acquired: The time of the acquisition, with its time zone.
             name: What messages call the image's metadata.
         """
-        if not 0 < sun_elevation <= 90:
-            raise InputError(f"{name}: the sun is below the horizon ({sun_elevation:g}°); use --to radiance")
+        if cause := why_no_reflectance(sun_elevation):
+            raise InputError(f"{name}: {cause}")
         ratio = math.pi * earth_sun_distance(acquired) ** 2 / (irradiance * math.sin(math.radians(sun_elevation)))
         return Calibration(self.scale * ratio, self.offset * ratio, self.table)
 
@@ -63,6 +67,11 @@ class Calibration:
             if not (lowest - 1.0) * scale + offset > 0:
                 below_zero += int(np.count_nonzero(result < 0))
         return values, below_zero
+
+
+def why_no_reflectance(sun_elevation: float) -> str | None:
+    """Return the cause and the remedy if there is no reflectance under a sun at this angle, in degrees."""
+    return None if 0 < sun_elevation <= 90 else f"the sun is below the horizon ({sun_elevation:g}°); use --to radiance"
 
 
 def earth_sun_distance(moment: datetime) -> float:

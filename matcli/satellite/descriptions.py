@@ -1,6 +1,7 @@
 """What a resampled copy of a satellite image must carry with it."""
 
 from matcli.geo.rasters import Raster
+from matcli.io.bands import common_name
 from matcli.io.metadata import RasterMeta
 from matcli.satellite.vendors.lookup import product_meta, product_of
 
@@ -11,7 +12,8 @@ def carried_over(image: Raster) -> tuple[list[str], RasterMeta]:
     meta = image.meta.copy()
     if product := product_of(image):
         meta |= product_meta(product)
-        if not image.has_own_names and len(product.band_names) == len(bands):
+        are_respelled = list(map(common_name, bands)) == product.band_names
+        if are_respelled or (not image.has_own_names and len(product.band_names) == len(bands)):
             bands = product.band_names
     if image.holds_digital_numbers or "units" in meta:
         meta["units"] = image.units or ("DN" if image.holds_digital_numbers else None)

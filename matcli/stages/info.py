@@ -2,21 +2,26 @@
 
 import math
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from matcli.datasets.layouts import detect_layout
 from matcli.datasets.sources import Source, as_manifest, open_sources
 from matcli.errors import InputError
 from matcli.io import streams
+from matcli.io.archives import archive_format, files_below
 from matcli.io.kinds import may_be_raster
 from matcli.io.locations import Location, display_name, file_states
 from matcli.io.protection import note_read
 from matcli.io.streams import read_json, write_json
+from matcli.satellite.vendors.table import is_metadata_name
 from matcli.stages import stage_function
 from matcli.tables.manifests import Manifest, files_read
 from matcli.tables.splits import sample_of
+
+if TYPE_CHECKING:
+    from matcli.geo.rasters import Raster
 
 # The entries of a raster's description that are too long to print.
 _BULKY_KEYS = ("vendor", "source_rpc", "trained_pixels", "footprints")
@@ -27,7 +32,8 @@ def info(file: Location, output: Location | None = None) -> dict[str, Any]:
     """Say what a file or a folder is and how it was made, as JSON.
 
     Args:
-        file: A raster, photo, model, manifest, feature or histogram file, JSON file, or folder of data.
+        file: A raster, photo, model, manifest, feature or histogram file, JSON file, folder of data, or a
+            vendor's delivery.
         output: The JSON file to write. None is standard output.
 
     Returns:
@@ -44,6 +50,8 @@ def _describe(source: Source) -> dict[str, Any]:
     """Describe any input, and load only the modules that its kind needs."""
     location, path, kind = source
     name = display_name(location)
+    if _may_be_delivery(source) and (delivery := _describe_delivery(location, path)):
+        return delivery
     if kind == "model":
         from matcli.io.models import read_model
 
@@ -103,32 +111,68 @@ def _describe_image(location: Location, path: Path) -> dict[str, Any]:
     return _describe_raster(location, path)
 
 
+def _may_be_delivery(source: Source) -> bool:
+    """Return whether an input is a vendor's metadata file or holds one. This does not load GDAL."""
+    _, path, kind = source
+    if kind == "folder":
+        has_deliveries = detect_layout(path) == "folders"
+    else:
+        has_deliveries = archive_format(path) is not None and path.suffix.lower() != ".npz"
+    return any(is_metadata_name(file.name) for file in (files_below(path) if has_deliveries else [path]))
+
+
+def _describe_delivery(location: Location, path: Path) -> dict[str, Any] | None:
+    """Describe the image of a delivery. A folder of several gives None, since it is described as any folder is."""
+    from matcli.satellite.images import SeveralImages, enter_image
+    from matcli.satellite.vendors.lookup import product_of, why_not_calibratable
+
+    with ExitStack() as stack:
+        try:
+            raster = enter_image(stack, location, path, vendor_masks=False)
+        except SeveralImages:
+            if path.is_dir():
+                return None
+            raise
+        description = _raster_description(raster)
+        if product := product_of(raster):
+            with suppress(InputError):  # Only calibration needs the time, and then says that it is missing.
+                description["acquired"] = product.acquired().isoformat()
+            description |= {"cloud_cover": product.cloud_cover, "level": product.level}
+        return description | {"not_calibratable": why_not_calibratable(raster)}
+
+
 def _describe_raster(location: Location, path: Path) -> dict[str, Any]:
-    """Describe a raster by its own description, its grid and bands, and its vendor's metadata."""
+    """Open a raster and describe it."""
     from matcli.geo.rasters import open_raster
+
+    with open_raster(location, path) as raster:
+        return _raster_description(raster)
+
+
+def _raster_description(raster: Raster) -> dict[str, Any]:
+    """Describe a raster by its own description, its grid and bands, and its vendor's metadata."""
     from matcli.satellite.descriptions import carried_over
     from matcli.satellite.vendors.lookup import stored_product
 
-    with open_raster(location, path) as raster:
-        bands, meta = carried_over(raster)
-        product = stored_product(meta, raster.name)
-        grid = raster.grid
-        nodata = raster.declared_nodata if math.isnan(raster.nodata) else raster.nodata
-        return {
-            "kind": "raster",
-            **{key: value for key, value in meta.items() if key not in _BULKY_KEYS},
-            "width": grid.shape[1],
-            "height": grid.shape[0],
-            "dtype": raster.dtype.name,
-            "bands": bands,
-            "nodata": _json_number(nodata),
-            **({"scales": raster.scales.tolist(), "offsets": raster.offsets.tolist()} if raster.is_scaled else {}),
-            "crs": grid.crs.to_string() if grid.crs else None,
-            "transform": list(grid.transform[:6]) if grid.crs else None,
-            "has_rpcs": bool(raster.dataset.tags(ns="RPC")),
-            "satellite": product.satellite if product else None,
-            "files": file_states(raster.files),
-        }
+    bands, meta = carried_over(raster)
+    product = stored_product(meta, raster.name)
+    grid = raster.grid
+    nodata = raster.declared_nodata if math.isnan(raster.nodata) else raster.nodata
+    return {
+        "kind": "raster",
+        **{key: value for key, value in meta.items() if key not in _BULKY_KEYS},
+        "width": grid.shape[1],
+        "height": grid.shape[0],
+        "dtype": raster.dtype.name,
+        "bands": bands,
+        "nodata": _json_number(nodata),
+        **({"scales": raster.scales.tolist(), "offsets": raster.offsets.tolist()} if raster.is_scaled else {}),
+        "crs": grid.crs.to_string() if grid.crs else None,
+        "transform": list(grid.transform[:6]) if grid.crs else None,
+        "has_rpcs": bool(raster.dataset.tags(ns="RPC")),
+        "satellite": product.satellite if product else None,
+        "files": file_states(raster.files),
+    }
 
 
 def _json_number(value: float) -> float | str | None:

@@ -1,49 +1,41 @@
-"""The scenes layout: `<scene>/views/` as the vendor delivered it, beside a DSM and optional labels."""
+"""The scenes layout: `<scene>/views/` as the vendors delivered it, beside an optional DSM and labels."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from matcli.errors import InputError, listing
-from matcli.geo.gdal_datasets import files_of_raster
-from matcli.geo.rasters import open_raster
-from matcli.io.folders import list_folder, subfolders, walk
-from matcli.io.kinds import VECTOR_SUFFIXES
-from matcli.io.locations import file_identity
+from matcli.io.archives import ARCHIVE_SUFFIXES, files_below, on_disk, shown
+from matcli.io.folders import list_folder, subfolders
+from matcli.io.kinds import VECTOR_SUFFIXES, vector_files
+from matcli.io.locations import Location
 from matcli.progress import log
-from matcli.satellite.vendors.lookup import product_classes, product_of
-from matcli.satellite.vendors.product import IMAGE_SUFFIXES, ProductFiles, group_by_stem, images_among
-
-# What may lie beside a scene's DSM, area of interest, labels or truth, and belongs to that file.
-_SIDECARS = (
-    *(".xml", ".ovr", ".msk", ".hdr", ".prj", ".tfw", ".pgw", ".jgw", ".wld", ".rrd", ".aux", ".txt", ".csv", ".md"),
-    *(".shx", ".dbf", ".cpg", ".qix", ".sbn", ".sbx", ".qml", ".qmd", ".qpj", ".qgz", ".qgs", ".sld", ".bak", ".lock"),
-    *("-wal", "-shm", "-journal", "~"),
-)
-# The words by which file names tell apart the products of one acquisition, whoever the vendor is.
-_SPECTRUM_IN_NAME = re.compile(r"(?<![a-z])(pan|p|mul|ms|msi|swir)(?![a-z])")
+from matcli.satellite.user_masks import is_mask_of
+from matcli.satellite.vendors.grouping import SIDECARS, all_products, vrt_sources
+from matcli.satellite.vendors.opening import archive_settings
+from matcli.satellite.vendors.product import ProductFiles
+from matcli.satellite.vendors.views import Candidate, View, choose_views, describe
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """One delivered product, which is one view of a scene.
+    """One view of a scene: the delivered products of one acquisition.
 
     Attributes:
         name: The name of the view.
-        path: The file from which GDAL opens the whole image.
-        files: Every file that it is read from, with its metadata and masks.
-        acquisition: A key that is equal for the products of one acquisition.
-        is_multispectral: False for a product with one band, or with short-wave infrared bands only.
-        cloud_cover: The share under cloud, from 0 to 1, if the metadata has it.
+        parts: What `open_image` opens. There are several for the parts of a strip, or the frames of one pass.
+        pan_parts: What `open_image` opens with `pan=True` as the view's panchromatic twin, if it has one.
+        masks: The user's masks of each part and panchromatic part that has any.
+        files: Every file on disk that all these are read from, with their metadata and masks.
+        cloud_cover: The share under cloud, from 0 to 1, if the metadata has it. Of several parts, it is their mean.
         off_nadir: The view's angle from the vertical in degrees, if the metadata has it.
     """
 
     name: str
-    path: Path
+    parts: list[Location]
+    pan_parts: list[Location]
+    masks: dict[Location, list[Path]]
     files: list[Path]
-    acquisition: str
-    is_multispectral: bool
     cloud_cover: float | None
     off_nadir: float | None
 
@@ -69,96 +61,131 @@ class DeliveredScene:
     truth: Path | None
 
 
-def delivered_scenes(root: Path) -> list[DeliveredScene]:
-    """Return the scenes in the subfolders of `root`, or the one scene that `root` itself holds."""
+def delivered_scenes(root: Path, problems: list[str]) -> list[DeliveredScene]:
+    """Return the scenes in the subfolders of `root`, or the one scene that `root` itself holds.
+
+    Each problem is added to `problems` as one line, and the file that has it is left out. So a scene may have no
+    views, but only if there is a problem. InputError is raised only if `root` has no scene at all.
+    """
     candidates = [root] if "views" in subfolders(root) else [root / name for name in list_folder(root)[1]]
     folders = [folder for folder in candidates if "views" in subfolders(folder)]
     if not folders:
         raise InputError(f"{root}: has no <scene>/views/ folder; put each scene's deliveries in one")
     if others := [folder.name for folder in candidates if folder not in folders]:
         log.warning(f"{root}: left out folders that have no views/: {listing(others)}")
-    return [_read_scene(folder) for folder in folders]
+    with archive_settings():
+        return [_read_scene(folder, problems) for folder in folders]
 
 
-def _read_scene(folder: Path) -> DeliveredScene:
-    """Return the scene in a folder. Of an acquisition that has a multispectral product, only that one is a view."""
-    deliveries = [_describe(product) for product in _product_files(subfolders(folder)["views"])]
-    if not deliveries:
-        raise InputError(f"{folder}: its views/ holds no GeoTIFF, NITF or JPEG 2000 image; unpack the deliveries there")
-    multispectral = {view.acquisition for view in deliveries if view.is_multispectral}
-    views = [view for view in deliveries if view.is_multispectral or view.acquisition not in multispectral]
-    if left_out := len(deliveries) - len(views):
-        log.info(f"{folder.name}: left out {left_out} PAN or SWIR products beside multispectral ones")
-    names = list_folder(folder, lambda name: not name.lower().endswith(_SIDECARS))[0]
-    dsm, aoi, labels, truth = (_file_with_stem(folder, names, stem) for stem in ("dsm", "aoi", "labels", "truth"))
+def _read_scene(folder: Path, problems: list[str]) -> DeliveredScene:
+    """Return the scene in a folder."""
+    problems_before = len(problems)
+    views = _read_views(subfolders(folder)["views"].absolute(), problems)
+    if not views and len(problems) == problems_before:
+        problems.append(f"{folder}: its views/ holds no delivery and no raster; put the scene's images there")
+    names = list_folder(folder, lambda name: not name.lower().endswith(SIDECARS))[0]
+    stems = ("dsm", "aoi", "labels", "truth")
+    dsm, aoi, labels, truth = (_file_with_stem(folder, names, stem, problems) for stem in stems)
     unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name not in (aoi, truth)]
     if unused and not (labels or truth):
         log.warning(f"{folder.name}: has no labels; to train on {listing(unused)}, name the file labels.*")
     return DeliveredScene(folder.name, views, dsm, aoi, labels, truth)
 
 
-def _file_with_stem(folder: Path, names: list[str], stem: str) -> Path | None:
+def _file_with_stem(folder: Path, names: list[str], stem: str, problems: list[str]) -> Path | None:
     """Return the scene's file with this stem, in whatever format."""
     found = [folder / name for name in names if Path(name).stem.lower() == stem or name.lower() == f"{stem}.shp.zip"]
     if len(found) > 1:  # A VRT may stand in front of its own source.
-        sources = _vrt_sources(found)
+        sources = vrt_sources(found)
         found = [file for file in found if file not in sources]
     if len(found) > 1:
-        raise InputError(
+        problems.append(
             f"{folder}: has {listing(file.name for file in found)}; keep the one to use, and rename the rest"
         )
+        return None
     return found[0] if found else None
 
 
-def _vrt_sources(files: Sequence[Path]) -> set[Path]:
-    """Return those of `files` that a VRT among them is read from."""
-    mosaics = [file for file in files if file.suffix.lower() == ".vrt"]
-    identities = {file_identity(source) for mosaic in mosaics for source in files_of_raster(mosaic)[1:]} - {None}
-    return {file for file in files if file_identity(file) in identities} if identities else set()
+def _read_views(folder: Path, problems: list[str]) -> list[Delivery]:
+    """Return the views in a views/ folder."""
+    unpacked = files_below(folder)
+    products = all_products([file for entry in unpacked for file in _contents(entry, problems)])
+    masks = {product.image: _masks_of(product, folder, unpacked) for product in products}
+    all_masks = {mask for found in masks.values() for mask in found}
+    candidates = []
+    for product in (product for product in products if on_disk(product.image) not in all_masks):
+        try:
+            candidates.append(_placed(describe(product)))
+        except InputError as error:
+            problems.append(str(error))
+        except OSError as error:
+            problems.append(f"{error.filename or shown(product.image)}: {error.strerror}; check that it can be read")
+    views = choose_views(candidates)
+    _report_choice(folder.parent.name, candidates, views)
+    return [_delivery(view, masks) for view in views]
 
 
-def _product_files(folder: Path) -> list[ProductFiles]:
-    """Group the files in and below `folder` into products, in the order in which their files are listed."""
-    files = [Path(name) for name, *_ in walk(folder, lambda name: not name.lower().endswith((".aux.xml", ".ovr")))]
-    mosaic_parts = {file for file in _vrt_sources(files) if file.suffix.lower() in IMAGE_SUFFIXES}
-    unclaimed = [file for file in files if file not in mosaic_parts]
-    products: list[ProductFiles] = []
-    for product_class in product_classes().values():
-        products += product_class.group_files(unclaimed)
-        claimed = {file for product in products for file in product.files}
-        unclaimed = [file for file in unclaimed if file not in claimed]
-    products += _single_images(unclaimed)
-    position = {file: index for index, file in enumerate(files)}
-    return sorted(products, key=lambda product: min(position[file] for file in product.files))
+def _contents(file: Path, problems: list[str]) -> list[Path]:
+    """Return the files in an archive, or any other file itself."""
+    if not file.name.lower().endswith(ARCHIVE_SUFFIXES):
+        return [file]
+    try:
+        return files_below(file)
+    except InputError as error:
+        problems.append(str(error))
+    except OSError as error:
+        problems.append(f"{file}: {error.strerror}; check that it can be read")
+    return []
 
 
-def _single_images(files: Iterable[Path]) -> Iterator[ProductFiles]:
-    """Yield each image as a product, with the files that share its stem."""
-    for stem, group in group_by_stem(files, lambda file: file.stem):
-        images = images_among(group)
-        if len(images) > 1:
-            raise InputError(f"{images[0]}: cannot be told from {images[1].name} by its name; rename one")
-        if images:
-            yield ProductFiles(images[0].stem, images[0], group, stem)
+def _masks_of(product: ProductFiles, views: Path, files: Sequence[Path]) -> list[Path]:
+    """Return the user's masks that are named for a product, its image, its archive or a folder that holds it."""
+    stored = on_disk(product.image)
+    folders = [folder for folder in stored.parents if views in folder.parents]
+    names = [stored, stored.parent / f"{product.name}.tif", *folders]
+    parents = {name.parent for name in names}
+    others = [file for file in files if file.parent in parents and file not in product.files]
+    return [file for file in others if any(is_mask_of(file, name) for name in names)]
 
 
-def _describe(found: ProductFiles) -> Delivery:
-    """Open a product, and return what its image and its metadata say about it."""
-    with open_raster(found.image) as raster:
-        product = product_of(raster)
-        band_count = len(raster.bands)
-        files = [*found.files, *map(Path, raster.files)]
-    acquisition = _SPECTRUM_IN_NAME.sub("", found.acquisition)
-    if product is None:
-        return Delivery(found.name, found.image, list(dict.fromkeys(files)), acquisition, band_count > 1, None, None)
-    files += [mask.path for mask in product.mask_files(found.image)]
-    is_swir = bool(product.band_names) and all(name.startswith("swir") for name in product.band_names)
+def _placed(candidate: Candidate) -> Candidate:
+    """Return a product, or raise InputError if nothing says where on the ground it is."""
+    if not candidate.is_placed:
+        raise InputError(
+            f"{shown(candidate.found.image)}: has neither RPCs nor a map grid with a CRS; "
+            "put its RPC file beside it, give it a CRS, or move it out of views/"
+        )
+    return candidate
+
+
+def _report_choice(scene: str, candidates: Sequence[Candidate], views: Sequence[View]) -> None:
+    """Say which products are no view, and warn if the views' reflectances cannot be compared."""
+    parts = [part for view in views for part in view.parts]
+    if left_out := [candidate.found.name for candidate in candidates if candidate not in parts]:
+        log.info(f"{scene}: these are PAN or SWIR twins, or copies, of other views: {listing(left_out)}")
+    levels = sorted({part.level for part in parts if part.level})
+    if len(levels) > 1:
+        log.warning(f"{scene}: mixes {' and '.join(levels)} reflectance, which differ by the haze; use one kind")
+
+
+def _delivery(view: View, masks: dict[Path, list[Path]]) -> Delivery:
+    """Return what the rest of matcli needs to know of a view."""
+    products = [*view.parts, *view.pan_parts]
+    own_masks = {product.found.image: masks[product.found.image] for product in products}
+    files = [file for product in products for file in product.files]
+    files += [file for found in own_masks.values() for mask in found for file in vector_files(mask)]
     return Delivery(
-        found.name,
-        found.image,
+        view.parts[0].found.name,
+        parts=[part.found.image for part in view.parts],
+        pan_parts=[part.found.image for part in view.pan_parts],
+        masks={image: found for image, found in own_masks.items() if found},
         files=list(dict.fromkeys(files)),
-        acquisition=product.acquisition_id or acquisition,
-        is_multispectral=band_count > 1 and not is_swir,
-        cloud_cover=product.cloud_cover,
-        off_nadir=product.angles().get("off_nadir"),
+        cloud_cover=_mean([part.cloud_cover for part in view.parts]),
+        off_nadir=_mean([part.off_nadir for part in view.parts]),
     )
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    """Return the mean of the values that are known, if any is."""
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

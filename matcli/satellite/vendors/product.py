@@ -1,5 +1,6 @@
 """The interface that every vendor implements, and the helpers that their modules share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,14 +11,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.geo.band_stacks import StoredBand
 from matcli.geo.rasters import Raster
+from matcli.io.archives import shown
 from matcli.io.locations import Location
-from matcli.io.protection import note_read
-from matcli.satellite.calibration import Calibration
+from matcli.satellite.calibration import TOP_OF_ATMOSPHERE, Calibration
 
 # In order of preference, for a product that was delivered in two formats.
-IMAGE_SUFFIXES = (".tif", ".tiff", ".ntf", ".nitf", ".jp2", ".img", ".vrt")
-MAX_METADATA_BYTES = 64 << 20  # A long strip's XML, with its ephemeris, has a few megabytes.
+IMAGE_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff", ".ntf", ".nitf", ".jp2", ".img", ".vrt")
+ANGLES = ("sun_elevation", "sun_azimuth", "view_elevation", "view_azimuth", "off_nadir")
 
 
 @dataclass(frozen=True)
@@ -26,29 +28,34 @@ class ProductFiles:
 
     Attributes:
         name: The name of the view.
-        image: The file from which GDAL opens the whole image, such as a GeoTIFF or an index of tiles.
+        image: The file from which the whole image is opened, such as a GeoTIFF or an index of tiles or bands.
         files: All the product's files. None of them becomes a view of its own.
         acquisition: The part of the name that the products of one acquisition share. It pairs a panchromatic product
             with its multispectral one when the metadata has no `acquisition_id`.
+        problem: The message that says why the product cannot be opened, if its files' names show that.
     """
 
     name: str
     image: Path
     files: list[Path]
     acquisition: str
+    problem: str | None = None
 
 
 @dataclass(frozen=True)
 class MaskFile:
-    """A raster in which the vendor marks clouds, shadows or faulty pixels.
+    """A file in which the vendor marks clouds, shadows or faulty pixels.
 
     Attributes:
         path: The file.
         is_unusable: Takes its stored numbers (bands x height x width) and returns booleans (height x width).
+            It is None for a GML file, whose polygons are the marks.
+        min_bands: The number of bands that `is_unusable` needs.
     """
 
     path: Path
-    is_unusable: Callable[[np.ndarray], np.ndarray]
+    is_unusable: Callable[[np.ndarray], np.ndarray] | None
+    min_bands: int = 1
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,7 @@ class Product(ABC):
     """A vendor's metadata about one image. The class methods recognise the vendor's files.
 
     A method raises InputError, with `name` first in its message, if a field that it needs is missing or damaged.
+    Any path may lead into an archive, so read and list files through `metadata_files` and `io.archives`.
 
     Attributes:
         name: What messages call the metadata's source.
@@ -68,6 +76,10 @@ class Product(ABC):
 
     # How to order an image that is not terrain-corrected. It completes the advice "order it ...".
     uncorrected_order: ClassVar[str] = "without terrain correction"
+    # The name of a metadata file that stands for the whole image. A vendor that has one implements `stored_bands`.
+    index_name: ClassVar[re.Pattern[str] | None] = None
+    # The name of a file of pixels that `mask_files` applies to, and whose padding of zeros may not be declared.
+    image_name: ClassVar[re.Pattern[str] | None] = None
 
     @classmethod
     @abstractmethod
@@ -76,6 +88,13 @@ class Product(ABC):
 
         The file may be a copy of a pipe, so judge it by its content. `name` is what messages call it.
         """
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Return the product of a file that is named as this vendor's metadata, and so must be."""
+        if product := cls.from_file(path, shown(path)):
+            return product
+        raise InputError(f"{shown(path)}: is damaged, or is not the metadata that its name says; copy it again")
 
     @classmethod
     @abstractmethod
@@ -90,6 +109,32 @@ class Product(ABC):
         """
         return ()
 
+    @classmethod
+    def is_index(cls, path: Path) -> bool:
+        """Return whether a file is named as metadata that stands for the whole image."""
+        return bool(cls.index_name and cls.index_name.fullmatch(path.name))
+
+    @classmethod
+    def stored_bands(cls, index: Path, pan: bool) -> list[StoredBand]:
+        """Return where the bands of the image of an index are, in spectral order. Raise InputError if one is missing.
+
+        With `pan`, return the panchromatic band, or nothing if the product has none.
+        """
+        return []
+
+    @classmethod
+    def mask_files(cls, image: Path) -> list[MaskFile]:
+        """Return the masks that were delivered with a file that matches `index_name` or `image_name`."""
+        return []
+
+    def for_file(self, image: Path) -> Self:
+        """Return the product as it applies to a file of that name, which may hold only some of the bands."""
+        return self
+
+    def with_bands(self, bands: Sequence[str]) -> Self:
+        """Return the product of an image that holds these bands, which `stored_bands` named."""
+        return self
+
     @property
     @abstractmethod
     def satellite(self) -> str | None:
@@ -101,8 +146,26 @@ class Product(ABC):
         """The bands in the image's order, under common names such as `red`, `nir` and `swir1`."""
 
     @property
+    def known_bands(self) -> list[str]:
+        """The bands that can be calibrated, which may be more than the image has."""
+        return self.band_names
+
+    @property
+    def is_altered(self) -> bool:
+        """Whether the product is pan-sharpened or adjusted for display, so that another of its pass is preferred."""
+        return False
+
+    @property
+    def level(self) -> str:
+        """Which reflectance `calibration` gives: one of the kinds in `satellite.calibration`."""
+        return TOP_OF_ATMOSPHERE
+
+    @property
     def acquisition_id(self) -> str | None:
-        """An identifier that all the products of one acquisition share, if the metadata has one."""
+        """An identifier that all the products of one acquisition share, if the metadata has one.
+
+        It may recur on another day. The parts of a strip, and the neighbouring frames of a pass, share it too.
+        """
         return None
 
     @property
@@ -116,10 +179,7 @@ class Product(ABC):
 
     @abstractmethod
     def angles(self) -> dict[str, float]:
-        """Return the angles that the metadata has, in degrees.
-
-        The keys are `sun_elevation`, `sun_azimuth`, `view_elevation`, `view_azimuth` and `off_nadir`.
-        """
+        """Return the angles that the metadata has, in degrees. The keys are among `ANGLES`."""
 
     def check_calibratable(self, image: Raster) -> None:  # noqa: B027
         """Raise InputError if the numbers of `image` cannot be calibrated, as after pan-sharpening."""
@@ -129,24 +189,10 @@ class Product(ABC):
         """Return the scale and offset that turn the digital numbers of each of `bands` into `quantity`.
 
         Args:
-            bands: Some of `band_names`, in any order.
+            bands: Some of `known_bands`, in any order.
             quantity: "radiance" or "reflectance". `Calibration.to_reflectance` makes the second from the first.
             table: The user's `--table`. A vendor that has no use for one raises InputError if it is given.
         """
-
-    def mask_files(self, image: Path) -> list[MaskFile]:
-        """Return the masks that were delivered with `image`."""
-        return []
-
-
-def read_metadata_text(path: Path, name: str) -> str:
-    """Return the text of a metadata file, and note it as an input so that no output replaces it."""
-    if path.stat().st_size > MAX_METADATA_BYTES:
-        raise InputError(
-            f"{name}: is larger than {MAX_METADATA_BYTES >> 20} MB, so not a vendor's metadata; check --metadata"
-        )
-    note_read([path])
-    return path.read_text(encoding="utf-8-sig", errors="replace").strip()
 
 
 def group_by_stem(files: Iterable[Path], stem_of: Callable[[Path], str]) -> list[tuple[str, list[Path]]]:

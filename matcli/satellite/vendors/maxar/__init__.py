@@ -1,1 +1,1 @@
-"""Maxar (DigitalGlobe): WorldView-1 to -4, GeoEye-1 and QuickBird."""
+"""Maxar (DigitalGlobe): WorldView-1 to -4, Legion, GeoEye-1 and QuickBird."""

@@ -63,7 +63,7 @@ def open_table(table: Location | None = None) -> ConstantsTable:
     """Return the constants that `--table` names: a built-in release, a CSV file, or by default the newest."""
     if not table:
         return ConstantsTable(_read_rows(BUILT_IN))
-    if not re.fullmatch(r"\d{4}v\d", str(table)):
+    if not re.fullmatch(r"\d{4}(v\d)?", str(table)):
         return ConstantsTable(_read_rows(table))
     rows = _read_rows(BUILT_IN)
     releases = sorted({row.release for row in rows})

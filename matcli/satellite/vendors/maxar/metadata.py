@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from matcli.errors import InputError
+from matcli.satellite.vendors.metadata_files import parse_xml
 
 # The common name of each of Maxar's band codes.
 BAND_NAMES = {
@@ -15,6 +16,8 @@ BAND_NAMES = {
     "Y": "yellow",
     "R": "red",
     "RE": "rededge",
+    "RE1": "rededge",  # Legion has two.
+    "RE2": "rededge2",
     "N": "nir",
     "N2": "nir2",
     **{f"S{number}": f"swir{number}" for number in range(1, 9)},
@@ -60,10 +63,7 @@ def _imd_fields(text: str, name: str) -> Iterator[tuple[str, str]]:
 
 def _xml_fields(text: str, name: str) -> Iterator[tuple[str, str]]:
     """Yield the key and value of each field of the IMD element, named as in an IMD file."""
-    try:
-        root = ElementTree.fromstring(text)
-    except ElementTree.ParseError as error:
-        raise InputError(f"{name}: is cut off or is not XML ({error}); copy it again") from error
+    root = parse_xml(text, name)
     image_count = 0
     for child in next((element for element in root.iter() if _tag(element) == "IMD"), ()):
         group = _tag(child)
@@ -75,5 +75,5 @@ def _xml_fields(text: str, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _tag(element: ElementTree.Element) -> str:
-    """Return an element's tag in upper case, without its namespace."""
-    return element.tag.rpartition("}")[2].upper()
+    """Return an element's tag in upper case."""
+    return element.tag.upper()

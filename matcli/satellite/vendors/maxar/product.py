@@ -1,9 +1,8 @@
 """Maxar's side of the vendor interface: its file names, the meaning of its fields, and its calibration."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -11,12 +10,14 @@ import numpy as np
 
 from matcli.errors import InputError
 from matcli.geo.rasters import Raster
+from matcli.io.archives import files_in, shown
 from matcli.io.locations import Location
 from matcli.progress import log
 from matcli.satellite.calibration import Calibration
 from matcli.satellite.vendors.maxar.constants import open_table
 from matcli.satellite.vendors.maxar.metadata import BAND_NAMES, is_maxar_metadata, parse_fields
-from matcli.satellite.vendors.product import Product, ProductFiles, group_by_stem, images_among, read_metadata_text
+from matcli.satellite.vendors.metadata_files import Fields, read_metadata_text
+from matcli.satellite.vendors.product import Product, ProductFiles, group_by_stem, images_among
 
 # The fields that may hold each angle.
 _ANGLE_FIELDS = {
@@ -31,6 +32,8 @@ _MIN_FACTOR = {"blue": 0.004, "pan": 0.01}
 _TILE_IN_NAME = re.compile(r"[_-]R\d+C\d+", re.IGNORECASE)
 # The code for a product's bands and level, such as P1BS or M2AS, in lower case.
 _PRODUCT_CODE = re.compile(r"(?<![a-z])[pma]\d[a-z]s(?![a-z])")
+_PART_IN_NAME = re.compile(r"_p\d{3}$")  # A long strip is cut into parts, from _P001 on.
+_SWIR_CATALOGUE = re.compile("^104A")  # WorldView-3's other instrument has 1040, and then the same digits.
 
 
 class MaxarProduct(Product):
@@ -47,11 +50,11 @@ class MaxarProduct(Product):
     @classmethod
     def beside(cls, image: Path) -> Self | None:
         """Return the product of the IMD or XML file that is named as `image` is, or for a tile as its whole scene."""
-        siblings = {entry.name.lower(): entry for entry in image.parent.iterdir()}
+        siblings = {entry.name.lower(): entry for entry in files_in(image.parent)}
         for stem in (image.stem, _untiled_stem(image)):
             for suffix in (".imd", ".xml"):
                 if sidecar := siblings.get(stem.lower() + suffix):
-                    name = str(sidecar)
+                    name = shown(sidecar)
                     if fields := parse_fields(read_metadata_text(sidecar, name), name):
                         return cls(name, fields)
         return None
@@ -64,13 +67,13 @@ class MaxarProduct(Product):
             images = images_among(group)
             if not (has_maxar_name and images):
                 continue
-            image = images[0]
-            if len(images) > 1:
-                tile_indexes = [file for file in group if file.suffix.lower() == ".til"]
-                if not tile_indexes:
-                    raise InputError(f"{image}: is one of several tiles; put the delivery's .TIL file beside them")
-                image = tile_indexes[0]
-            yield ProductFiles(_untiled_stem(image), image, group, _PRODUCT_CODE.sub("", stem))
+            tile_indexes = [file for file in group if file.suffix.lower() == ".til"]
+            image = tile_indexes[0] if len(images) > 1 and tile_indexes else images[0]
+            problem = None
+            if len(images) > 1 and not tile_indexes:
+                problem = f"{shown(image)}: is one of several tiles; put the delivery's .TIL file beside them"
+            acquisition = _PART_IN_NAME.sub("", _PRODUCT_CODE.sub("", stem))
+            yield ProductFiles(_untiled_stem(image), image, group, acquisition, problem)
 
     @property
     def satellite(self) -> str | None:
@@ -84,8 +87,13 @@ class MaxarProduct(Product):
 
     @property
     def acquisition_id(self) -> str | None:
-        """The catalogue id."""
-        return self._find("CatId")
+        """The catalogue id. A short-wave infrared product gives that of its multispectral twin."""
+        return _SWIR_CATALOGUE.sub("1040", self._find("CatId") or "") or None
+
+    @property
+    def is_altered(self) -> bool:
+        """Whether the product is pan-sharpened, contrast-stretched or atmospherically compensated."""
+        return self._alteration() is not None
 
     @property
     def cloud_cover(self) -> float | None:
@@ -97,14 +105,9 @@ class MaxarProduct(Product):
 
     def acquired(self) -> datetime:
         """Return the time of the image's first line."""
-        text = self._text("firstLineTime", "earliestAcqTime")
-        try:
-            moment = datetime.fromisoformat(text)
-        except ValueError as error:
-            raise InputError(
-                f"{self.name}: its firstLineTime '{text}' is not an ISO date; use the vendor's file"
-            ) from error
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return Fields(self.name, {"firstLineTime": self._text("firstLineTime", "earliestAcqTime")}).time(
+            "firstLineTime"
+        )
 
     def angles(self) -> dict[str, float]:
         """Return the image's mean angles in degrees, without those that the file lacks."""
@@ -169,7 +172,8 @@ class MaxarProduct(Product):
                 f"{self.name}: BAND_{code} has absCalFactor {factor:g} and effectiveBandwidth {bandwidth:g}, which "
                 "marks a product that cannot be calibrated; use the unaltered product"
             )
-        if factor < _MIN_FACTOR.get(band, 0):
+        is_legion = str(self.satellite).startswith("LG")  # The range of its factors is not published.
+        if factor < _MIN_FACTOR.get(band, 0) and not is_legion:
             raise InputError(
                 f"{self.name}: BAND_{code}'s absCalFactor {factor:g} is too small for W m-2 sr-1 a count; "
                 "check its units, and give a corrected copy with --metadata"
@@ -197,14 +201,7 @@ class MaxarProduct(Product):
 
     def _number(self, *names: str) -> float:
         """Return the value of a field that must be present and a finite number."""
-        text = self._text(*names)
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
-            raise InputError(f"{self.name}: its {names[0]} is '{text}', not a number; use the vendor's own file")
-        return value
+        return Fields(self.name, {names[0]: self._text(*names)}).number(names[0])
 
 
 def _untiled_stem(file: Path) -> str:
