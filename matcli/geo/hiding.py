@@ -8,7 +8,7 @@ from affine import Affine
 from matcli.errors import InputError
 from matcli.geo.rasters import Grid, Raster
 from matcli.geo.regridding import regridded, window_in
-from matcli.tiles import Window
+from matcli.tiles import Shape, Window
 
 # Takes a mask's stored numbers (bands x height x width), and returns which pixels it marks (height x width booleans).
 MaskRule = Callable[[np.ndarray], np.ndarray]
@@ -35,6 +35,24 @@ def marks_on(image: Raster, mask: Raster, is_marked: MaskRule) -> Marks:
     return lambda window: read(window)[0]
 
 
+def grown(marks: Marks, margin: int, shape: Shape) -> Marks:
+    """Return the pixels within `margin` pixels of a marked one, in an image of this shape."""
+    import cv2
+
+    def read_grown(window: Window) -> np.ndarray:
+        around = window.grown(margin).clipped(shape)
+        distances = cv2.distanceTransform((~marks(around)).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        return distances[window.slices(around)] <= margin
+
+    return read_grown
+
+
+def have_same_proportions(reduced: Shape, shape: Shape) -> bool:
+    """Return whether an image may be a reduced copy of another. Each side may be rounded by one of its own pixels."""
+    down, across = np.divide(shape, reduced)
+    return bool(abs(down / across - 1) <= 1 / reduced[0] + 1 / reduced[1])
+
+
 def _comparable_grids(image: Raster, mask: Raster) -> tuple[Grid, Grid]:
     """Return the grids of the mask and of the image in a common frame."""
     if image.grid.crs and mask.grid.crs:
@@ -42,11 +60,9 @@ def _comparable_grids(image: Raster, mask: Raster) -> tuple[Grid, Grid]:
             raise InputError(f"{mask.name}: covers none of the ground of {image.name}; give that image's own mask")
         return mask.grid, image.grid
     down, across = np.divide(image.grid.shape, mask.grid.shape)
-    # A reduced mask may be rounded by one of its own pixels along each side.
-    has_other_shape = abs(down / across - 1) > 1 / mask.grid.shape[0] + 1 / mask.grid.shape[1]
     # A map and a raw image show the ground in different geometries, even if both happen to be square.
     has_other_geometry = mask.grid.crs and not image.is_photo and mask.grid.shape != image.grid.shape
-    if has_other_shape or has_other_geometry:
+    if has_other_geometry or not have_same_proportions(mask.grid.shape, image.grid.shape):
         raise InputError(
             f"{mask.name}: is {mask.grid}, and {image.name} is {image.grid}; "
             "give a mask of the image's shape, or put both on a map"
