@@ -54,7 +54,7 @@ class Gains:
 
 
 class _Tile:
-    """What a window of the result is computed from: both images, with a margin, and the pan at the bands' resolution."""
+    """What a window of the result is computed from: the bands and the reduced pan with a margin, and the pan."""
 
     def __init__(self, pair: Pair, window: Window) -> None:
         self.rows = rows = Span.of(range(window.top, window.bottom), pair.origin[0], pair.step[0])

@@ -21,8 +21,9 @@ from matcli.geo.rasters import SIMULATED_TAG, Grid, open_raster
 from matcli.io.metadata import RasterMeta, provenance
 from matcli.progress import track
 from matcli.satellite.vendors.lookup import read_product
+from matcli.simulate.clouds import cloud_opacity
 from matcli.simulate.reflectance import direction, top_of_atmosphere
-from matcli.simulate.town import CELL, GROUND_HEIGHT, MATERIALS, Town, make_town, noise
+from matcli.simulate.town import CELL, GROUND_HEIGHT, MATERIALS, Town, make_town
 from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
 
@@ -127,9 +128,7 @@ def _render(town: Town, view: _Pass, random: np.random.Generator) -> np.ndarray:
     wall_percentile = 60 if sun[:2] @ eye[:2] > 0 else 8  # The visible walls are lit if the sun is behind the camera.
     image[:, is_wall] = np.percentile(tops[:, ::8, ::8], wall_percentile, axis=(1, 2))[:, None]
     if view.cloud_cover:
-        field = noise(random, cells.shape, 25)
-        opacity = (4 * (field - np.quantile(field, 1 - view.cloud_cover)) + 0.5).clip(0, 1)
-        image += (0.7 - image) * opacity
+        image += (0.7 - image) * cloud_opacity(random, cells.shape, 25, view.cloud_cover)
     blurred = np.stack([cv2.GaussianBlur(band, (0, 0), 0.55) for band in image])
     return blurred * random.normal(1, 0.03) + random.normal(0, _NOISE, blurred.shape)
 
