@@ -24,6 +24,7 @@ from tests.support import rows_of
 PHOTO_MODELS = [
     *(f"{version}/{name}" for version in ("0.1.0", "0.2.0") for name in ("probe", "deepten")),
     *(f"0.2.0/{name}" for name in ("dain", "s3c", "lbp")),
+    *(f"0.3.0/{name}" for name in ("probe", "dain")),
 ]
 
 
@@ -51,7 +52,7 @@ def views(released, name="view"):
 @pytest.mark.parametrize("name", PHOTO_MODELS)
 def test_photo_models_answer_as_they_did(name, released, tmp_path):
     model, recorded = released / f"{name}.safetensors", released / f"{name}.csv"
-    photos = released / ("0.2.0/pairs.csv" if "dain" in name else "inputs/photos.csv")
+    photos = model.with_name("pairs.csv") if "dain" in name else released / "inputs/photos.csv"
     predict(photos, model, tmp_path / "p.csv", split="test", precision="fp32")
     assert_same_answers(tmp_path / "p.csv", recorded)
     predict(photos, model, tmp_path / "torch.csv", split="test", precision="bf16")  # From the weights, not the graph.
@@ -59,15 +60,16 @@ def test_photo_models_answer_as_they_did(name, released, tmp_path):
     assert evaluate(recorded, tmp_path / "m.json")["n"] == 6
 
 
-def test_old_differences_are_made_again_only_where_a_photo_changed(released, tmp_path, caplog):
+@pytest.mark.parametrize("version", ["0.2.0", "0.3.0"])
+def test_old_differences_are_made_again_only_where_a_photo_changed(version, released, tmp_path, caplog):
     root = shutil.copytree(released, tmp_path / "files")
     shutil.copyfile(root / "inputs/photos/bars5b.png", root / "inputs/photos/bars4b.png")
-    predict(root / "0.2.0/pairs.csv", root / "0.2.0/dain.safetensors", tmp_path / "p.csv", split="test")
+    predict(root / version / "pairs.csv", root / version / "dain.safetensors", tmp_path / "p.csv", split="test")
     stale = [message for message in caplog.messages if "made from other photos" in message]
     assert len(stale) == 1 and "bars4a" in stale[0]
 
 
-@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0", "0.3.0"])
 def test_feature_files_fit_their_model_and_can_be_trained_on(version, released, tmp_path):
     folder = released / version
     model, stored = folder / "probe.safetensors", folder / "features.npz"
@@ -129,3 +131,27 @@ def test_labels_and_maps_keep_their_classes_split_and_memory(released, tmp_path)
     for mapped in (folder / "pixelnet.tif", tmp_path / "map.tif"):
         with pytest.raises(InputError, match="was trained on"):
             evaluate(mapped, tmp_path / "m.json", truth=released / "inputs/polygons.geojson")
+
+
+@pytest.mark.parametrize("name", ["scene-probe", "heights", "decoder", "fcn"])
+def test_scene_models_of_0_3_map_as_they_did(name, released, tmp_path):
+    folder = released / "0.3.0"
+    dsm = released / "inputs/dsm.tif" if name in ("heights", "decoder") else None
+    options = {"dsm": dsm, "confidence": tmp_path / "c.tif", "precision": "fp32"}
+    predict(views(released), folder / f"{name}.safetensors", tmp_path / "map.tif", **options)
+    recorded = read(folder / f"{name}.tif")
+    assert set(recorded.flat) == {1, 2} and np.mean(read(tmp_path / "map.tif") == recorded) > 0.995
+    np.testing.assert_allclose(read(tmp_path / "c.tif"), read(folder / f"{name}-confidence.tif"), atol=1e-3)
+
+
+def test_models_and_maps_of_0_3_remember_what_they_learned_from(released, tmp_path):
+    folder = released / "0.3.0"
+    recorded = json.loads((folder / "scene-probe.json").read_text())
+    predict(views(released), folder / "scene-probe.safetensors", tmp_path / "map.tif", precision="fp32")
+    for mapped in (folder / "scene-probe.tif", tmp_path / "map.tif"):
+        metrics = evaluate(mapped, tmp_path / "m.json", truth=released / "inputs/polygons.geojson")
+        assert all(metrics[key] == recorded[key] for key in ("n", "trained_on", "classes", "confusion"))
+        assert metrics["per_class"]["roof"]["area"] == pytest.approx(recorded["per_class"]["roof"]["area"], rel=1e-3)
+    assert evaluate(folder / "scene-probe.tif", tmp_path / "m.json", truth=folder / "labels.tif")["n"] == recorded["n"]
+    predict(released / "inputs/photos.csv", folder / "probe.safetensors", tmp_path / "p.csv")
+    assert all((row["trained_on"] == "yes") == (row["split"] == "train") for row in rows_of(tmp_path / "p.csv"))

@@ -2,8 +2,8 @@
 
 Usage, from the project's root: python -m tests.released.write CHECKOUT_OF_THE_RELEASE
 
-The inputs are simulated. So that the models compress well, the backbone has random weights of three levels, and
-AngLNet's weights are coarsened before its results are recorded.
+The inputs are simulated. So that the models compress well, the backbone has random weights of three levels, and the
+large trained weights of scene models are coarsened before their results are recorded.
 """
 
 import json
@@ -29,8 +29,9 @@ COMPRESSED_FROM_BYTES = 100_000
 NETWORK = f"--backbone {TINY_BACKBONE} --weights weights.safetensors --size 64 --precision fp32"
 STACK = "inputs/view0.tif inputs/view1.tif"
 HISTOGRAMS = "--superpixels out/segments.tif --anghist out/hist.npz"
+SCENE = f"{STACK} --labels out/labels.tif --backbone {TINY_BACKBONE} --weights weights.safetensors --precision fp32"
 
-# Each file, and the command that writes it. Version 0.1.0 has the first group only.
+# Each file, and the command that writes it.
 FIRST_RELEASE = {
     "probe.safetensors": f"train inputs/photos.csv {NETWORK}",
     "probe.csv": "predict -m out/probe.safetensors inputs/photos.csv --split test",
@@ -41,7 +42,7 @@ FIRST_RELEASE = {
     "hist.npz": f"anghist {STACK} --superpixels out/segments.tif --range 0 2000",
     "reflectance.tif": "radiance-calib inputs/view0.tif --metadata inputs/metadata.IMD",
 }
-LATER_RELEASES = {
+SECOND_RELEASE = FIRST_RELEASE | {
     "pairs.csv": "diffimg inputs/photos.csv --out-dir out/diffs --motion none --format png",
     "dain.safetensors": f"train out/pairs.csv --arch dain --epochs 0 {NETWORK}",
     "dain.csv": "predict -m out/dain.safetensors out/pairs.csv --split test",
@@ -58,6 +59,22 @@ LATER_RELEASES = {
     "anglnet.tif": f"predict -m out/anglnet.safetensors {STACK} {HISTOGRAMS} --precision fp32 --multiview average "
     "--confidence out/anglnet-confidence.tif",
 }
+# The other kinds are stored as in 0.2.0. These hold more: hashes of photos, and a classifier for the colour view.
+CHANGED_IN_THIRD = ("probe.safetensors", "probe.csv", "features.npz", "pairs.csv", "dain.safetensors", "dain.csv")
+THIRD_RELEASE = {file: SECOND_RELEASE[file] for file in (*CHANGED_IN_THIRD, "labels.tif")}
+for model, options, dsm in [
+    ("scene-probe", "", ""),
+    ("heights", "", "--dsm inputs/dsm.tif"),
+    ("decoder", "--steps 20", "--dsm inputs/dsm.tif"),
+    ("fcn", "--arch fcn --size 64 --steps 20", ""),
+]:
+    THIRD_RELEASE[f"{model}.safetensors"] = f"train {SCENE} {options} {dsm}"
+    THIRD_RELEASE[f"{model}.tif"] = (
+        f"predict -m out/{model}.safetensors {STACK} {dsm} --precision fp32 --confidence out/{model}-confidence.tif"
+    )
+THIRD_RELEASE["scene-probe.json"] = "evaluate out/scene-probe.tif --truth inputs/polygons.geojson"
+RELEASES = {"0.1.0": FIRST_RELEASE, "0.2.0": SECOND_RELEASE, "0.3.0": THIRD_RELEASE}
+COARSENED = ("anglnet.safetensors", "decoder.safetensors", "fcn.safetensors")
 # The manifold's network is stored layer by layer at any width; at its usual width it would take 5 MB.
 NARROW_MANIFOLD = "import matcli.learn.manifold_fitting as fitting; fitting._WIDTHS = (128, 32, 32, 64); "
 
@@ -80,6 +97,11 @@ def write_inputs(folder):
         with rasterio.open(shutil.copy(folder / f"view{number}.tif", folder / f"scaled{number}.tif"), "r+") as file:
             file.scales = [1e-4] * 4
     (folder / "metadata.IMD").write_text(imd())
+
+
+def write_dsm(path):
+    """The left half, where the roofs are, stands 6 m above the grass."""
+    write(path, (100 + 6 * (np.indices((64, 64))[1] < 32)).astype(np.float32), compress="deflate", **UTM)
 
 
 def write_weights(path):
@@ -110,6 +132,8 @@ def main(release):
 
     if not (HERE / "inputs").exists():
         write_inputs(HERE / "inputs")
+    if not (HERE / "inputs/dsm.tif").exists():
+        write_dsm(HERE / "inputs/dsm.tif")
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         shutil.copytree(HERE / "inputs", work / "inputs")
@@ -117,9 +141,9 @@ def main(release):
         rows = "".join(f"{view},out/labels.tif,out/segments.tif,out/hist.npz\n" for view in STACK.split())
         (work / "scene.csv").write_text("path,mask,superpixels,anghist\n" + rows)
         version = run("--version").split()[-1]
-        for file, command in (FIRST_RELEASE | (LATER_RELEASES if version != "0.1.0" else {})).items():
+        for file, command in RELEASES[version].items():
             run(f"{command} -o out/{file}", NARROW_MANIFOLD if file == "manifold.csv" else "")
-            if file == "anglnet.safetensors":
+            if file in COARSENED:
                 coarsen(work / "out" / file)
         for path in (work / "out").glob("*.*"):
             if path.stat().st_size >= COMPRESSED_FROM_BYTES:

@@ -1,0 +1,1 @@
+<PAMDataset><PAMRasterBand band="1"><CategoryNames><Category /><Category>grass</Category><Category>roof</Category></CategoryNames></PAMRasterBand></PAMDataset>
