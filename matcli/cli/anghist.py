@@ -24,7 +24,8 @@ from matcli.cli.running import stage
     type=float,
     nargs=2,
     metavar="LO HI",
-    help="The luminance that the coarse bins span.  [default: 0 1 for reflectance, 0 256 for 8-bit views]",
+    help="The luminance that the coarse bins span.  "
+    "[default: 0 1 for reflectance, 0 256 for 8-bit views, or else from the data]",
 )
 @click.option("--fine-bins", metavar="N", help="The number of fine bins.  [default: 16]")
 @click.option(
@@ -33,10 +34,15 @@ from matcli.cli.running import stage
     nargs=2,
     metavar="LO HI",
     help="The luminance that the fine bins span.  "
-    "[default: 0.03 0.27 for reflectance, 48 208 for 8-bit views, or else the middle half of --range]",
+    "[default: 0.03 0.27 for reflectance, 48 208 for 8-bit views, or else the middle half of --range or from the data]",
 )
 @options.bands
-@click.option("--like", type=options.PATH, metavar="FILE", help="Copy the bins of other histograms, or of a model.")
+@click.option(
+    "--like",
+    type=options.PATH,
+    metavar="FILE",
+    help="Copy the bins of other histograms, or of a model. Scenes that are trained on together need the same bins.",
+)
 def command(**given: Any) -> None:
     """Count each superpixel's luminance over the aligned VIEWS, in coarse and fine bins.
 

@@ -1,5 +1,6 @@
 """Angular luminance histograms (thesis 4.3.1): per superpixel, over every valid observation in every view."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,9 @@ VISIBLE_BANDS = frozenset({"pan", "coastal", "blue", "green", "yellow", "red"})
 DEFAULT_BINS = 16
 # For each kind of units: the range of the coarse bins, and that of the fine bins, where most surfaces lie.
 DEFAULT_RANGES = {"reflectance": ((0.0, 1.0), (0.03, 0.27)), "8-bit": ((0.0, 256.0), (48.0, 208.0))}
+# For any other units, those ranges lie between these quantiles of the data, so that a few wild values move neither.
+_COARSE_QUANTILES = (0.005, 0.995)
+_FINE_QUANTILES = (0.1, 0.9)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,22 @@ class Bins:
     def count(self) -> int:
         """The number of coarse and fine bins together."""
         return len(self.coarse) + len(self.fine) - 2
+
+
+def ranges_of(luminances: np.ndarray) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Return the ranges of the coarse bins and of the fine bins, in round numbers, from a sample of finite values."""
+    coarse, fine = (np.quantile(luminances, levels).tolist() for levels in (_COARSE_QUANTILES, _FINE_QUANTILES))
+    return _rounded_outwards(*coarse), _rounded_outwards(*(fine if fine[0] < fine[1] else coarse))
+
+
+def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
+    """Return a range with its ends rounded outwards at the third digit of its length. An empty one is widened."""
+    if low == high:
+        margin = abs(low) / 2 or 1
+        return _rounded_outwards(low - margin, high + margin)
+    decimals = 2 - math.floor(math.log10(high - low))
+    step = 10.0**-decimals
+    return round(math.floor(low / step) * step, decimals), round(math.ceil(high / step) * step, decimals)
 
 
 def luminance_bands(names: Sequence[str]) -> list[int]:

@@ -1,6 +1,6 @@
 """Counting the angular histograms of a scene's superpixels, and choosing their bins."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,13 +17,25 @@ from matcli.geo.segments import (
     read_ids,
     tile_checksum,
 )
-from matcli.imaging.histograms import DEFAULT_BINS, DEFAULT_RANGES, Bins, add_view, luminance_bands, normalised
+from matcli.imaging.histograms import (
+    DEFAULT_BINS,
+    DEFAULT_RANGES,
+    Bins,
+    add_view,
+    luminance_bands,
+    normalised,
+    ranges_of,
+)
+from matcli.imaging.matching import band_sample
 from matcli.io.bands import band_list
 from matcli.io.metadata import HistogramBins, HistogramMeta, provenance
+from matcli.progress import log
 from matcli.scene.scenes import pick_bands
 from matcli.tiles import Window, map_tiles
 
 Range = tuple[float, float]  # The lowest and the highest luminance, in the views' units.
+
+_SAMPLE_PIXELS = 1_000_000  # Bins that come from the data are chosen from about this many pixels.
 
 
 def count_histograms(views: Sequence[Raster], segments: Raster, bins: Bins, bands: list[int]) -> HistogramFile:
@@ -83,27 +95,39 @@ def _compacted(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def new_bins(
     view: Raster,
+    sample_luminance: Callable[[], np.ndarray],
     bins: int | None = None,
     whole: Range | None = None,
     fine_bins: int | None = None,
     fine: Range | None = None,
 ) -> Bins:
-    """Return the bins that the options or the view's units ask for.
+    """Return the bins that the options or the view's units ask for, or else bins that suit the data.
 
-    They never depend on the data, so that scenes that are processed apart can be compared.
+    The first two let scenes that are processed apart be compared, so `sample_luminance` is the last resort.
     """
     default_whole, default_fine = DEFAULT_RANGES.get(view.units or "", (None, None))
     whole = whole or default_whole
     if whole is None:
-        raise InputError(
-            f"{view.name}: is in {view.units or 'unknown units'}, for which there are no default bins; "
-            "calibrate it to reflectance, or run `matcli anghist` with --range or --like"
+        sample = sample_luminance()
+        if not sample.size:
+            raise InputError(f"{view.name}: no view has a valid pixel; check the stages that made them")
+        whole, default_fine = ranges_of(sample)
+        fine = fine or default_fine
+        log.info(
+            "the views are neither reflectance nor 8-bit, so the bins come from the data: "
+            f"{whole[0]:.10g} to {whole[1]:.10g}, and fine ones from {fine[0]:.10g} to {fine[1]:.10g}"
         )
     middle_half = (3 * whole[0] + whole[1]) / 4, (whole[0] + 3 * whole[1]) / 4
     fine = fine or default_fine or middle_half
     if not all(-np.inf < low < high < np.inf for low, high in (whole, fine)):
         raise UsageError("--range and --fine-range take LO and then a higher HI")
     return Bins(np.linspace(*whole, (bins or DEFAULT_BINS) + 1), np.linspace(*fine, (fine_bins or DEFAULT_BINS) + 1))
+
+
+def luminance_sample(views: Sequence[Raster], bands: list[int], scene_count: int = 1) -> np.ndarray:
+    """Return the mean of these `bands` at valid pixels from all the views: this scene's part of a pooled sample."""
+    pixels_per_view = _SAMPLE_PIXELS // scene_count // len(views)
+    return np.concatenate([band_sample(view, bands, pixels_per_view).mean(0) for view in views])
 
 
 def copied_bins(stored: HistogramBins, name: str, view: Raster) -> tuple[Bins, list[int] | None]:

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from matcli.errors import InputError, listing
-from matcli.geo.rasters import Raster, open_raster, open_views, require_same_grid
+from matcli.geo.rasters import Raster, open_raster, require_same_grid
 from matcli.geo.segments import ids_fingerprint, read_histograms, read_ids, tile_checksum, write_histograms
 from matcli.io.bands import common_name, match_bands
 from matcli.io.locations import display_name
 from matcli.io.metadata import HistogramBins, SuperpixelSettings
 from matcli.io.streams import seekable
 from matcli.scene.scenes import Scene
+from matcli.scene.shared_bands import open_scene_views
 from matcli.tiles import Window, map_tiles
 
 
@@ -54,15 +55,13 @@ def open_histograms(stack: ExitStack, scene: Scene, view: Raster) -> SceneHistog
         raise InputError(f"{name}: was counted on other superpixels than {segments.name}; run `matcli anghist` again")
     if not (file.hist.min() >= 0 and file.hist.max() <= 1):  # In this form it refuses NaN too.
         raise InputError(f"{name}: its histograms are not shares from 0 to 1; run `matcli anghist` again")
-    bins = file.bins
-    bins["bands"] = sorted(map(common_name, bins["bands"]))
-    return SceneHistograms(name, segments, file.hist.astype(np.float32, copy=False), bins)
+    return SceneHistograms(name, segments, file.hist.astype(np.float32, copy=False), _with_common_names(file.bins))
 
 
 def with_histograms(
     stack: ExitStack,
     scene: Scene,
-    bins: HistogramBins | None,
+    bins: HistogramBins,
     bands: Sequence[str],
     settings: SuperpixelSettings,
     applies_scale: bool = True,
@@ -72,8 +71,8 @@ def with_histograms(
     Args:
         stack: Holds the temporary files.
         scene: The scene, whose views can be opened again.
-        bins: The bins to count in, or None for the default bins of the views' units.
-        bands: The bands to count if `bins` names none of the views', or nothing for all.
+        bins: The bins to count in.
+        bands: The bands that every view must have, or nothing for all. They are counted if `bins` names none of them.
         settings: The options of `superpixel`.
         applies_scale: Whether the views' band scales apply.
     """
@@ -82,15 +81,15 @@ def with_histograms(
             raise InputError(f"{scene.name}: has histograms but not their superpixels; give both, or neither")
         return scene
     # These load numba, which takes a second.
-    from matcli.scene.histogram_counting import copied_bins, count_histograms, counted_bands, new_bins
+    from matcli.scene.histogram_counting import copied_bins, count_histograms, counted_bands
     from matcli.scene.superpixels import write_superpixels
 
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="matcli-")))
     made = replace(scene, superpixels=scene.superpixels or folder / "segments.tif", anghist=folder / "hist.npz")
     assert made.superpixels
     with ExitStack() as files:
-        views = open_views(files, scene.views, applies_scale)
-        edges, copied_bands = copied_bins(bins, "the model", views[0]) if bins else (new_bins(views[0]), None)
+        views = open_scene_views(files, scene.views, bands, applies_scale)
+        edges, copied_bands = copied_bins(bins, "the model", views[0])
         if not scene.superpixels:
             write_superpixels(Path(made.superpixels), views, **settings)
         segments = files.enter_context(open_raster(made.superpixels, as_classes=True))
@@ -98,6 +97,36 @@ def with_histograms(
         counted = sorted(copied_bands or counted_bands(views[0], bands))
         write_histograms(folder / "hist.npz", count_histograms(views, segments, edges, counted))
     return made
+
+
+def common_bins(scenes: Sequence[Scene], bands: Sequence[str]) -> HistogramBins:
+    """Return the bins for all the scenes of one training: those of the first that has histograms, or else new ones.
+
+    New bins that come from the data come from all the scenes. `bands` are those to count, or nothing for all.
+    """
+    if given := next((scene.anghist for scene in scenes if scene.anghist), None):
+        with seekable(given) as path:
+            return _with_common_names(read_histograms(path, display_name(given)).bins)
+    from matcli.scene.histogram_counting import counted_bands, luminance_sample, new_bins
+
+    with ExitStack() as stack:
+        first = open_scene_views(stack, scenes[0].views, bands)[0]
+        counted = counted_bands(first, bands)
+        names = [first.bands[band] for band in counted]
+
+        def sample(scene: Scene) -> np.ndarray:
+            with ExitStack() as files:
+                views = open_scene_views(files, scene.views, bands)
+                own = views[0].bands_like(names) or counted_bands(views[0], bands)
+                return luminance_sample(views, own, len(scenes))
+
+        edges = new_bins(first, lambda: np.concatenate(list(map(sample, scenes))))
+    coarse, fine = edges.coarse.tolist(), edges.fine.tolist()
+    return _with_common_names({"coarse_edges": coarse, "fine_edges": fine, "units": first.units, "bands": names})
+
+
+def _with_common_names(bins: HistogramBins) -> HistogramBins:
+    return {**bins, "bands": sorted(map(common_name, bins["bands"]))}
 
 
 def superpixel_settings(segments: Raster) -> SuperpixelSettings:

@@ -157,6 +157,7 @@ class MapWriter:
     def _completed(self, scene: Scene) -> Scene:
         """Return the scene with superpixels and histograms, which are made as the model's were if it lacks them."""
         model = self.model
+        assert model.histograms
         if not self._with_histograms or self._with_histograms[0] != scene.files:
             self._temporary_files.close()
             views = [view if is_virtual(view) else self.local_paths.get(view, view) for view in scene.views]
@@ -164,7 +165,7 @@ class MapWriter:
                 self._temporary_files,
                 replace(scene, views=views),
                 model.histograms,
-                (),
+                model.imagery.wanted_bands,
                 model.superpixels,
                 model.applies_scale,
             )

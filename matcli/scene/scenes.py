@@ -10,6 +10,7 @@ from matcli.geo.grids import cell_metres
 from matcli.geo.rasters import Raster
 from matcli.io.bands import common_name, describe_bands, is_named
 from matcli.io.locations import Location, display_name
+from matcli.scene.shared_bands import are_band_names
 from matcli.tables.csv_tables import Row
 
 # The columns of a manifest that all the views of a scene share.
@@ -106,6 +107,13 @@ class Imagery:
     def used_bands(self) -> list[str]:
         """The names of the bands that the model takes."""
         return self.bands if self.picked is None else [self.bands[band] for band in self.picked]
+
+    @property
+    def wanted_bands(self) -> list[str]:
+        """The model's bands as `--bands` gives them: by name if that finds them in any view, or else by number."""
+        if are_band_names(self.used_bands):
+            return self.used_bands
+        return [str(band + 1) for band in self.picked or ()]
 
     def bands_in(self, view: Raster, owner: str) -> list[int]:
         """Return the indices of the bands of `view` to read, in the model's order.

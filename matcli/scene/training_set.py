@@ -17,16 +17,23 @@ from matcli.geo.legends import ID_COUNT, UNLABELLED, Legend, class_title, classe
 from matcli.geo.mask_files import open_mask
 from matcli.geo.masks import TEST, Mask, merged_legends, present_classes
 from matcli.geo.raster_pool import RasterPool
-from matcli.geo.rasters import Grid, open_views
+from matcli.geo.rasters import Grid
 from matcli.geo.segments import read_ids
 from matcli.imaging.matching import BandStatistics, band_sample
 from matcli.io.locations import Location
-from matcli.io.metadata import HistogramBins, SuperpixelSettings
+from matcli.io.metadata import SuperpixelSettings
 from matcli.progress import log, track
 from matcli.scene.crops import LabelledScene
-from matcli.scene.histograms import open_histograms, require_same_bins, superpixel_settings, with_histograms
+from matcli.scene.histograms import (
+    common_bins,
+    open_histograms,
+    require_same_bins,
+    superpixel_settings,
+    with_histograms,
+)
 from matcli.scene.label_density import LabelDensity
 from matcli.scene.scenes import Imagery, Scene
+from matcli.scene.shared_bands import open_scene_views
 from matcli.scene.views import Views
 from matcli.tables.labels import class_key
 from matcli.tiles import Shape, Window, tiles
@@ -127,8 +134,6 @@ class SceneSet:
         seed: int,
     ) -> None:
         self._stack = stack
-        self._wanted_bands = bands
-        self._needs_histograms = needs_histograms
         self._needs_heights = needs_heights
         self.density = LabelDensity()
         self._random = np.random.default_rng(seed)
@@ -138,7 +143,7 @@ class SceneSet:
         self._palette: dict[int, str] = {}
         self._first_view = self._pool.get(scenes[0].views[0])
         self.imagery = Imagery.of(self._first_view, bands)
-        self.bins: HistogramBins | None = None
+        self.bins = common_bins(scenes, self.imagery.wanted_bands) if needs_histograms else None
         self.superpixels: SuperpixelSettings = {}
         # Each reader keeps a cache, so only those of the latest scenes are kept.
         self._heights = lru_cache(_MAX_HEIGHT_READERS)(self._open_heights)
@@ -177,7 +182,7 @@ class SceneSet:
         if scene.mask is None:
             raise InputError(f"{scene.name}: has no mask; fill in the mask column, or mark its rows as test")
         with ExitStack() as stack:
-            views = open_views(stack, scene.views)
+            views = open_scene_views(stack, scene.views, self.imagery.wanted_bands)
             grid = views[0].grid
             bands = self.imagery.bands_in(views[0], self._first_view.name)
             mask = open_mask(stack, scene.mask, views[0], legend)
@@ -196,11 +201,10 @@ class SceneSet:
                         f"{scene.name}: has no dsm, and other scenes have one; give one for all, or for none"
                     )
                 self._heights(str(scene.dsm), str(scene.views[0]))  # Refuses one that does not fit.
-            if self._needs_histograms:
-                scene = with_histograms(self._stack, scene, self.bins, self._wanted_bands, self.superpixels)
+            if self.bins:
+                scene = with_histograms(self._stack, scene, self.bins, self.imagery.wanted_bands, self.superpixels)
                 histograms = open_histograms(stack, scene, views[0])
                 self.superpixels = self.superpixels or superpixel_settings(histograms.segments)
-                self.bins = self.bins or histograms.bins
                 require_same_bins(histograms, self.bins, "the first scene")
                 spool.write(np.ascontiguousarray(histograms.table).data)
                 histograms_shape = histograms.table.shape
