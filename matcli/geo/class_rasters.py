@@ -7,8 +7,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from matcli.geo.cloud_optimized import cloud_optimized_writer
 from matcli.geo.geotiffs import Layout, raster_output, write_raster
 from matcli.geo.legends import UNLABELLED, Legend, class_title, colour_of, legend_to_json, nodata_id, rgb
+from matcli.geo.masks import MAP
 from matcli.geo.rasters import Raster
 from matcli.io.locations import Location
 from matcli.io.metadata import RasterMeta
@@ -42,7 +44,7 @@ def write_classes(
     """Write a compressed 8-bit GeoTIFF on the grid of `like`, with the legend's colours as its palette.
 
     Each of `tiles` is bands x height x width, and its first band holds class ids or UNLABELLED. `creation` overrides
-    GDAL's creation options.
+    GDAL's creation options. A map is a Cloud Optimized GeoTIFF, since maps are shared and viewed.
     """
     nodata = nodata_id(legend)
     palette = {number: (*rgb(colour_of(number, entry)), 255) for number, entry in legend.items()}
@@ -50,4 +52,9 @@ def write_classes(
     stored = ((tile, np.where(ids == UNLABELLED, nodata, ids).astype(np.uint8)) for tile, ids in tiles)
     meta = {**meta, "classes": legend_to_json(legend)}
     layout = Layout(like.grid, np.dtype(np.uint8), bands, nodata, meta, like=like, palette=palette)
-    write_raster(path, layout, stored, {"COMPRESS": "DEFLATE", "ZLEVEL": "1", **(creation or {})})
+    if meta.get("kind") != MAP:
+        write_raster(path, layout, stored, {"COMPRESS": "DEFLATE", "ZLEVEL": "1", **(creation or {})})
+        return
+    with cloud_optimized_writer(path, layout, creation) as write:
+        for tile, pixels in stored:
+            write(tile, pixels)

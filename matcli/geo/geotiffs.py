@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from rasterio.errors import RasterioError
-from rasterio.io import DatasetWriter
+from rasterio.io import DatasetReader, DatasetWriter
 
 from matcli.errors import InputError, UsageError, first_line
 from matcli.geo.gdal_datasets import MAX_PIXELS, is_rasterio_error, open_quietly
@@ -124,11 +124,11 @@ def raster_writer(
     `creation` overrides GDAL's creation options. A write that fails, even on closing, raises InputError.
     """
     check_size(layout.grid, "the output")
-    options = _creation_options(layout, creation or {})
+    options = creation_options(layout, creation or {})
     is_full_size = "COMPRESS" not in options and "SPARSE_OK" not in options
     if is_full_size:
         _check_room(path, layout)
-    try:
+    with reporting_failed_writes(path):
         with rasterio.Env(GDAL_PAM_ENABLED=False), ExitStack() as stack:
             dataset = stack.enter_context(_create(path, layout, options))
             _write_metadata(dataset, layout)
@@ -142,7 +142,14 @@ def raster_writer(
             dataset.nodata = layout.nodata
             yield lambda tile, pixels: dataset.write(pixels, window=((tile.top, tile.bottom), (tile.left, tile.right)))
         if "SPARSE_OK" not in options:
-            _check_whole(path, layout)
+            check_whole(path, layout)
+
+
+@contextmanager
+def reporting_failed_writes(path: Path) -> Iterator[None]:
+    """Turn GDAL's errors into InputError, in a message that does not name the scratch file `path`."""
+    try:
+        yield
     except Exception as error:
         if not is_rasterio_error(error):
             raise
@@ -150,7 +157,7 @@ def raster_writer(
         raise InputError(f"the GeoTIFF cannot be written ({cause}); check the free space and --co") from error
 
 
-def _creation_options(layout: Layout, overrides: Mapping[str, str]) -> dict[str, str | int]:
+def creation_options(layout: Layout, overrides: Mapping[str, str]) -> dict[str, str | int]:
     """Return GDAL's creation options: matcli's defaults, overridden by the user's."""
     block_side = min(TILE, _BLOCK_MULTIPLE * math.ceil(max(layout.grid.shape) / _BLOCK_MULTIPLE))
     if layout.palette:
@@ -234,17 +241,24 @@ def _write_metadata(dataset: DatasetWriter, layout: Layout) -> None:
             dataset.gcps = source.gcps
 
 
-def _check_whole(path: Path, layout: Layout) -> None:
+def check_whole(path: Path, layout: Layout) -> None:
     """Raise RasterioError if a block is missing. GDAL writes the last on closing, where a full disk goes unnoticed."""
     with open_quietly(path) as dataset:
         if (dataset.nodata is None) != (layout.nodata is None):
             raise RasterioError("its header came out cut off")
-        file_size = path.stat().st_size
-        block_height, block_width = dataset.block_shapes[0]
-        rows = range(math.ceil(dataset.height / block_height))
-        columns = range(math.ceil(dataset.width / block_width))
-        for band, row, column in product(dataset.indexes, rows, columns):
-            start = int(dataset.get_tag_item(f"BLOCK_OFFSET_{column}_{row}", "TIFF", band) or 0)
-            length = int(dataset.get_tag_item(f"BLOCK_SIZE_{column}_{row}", "TIFF", band) or 0)
-            if not length or start + length > file_size:
-                raise RasterioError("it came out cut off")
+        overview_count = len(dataset.overviews(1))
+        _check_blocks(dataset, path.stat().st_size)
+    for level in range(overview_count):
+        with open_quietly(path, overview_level=level) as overview:
+            _check_blocks(overview, path.stat().st_size)
+
+
+def _check_blocks(dataset: DatasetReader, file_size: int) -> None:
+    block_height, block_width = dataset.block_shapes[0]
+    rows = range(math.ceil(dataset.height / block_height))
+    columns = range(math.ceil(dataset.width / block_width))
+    for band, row, column in product(dataset.indexes, rows, columns):
+        start = int(dataset.get_tag_item(f"BLOCK_OFFSET_{column}_{row}", "TIFF", band) or 0)
+        length = int(dataset.get_tag_item(f"BLOCK_SIZE_{column}_{row}", "TIFF", band) or 0)
+        if not length or start + length > file_size:
+            raise RasterioError("it came out cut off")

@@ -12,8 +12,9 @@ import numpy as np
 from matcli.errors import InputError, UsageError
 from matcli.geo.class_pictures import is_png, write_class_png
 from matcli.geo.class_rasters import class_output, write_classes
+from matcli.geo.cloud_optimized import cloud_optimized_writer
 from matcli.geo.footprints import footprints_under, sampled_pixels_under
-from matcli.geo.geotiffs import Layout, raster_output, raster_writer
+from matcli.geo.geotiffs import Layout, raster_output
 from matcli.geo.legends import UNLABELLED
 from matcli.geo.masks import MAP
 from matcli.geo.rasters import Grid, Raster, open_raster, require_same_grid
@@ -185,7 +186,7 @@ class MapWriter:
         """Open a float32 raster, and return the function that writes a tile of it, given as 1 x height x width."""
         layout = Layout(grid, np.dtype(np.float32), ["confidence"], np.nan, {"kind": "confidence", **made_by})
         scratch = stack.enter_context(raster_output(target, self.protected))
-        return stack.enter_context(raster_writer(scratch, layout, self.options.co))
+        return stack.enter_context(cloud_optimized_writer(scratch, layout, self.options.co))
 
     def _map_meta(self, views: Sequence[Raster], made_by: Provenance) -> RasterMeta:
         """Return a map's description. It tells which pixels the model was trained on, so that no score counts them."""
