@@ -6,7 +6,9 @@ from itertools import compress
 
 import numpy as np
 
+from matcli.geo.class_areas import class_extents
 from matcli.geo.legends import ID_COUNT, UNLABELLED
+from matcli.geo.pixel_areas import PixelAreas
 from matcli.geo.rasters import Grid
 from matcli.geo.regridding import geographic_bounds, may_overlap, regridded, window_in
 from matcli.tiles import Window, map_tiles
@@ -19,28 +21,28 @@ class MappedGround:
     Attributes:
         grid: Where the map lies.
         scene: For maps without a CRS, a key that is equal for those that show the same ground.
-        counts: Its number of pixels with each id, ID_COUNT in all.
+        extents: The number of its pixels with each id, and their area, as 2 x ID_COUNT.
         read: Reads a window of it, as `Mask.read` does.
     """
 
     grid: Grid
     scene: Hashable
-    counts: np.ndarray
+    extents: np.ndarray
     read: Callable[[Window], np.ndarray]
 
 
-def shared_counts(maps: Sequence[MappedGround]) -> list[np.ndarray]:
-    """Return each map's pixel count for each id, where a pixel that n maps classify counts as 1/n in each."""
+def shared_extents(maps: Sequence[MappedGround]) -> list[np.ndarray]:
+    """Return each map's extents, where a pixel that n maps classify counts as 1/n in each."""
     groups = _group_by_grid(maps)
     grids = [maps[group[0]].grid for group in groups]
-    counts = [ground.counts.astype(float) for ground in maps]
+    extents = [ground.extents for ground in maps]
     for group, overlapping in zip(groups, _overlapping_grids(grids), strict=True):
         members = [maps[index] for index in group]
         neighbours = [maps[index] for other in overlapping for index in groups[other]]
         if len(members) > 1 or neighbours:
-            for index, weighted in zip(group, _weighted_counts(members, neighbours), strict=True):
-                counts[index] = weighted
-    return counts
+            for index, weighted in zip(group, _weighted_extents(members, neighbours), strict=True):
+                extents[index] = weighted
+    return extents
 
 
 def _group_by_grid(maps: Sequence[MappedGround]) -> list[list[int]]:
@@ -62,17 +64,19 @@ def _overlapping_grids(grids: Sequence[Grid]) -> Iterator[list[int]]:
         yield [other for other in nearby if other != index and window_in(grid, grids[other]).area]
 
 
-def _weighted_counts(maps: Sequence[MappedGround], neighbours: Sequence[MappedGround]) -> np.ndarray:
-    """Return the shared counts of maps on one grid, as maps x ID_COUNT. `neighbours` lie on grids that overlap it."""
+def _weighted_extents(maps: Sequence[MappedGround], neighbours: Sequence[MappedGround]) -> np.ndarray:
+    """Return the shared extents of maps on one grid, as maps x 2 x ID_COUNT. `neighbours` overlap that grid."""
     grid = maps[0].grid
+    pixel_areas = PixelAreas(grid)
     no_class = np.array([UNLABELLED, 0], np.uint16)
     neighbour_readers = [regridded(ground.read, ground.grid, grid, no_class) for ground in neighbours]
 
     def count(tile: Window) -> np.ndarray:
-        ids_by_map = [ground.read(tile)[0].ravel() for ground in maps]
+        ids_by_map = [ground.read(tile)[0] for ground in maps]
         times_mapped = sum(ids != UNLABELLED for ids in ids_by_map)
-        times_mapped += sum(read(tile)[0].ravel() != UNLABELLED for read in neighbour_readers)
+        times_mapped += sum(read(tile)[0] != UNLABELLED for read in neighbour_readers)
         weights = 1 / np.maximum(times_mapped, 1)
-        return np.array([np.bincount(ids, weights, ID_COUNT) for ids in ids_by_map])
+        areas = pixel_areas.read(tile)
+        return np.array([class_extents(ids, areas, weights) for ids in ids_by_map])
 
-    return sum((counts for _, counts in map_tiles(count, grid.shape, "measuring areas")), np.zeros(ID_COUNT))
+    return sum((extents for _, extents in map_tiles(count, grid.shape, "measuring areas")), np.zeros(ID_COUNT))

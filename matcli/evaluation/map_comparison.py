@@ -13,10 +13,12 @@ from matcli.errors import InputError, listing
 from matcli.evaluation.boundaries import MARGIN, BoundaryCounts, common_codes, count_boundaries
 from matcli.evaluation.metrics import confusion_matrix
 from matcli.evaluation.runs import MapPair
+from matcli.geo.class_areas import class_extents
 from matcli.geo.footprints import Footprint
 from matcli.geo.legends import ID_COUNT, MAX_ID, UNLABELLED, Legend
 from matcli.geo.mask_files import open_mask
 from matcli.geo.masks import MODEL_MADE, TEST, TRAIN, Mask, present_classes
+from matcli.geo.pixel_areas import PixelAreas
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.tables.labels import class_key
@@ -36,6 +38,7 @@ class MapComparison:
         map_legend: The classes that occur in the map.
         truth_legend: The classes that occur among the labels to score.
         counts: ID_COUNT x ID_COUNT pixel counts, with a row for each id of the truth and a column for each of the map.
+        extents: The number of the map's pixels with each id, and their area in square metres, as 2 x ID_COUNT.
         boundaries: The boundary pixels of the truth and of the map, each by its own ids.
         trained_on: The number of labelled pixels that are left out because the model was trained on them.
         outside_legend: The number of the truth's pixels that are left out because no legend has their id or colour.
@@ -49,6 +52,7 @@ class MapComparison:
     map_legend: Legend
     truth_legend: Legend
     counts: np.ndarray
+    extents: np.ndarray
     boundaries: BoundaryCounts
     trained_on: int
     outside_legend: int
@@ -60,6 +64,7 @@ class _PixelCounts(NamedTuple):
     """The fields of `MapComparison` that come from reading the pixels, for one tile or for a whole map."""
 
     counts: np.ndarray
+    extents: np.ndarray
     boundaries: BoundaryCounts
     trained_on: int
     preview: np.ndarray
@@ -73,7 +78,7 @@ def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapCompari
         truth = open_mask(stack, pair.truth, raster, legend, zero_is_class=not legend and 0 in predicted.legend)
         _require_shared_names(truth, predicted)
         _refuse_sampled_training_pixels(raster, truth)
-        counts, boundaries, trained_on, preview = _count_pixels(raster, predicted, truth)
+        counts, extents, boundaries, trained_on, preview = _count_pixels(raster, predicted, truth)
 
     truth_counts = counts.sum(1)
     outside_legend = truth.outside_legend
@@ -88,6 +93,7 @@ def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapCompari
         map_legend=present_classes(predicted.legend, counts.sum(0)),
         truth_legend=_with_names_from(predicted.legend, present_classes(truth.legend, truth_counts)),
         counts=counts,
+        extents=extents,
         boundaries=boundaries,
         trained_on=trained_on,
         outside_legend=outside_legend,
@@ -113,6 +119,7 @@ def _count_pixels(raster: Raster, predicted: Mask, truth: Mask) -> _PixelCounts:
     """Read a map and its truth tile by tile, and count each pair of ids and the boundary pixels."""
     footprints = _footprint_readers(raster)
     step = math.ceil(max(raster.grid.shape) / _MAX_PREVIEW_SIDE)
+    pixel_areas = PixelAreas(raster.grid)
     codes = common_codes(truth.legend, predicted.legend)
 
     def count(tile: Window) -> _PixelCounts:
@@ -132,18 +139,22 @@ def _count_pixels(raster: Raster, predicted: Mask, truth: Mask) -> _PixelCounts:
         preview = tile_ids[:, -tile.top % step :: step, -tile.left % step :: step].copy()
         is_unlabelled = _lacks_label_by_person(labels, _ignores_max_id(truth, predicted))
         boundaries = count_boundaries(ids, is_unlabelled, codes, (rows, columns))
-        return _PixelCounts(counts, boundaries, int(trained_on), preview)
+        extents = class_extents(mapped_ids, pixel_areas.read(tile))
+        return _PixelCounts(counts, extents, boundaries, int(trained_on), preview)
 
     total_counts = np.zeros((ID_COUNT, ID_COUNT), np.int64)
+    total_extents = np.zeros((2, ID_COUNT))
     total_boundaries = BoundaryCounts.zeros()
     total_trained_on = 0
     preview_rows: dict[int, list[np.ndarray]] = {}
     for tile, counted in map_tiles(count, raster.grid.shape, "comparing"):
         total_counts += counted.counts
+        total_extents += counted.extents
         total_boundaries += counted.boundaries
         total_trained_on += counted.trained_on
         preview_rows.setdefault(tile.top, []).append(counted.preview)
-    return _PixelCounts(total_counts, total_boundaries, total_trained_on, np.block(list(preview_rows.values())))
+    preview = np.block(list(preview_rows.values()))
+    return _PixelCounts(total_counts, total_extents, total_boundaries, total_trained_on, preview)
 
 
 def _ids_to_score(truth: Mask, labels: np.ndarray) -> np.ndarray:

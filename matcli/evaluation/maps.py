@@ -15,13 +15,12 @@ import numpy as np
 
 from matcli.errors import InputError
 from matcli.evaluation.boundaries import BoundaryCounts
-from matcli.evaluation.map_areas import MappedGround, shared_counts
+from matcli.evaluation.map_areas import MappedGround, shared_extents
 from matcli.evaluation.map_comparison import MapComparison, compare_map, trained_on_error
 from matcli.evaluation.metric_types import MapFigures, MapMetrics, MapRun
 from matcli.evaluation.metrics import mean_and_deviation, summarise_map
 from matcli.evaluation.runs import RunOfMaps
 from matcli.geo.gdal_setup import gdal_settings
-from matcli.geo.grids import cell_area
 from matcli.geo.legends import ID_COUNT, Legend, class_title, colour_of
 from matcli.geo.masks import merged_legends
 from matcli.geo.raster_masks import mask_of_raster
@@ -146,19 +145,18 @@ def _mapped_extents(
         MappedGround(
             grid=comparison.grid,
             scene=file_identity(comparison.pair.truth),
-            counts=comparison.counts.sum(0),
+            extents=comparison.extents,
             read=partial(read_map, comparison.pair.map),
         )
         for comparison, _, _ in maps
     ]
-    pixels = np.zeros(class_count + 1)
-    areas = np.zeros(class_count + 1)
+    totals = np.zeros((2, class_count + 1))
     with gdal_settings():
-        for (comparison, map_numbers, _), counts in zip(maps, shared_counts(grounds), strict=True):
-            pixel_area = cell_area(comparison.grid) if comparison.grid.crs else np.nan
-            np.add.at(pixels, map_numbers, counts)
-            np.add.at(areas, map_numbers, counts * pixel_area)
-    return pixels[1:], areas[1:]
+        for numbered, extents in zip(maps, shared_extents(grounds), strict=True):
+            np.add.at(totals.T, numbered.map_numbers, extents.T)
+    pixels, areas = totals[:, 1:]
+    are_placed = not any(np.isnan(ground.extents).any() for ground in grounds)
+    return pixels, areas if are_placed else np.full(class_count, np.nan)
 
 
 def _map_reader(legend: Legend) -> Callable[[Location, Window], np.ndarray]:

@@ -6,12 +6,13 @@ import numpy as np
 import shapely
 from affine import Affine
 from rasterio import features
+from rasterio.crs import CRS
 
 from matcli.errors import InputError
 from matcli.geo.geodesy import reproject
 from matcli.geo.grids import cell_sides, to_pixels
 from matcli.geo.lines import crossed_pixels, segments_of
-from matcli.geo.rasters import Raster
+from matcli.geo.rasters import Grid, Raster
 from matcli.geo.vectors import POLYGON, Features, single_parts
 from matcli.tiles import Window
 
@@ -95,13 +96,18 @@ def _in_pixels(layer: Features, like: Raster) -> np.ndarray:
     grid = like.grid
     if grid.transform.is_identity or (layer.crs and not grid.crs):
         raise InputError(f"{layer.name}: vector labels need a map grid, and {like.name} is on none; use a label raster")
+    return in_pixels(layer.shapes, layer.crs, grid)
+
+
+def in_pixels(shapes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
+    """Return shapely geometries that are in `crs` in a grid's pixel coordinates, with (0, 0) at its top left corner."""
 
     def moved(points: np.ndarray) -> np.ndarray:
         # A file that names no CRS, such as a Shapefile without its .prj, was drawn on the image if it lies on it.
-        placed = reproject(points.T, layer.crs, grid.crs) if layer.crs and grid.crs else points.T
+        placed = reproject(points.T, crs, grid.crs) if crs and grid.crs else points.T
         return np.nan_to_num(to_pixels(grid, placed).T + 0.5, nan=_FAR_OUTSIDE)
 
-    return shapely.transform(layer.shapes, moved)
+    return shapely.transform(shapes, moved)
 
 
 def _widened(parts: np.ndarray, metres: float, like: Raster) -> np.ndarray:

@@ -1,12 +1,12 @@
-"""Polygons, lines and points with their attributes, in any vector format that GDAL reads, such as GeoPackage."""
+"""Reading polygons, lines and points with their attributes, in any vector format that GDAL reads."""
 
 import json
 import math
-import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +17,10 @@ from pyogrio import raw
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
-from matcli.errors import InputError, UsageError, first_line, listing
+from matcli.errors import InputError, first_line, listing
 from matcli.geo.gdal_datasets import gdal_name
-from matcli.io.kinds import SHAPEFILE_PARTS, kind_of, vector_files
-from matcli.io.locations import Location, display_name, is_plain_file, is_virtual
+from matcli.io.kinds import kind_of, vector_files
+from matcli.io.locations import Location, display_name, is_virtual
 from matcli.io.protection import note_read
 from matcli.io.streams import MAX_JSON_BYTES
 
@@ -28,7 +28,7 @@ from matcli.io.streams import MAX_JSON_BYTES
 POINT, LINE, POLYGON = range(3)
 KIND_NAMES = {POLYGON: "polygons", LINE: "lines", POINT: "points"}
 
-_DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".json": "GeoJSON"}
+_LAYER_OPTION = "`matcli labels --layer`"
 _POLYGON_TYPES = ("Polygon", "Surface", "Unknown", "GeometryCollection")  # Of layers that may hold polygons.
 # GDAL's warnings that cost no feature. After any other, a damaged file would pass for a whole one.
 _HARMLESS_WARNINGS = (
@@ -40,6 +40,7 @@ _HARMLESS_WARNINGS = (
     "winding order",
     "as JSON",
     "datetime",
+    "successfully parsed",
 )
 
 
@@ -63,6 +64,7 @@ class Features:
         fields: Each attribute's value for each feature, with None for an empty one.
         crs: The coordinate system, or None if the file names no usable one.
         layer_size: The number of features in the whole layer, including the empty ones.
+        id_field: The one of `fields` that holds the file's own feature ids, if they were read.
     """
 
     name: str
@@ -73,6 +75,7 @@ class Features:
     fields: dict[str, list[Any]]
     crs: CRS | None
     layer_size: int
+    id_field: str | None = None
 
 
 def list_layers(path: Path, source: Location) -> list[Layer]:
@@ -98,38 +101,78 @@ def field_names(path: Path, source: Location, layer: str) -> list[str]:
 
 def read_features(path: Path, source: Location, layer: str) -> list[Features]:
     """Return the polygons, the lines and the points of a layer from `list_layers`, without the kinds that it lacks."""
+    whole = _read_layer(path, source, layer, with_ids=False)
+    shapes = whole.shapes
+    has_points = shapely.get_num_coordinates(shapes) > 0
+    kinds = np.select([shapely.area(shapes) > 0, shapely.length(shapes) > 0, has_points], [POLYGON, LINE, POINT], -1)
+    groups = []
+    for kind in KIND_NAMES:
+        if kept := np.flatnonzero(kinds == kind).tolist():
+            fields = {field: [values[index] for index in kept] for field, values in whole.fields.items()}
+            groups.append(replace(whole, kind=kind, drawn=whole.drawn[kept], shapes=shapes[kept], fields=fields))
+    return groups
+
+
+def read_zones(path: Path, source: Location, layer: str | None) -> Features:
+    """Read all the features of a layer of polygons, even the empty ones, with their ids as the first field."""
+    chosen = _polygon_layer(path, source, layer, "--layer")
+    zones = _read_layer(path, source, chosen, with_ids=True)
+    if not (shapely.area(zones.shapes) > 0).any():
+        raise _no_polygon_error(source)
+    return zones
+
+
+def _read_layer(path: Path, source: Location, layer: str, with_ids: bool) -> Features:
+    """Return all the features of a layer, as if they were polygons. `with_ids` adds a field for the file's own ids."""
     name = display_name(source)
     with _reading(name):
-        meta, _, encoded, columns = raw.read(gdal_name(source, path), layer=layer, datetime_as_string=True)
+        meta, ids, encoded, columns = raw.read(
+            gdal_name(source, path), layer=layer, datetime_as_string=True, return_fids=True
+        )
         if not is_virtual(source) and kind_of(path) == "json":
             _check_geojson_length(path, len(encoded))
         drawn = shapely.from_wkb(encoded, on_invalid="fix")
         crs = _usable_crs(meta["crs"])
         _check_coordinates(shapely.get_coordinates(drawn), crs, name)
-        shapes = _repaired(shapely.force_2d(drawn))
-    has_points = shapely.get_num_coordinates(shapes) > 0
-    kinds = np.select([shapely.area(shapes) > 0, shapely.length(shapes) > 0, has_points], [POLYGON, LINE, POINT], -1)
-    groups = []
-    for kind in KIND_NAMES:
-        if len(kept := np.flatnonzero(kinds == kind)):
-            fields = {
-                field: _field_values(column[kept], dtype)
-                for field, column, dtype in zip(meta["fields"].tolist(), columns, meta["dtypes"], strict=True)
-            }
-            groups.append(Features(name, layer, kind, drawn[kept], shapes[kept], fields, crs, len(drawn)))
-    return groups
+        shapes = repaired(shapely.force_2d(drawn))
+        fields = {
+            field: _field_values(column, dtype)
+            for field, column, dtype in zip(meta["fields"].tolist(), columns, meta["dtypes"], strict=True)
+        }
+        id_field = _id_field(gdal_name(source, path), layer, ids, list(fields)) if with_ids else None
+    if id_field:
+        fields = {id_field: ids.tolist(), **fields}
+    return Features(name, layer, POLYGON, drawn, shapes, fields, crs, len(drawn), id_field)
+
+
+def _id_field(gdal_path: str, layer: str, ids: np.ndarray, fields: Sequence[str]) -> str | None:
+    """Return the name for the features' ids. It is None if they are a field already, or only count the features."""
+    if fields and (ids == np.arange(len(ids))).all():
+        return None
+    name = pyogrio.read_info(gdal_path, layer=layer)["fid_column"] or "fid"
+    return None if name.lower() in map(str.lower, fields) else name
+
+
+def _polygon_layer(path: Path, source: Location, layer: str | None, option: str) -> str:
+    """Return the name of the one layer of polygons, or of the one that the user has named with `option`."""
+    layers = [one.name for one in list_layers(path, source) if one.may_hold_polygons]
+    chosen = [one for one in layers if layer is None or one.lower() == layer.lower()]
+    if not layers:
+        raise _no_polygon_error(source)
+    if len(chosen) != 1:
+        raise several_layers_error(display_name(source), POLYGON, layers, option)
+    return chosen[0]
+
+
+def _no_polygon_error(source: Location) -> InputError:
+    return InputError(f"{display_name(source)}: holds no polygon; draw the area as one")
 
 
 def read_outlines(path: Path, source: Location, layer: str | None = None) -> Features:
     """Read only the polygons of `source`, whose content is at `path`. `layer` is needed if several have polygons."""
-    name = display_name(source)
-    layers = [one.name for one in list_layers(path, source) if one.may_hold_polygons]
-    chosen = [one for one in layers if layer is None or one.lower() == layer.lower()]
-    if layers and len(chosen) != 1:
-        raise several_layers_error(name, POLYGON, layers)
-    groups = read_features(path, source, chosen[0]) if chosen else []
+    groups = read_features(path, source, _polygon_layer(path, source, layer, _LAYER_OPTION))
     if not groups or groups[0].kind != POLYGON:
-        raise InputError(f"{name}: holds no polygon; draw the area as one")
+        raise _no_polygon_error(source)
     shapes = groups[0].shapes.copy()
     for index in np.flatnonzero(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION):
         parts = single_parts(shapes[[index]])[0]
@@ -137,12 +180,12 @@ def read_outlines(path: Path, source: Location, layer: str | None = None) -> Fea
     return replace(groups[0], shapes=shapes)
 
 
-def several_layers_error(name: str, kind: int, layers: Sequence[str]) -> InputError:
+def several_layers_error(name: str, kind: int, layers: Sequence[str], option: str = _LAYER_OPTION) -> InputError:
     """Return the error for a file in which it is not clear which layer to take one kind of feature from."""
     noun = "layers" if len(layers) > 1 else "layer"
     return InputError(
         f"{name}: has {KIND_NAMES[kind]} in the {noun} {listing(layers)}; "
-        "choose one with `matcli labels --layer`, or save it in a file of its own"
+        f"choose one with {option}, or save it in a file of its own"
     )
 
 
@@ -203,7 +246,7 @@ def _check_coordinates(points: np.ndarray, crs: CRS | None, name: str) -> None:
         )
 
 
-def _repaired(geometries: np.ndarray) -> np.ndarray:
+def repaired(geometries: np.ndarray) -> np.ndarray:
     """Return the geometries made valid. Both halves of a bow tie are kept, and a flat polygon becomes empty."""
     result = geometries.copy()
     is_invalid = ~shapely.is_valid(result) & ~shapely.is_missing(result)
@@ -219,68 +262,8 @@ def _field_values(column: np.ndarray, declared_type: str) -> list[Any]:
         return [None if value is None else int(value) for value in values]
     if str(declared_type).startswith("bool"):
         return [None if value is None else bool(value) for value in values]
+    if str(declared_type).startswith("datetime64"):
+        parse = date.fromisoformat if str(declared_type).endswith("[D]") else datetime.fromisoformat
+        with suppress(ValueError, TypeError):  # Dates that Python does not have, such as the year 0, stay text.
+            return [None if value is None else parse(value) for value in values]
     return values
-
-
-def vector_driver(target: Location | None) -> str:
-    """Return the GDAL driver for an output: GeoPackage for the suffix .gpkg, and otherwise GeoJSON."""
-    suffix = Path(str(target)).suffix.lower() if is_plain_file(target) else ""
-    if suffix in (*SHAPEFILE_PARTS, ".fgb", ".kml", ".gml", ".zip", ".tif"):
-        raise UsageError(f"{target}: outlines are written as GeoPackage or GeoJSON; name it .gpkg or .geojson")
-    return _DRIVERS.get(suffix, "GeoJSON")
-
-
-def write_outlines(
-    scratch: Path, driver: str, geometries: np.ndarray, fields: Mapping[str, Sequence[Any]], crs: CRS | None
-) -> None:
-    """Write shapely geometries and their attributes to `scratch`, as a layer named `outlines`.
-
-    `driver` comes from `vector_driver`. A value of None leaves its field empty.
-    """
-    columns = [_column(values) for values in fields.values()]
-    empty = [np.array([value is None for value in values]) for values in fields.values()]
-    types = {f"{geometry.geom_type} Z" if geometry.has_z else geometry.geom_type for geometry in geometries}
-    path = scratch.with_suffix(".gpkg" if driver == "GPKG" else ".geojson")  # GeoPackage needs its suffix.
-    dataset_options = {}
-    layer_options = {}
-    if driver == "GPKG":
-        dataset_options = {"VERSION": "1.2"}  # Older QGIS warns of a newer one.
-        if {"fid", "geom"} & set(map(str.lower, fields)):  # It keeps these names for itself unless it is given others.
-            layer_options = {"FID": "matcli_fid", "GEOMETRY_NAME": "matcli_geom"}
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            raw.write(
-                os.fspath(path),
-                shapely.to_wkb(geometries),
-                columns,
-                list(fields),
-                field_mask=empty,
-                layer="outlines",
-                driver=driver,
-                geometry_type=types.pop() if len(types) == 1 else "Unknown",
-                crs=crs.to_wkt() if crs else None,
-                dataset_options=dataset_options,
-                layer_options=layer_options,
-            )
-        is_whole = pyogrio.read_info(path)["features"] == len(geometries)  # GDAL reports no full disk on closing.
-    except (DataSourceError, DataLayerError) as error:
-        raise InputError(f"the outlines cannot be written ({first_line(error)}); check the free space") from error
-    if not is_whole:
-        raise InputError("the outlines came out cut off; check the free space")
-    path.replace(scratch)
-
-
-def _column(values: Sequence[Any]) -> np.ndarray:
-    """Return the values as an array of their common type. Lists and objects become JSON text."""
-    kinds = {type(value) for value in values if value is not None}
-    if kinds and kinds <= {bool, int, float}:
-        return np.array([value or 0 for value in values], np.result_type(*kinds))
-    return np.array([_as_text(value) for value in values], object)
-
-
-def _as_text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return json.dumps(
-        value, ensure_ascii=False, default=lambda item: item.tolist() if isinstance(item, np.ndarray) else str(item)
-    )

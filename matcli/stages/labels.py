@@ -133,7 +133,8 @@ def _classify_outlines(
 ) -> None:
     """Write the outlines in `source` with their majority class in the map `raster`."""
     from matcli.geo.polygon_classes import classified_fields
-    from matcli.geo.vectors import read_outlines, vector_driver, write_outlines
+    from matcli.geo.vector_writing import vector_driver, write_outlines
+    from matcli.geo.vectors import read_outlines
 
     driver = vector_driver(output)
     outlines = read_outlines(stack.enter_context(seekable(source)), source, layer)

@@ -1,0 +1,70 @@
+"""The true area on the ground of each pixel of a map grid, whatever its projection and its units."""
+
+import math
+
+import numpy as np
+
+from matcli.geo.geodesy import epsg_crs, reproject, wgs84
+from matcli.geo.grids import cell_metres, to_lonlat
+from matcli.geo.rasters import Grid
+from matcli.tiles import Window
+
+_GEOCENTRIC = 4978  # The EPSG code of x, y and z in metres from the centre of the Earth.
+_NODE_SPACING = 10_000  # In metres. Interpolating over this distance is wrong by less than a millionth.
+_MAX_NODES = 129  # Along one side.
+
+
+class PixelAreas:
+    """The areas of a grid's pixels on the WGS 84 ellipsoid, in square metres.
+
+    They change smoothly, so they are measured on a coarse lattice of pixels, and interpolated in between.
+
+    Attributes:
+        are_known: Whether the grid lies on the Earth. If it does not, every area is NaN.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        spacing = _NODE_SPACING / cell_metres(grid) if grid.crs else math.inf
+        self._rows, self._columns = (_nodes(length, spacing) for length in grid.shape)
+        areas = _measured(grid, self._columns, self._rows[:, None]) if grid.crs else np.full((2, 2), np.nan)
+        is_measured = np.isfinite(areas)
+        self.are_known = bool(is_measured.any())
+        # The corners of a world map may lie beyond the edge of its projection.
+        self._areas = np.where(is_measured, areas, np.median(areas[is_measured])) if self.are_known else areas
+
+    def read(self, window: Window) -> np.ndarray:
+        """Return the areas of a window's pixels, as height x width float64."""
+        above, down = _between(self._rows, np.arange(window.top, window.bottom))
+        before, across = _between(self._columns, np.arange(window.left, window.right))
+        near = self._areas[above[0] : above[-1] + 2]
+        along_nodes = near[:, before] * (1 - across) + near[:, before + 1] * across
+        above -= above[0]
+        areas = np.diff(along_nodes, axis=0)[above]
+        areas *= down[:, None]
+        areas += along_nodes[above]
+        return areas
+
+
+def _nodes(length: int, spacing: float) -> np.ndarray:
+    """Return at least two evenly spread positions along one side. `spacing` is in pixels, and NaN if it is unknown."""
+    count = _MAX_NODES if math.isnan(spacing) else min(int(length / spacing) + 2, _MAX_NODES)
+    return np.linspace(0, max(length - 1, 1), count)
+
+
+def _between(nodes: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the index of the node before each position, and how far the position lies towards the next, 0 to 1."""
+    steps = positions / nodes[1]
+    before = np.minimum(steps.astype(int), len(nodes) - 2)
+    return before, steps - before
+
+
+def _measured(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the areas of some pixels, from the vectors in space between the middles of their opposite sides."""
+
+    def in_space(right: float, down: float) -> np.ndarray:
+        longitudes, latitudes = to_lonlat(grid, columns + right, rows + down)
+        return reproject(np.array([longitudes, latitudes, np.zeros_like(latitudes)]), wgs84(), epsg_crs(_GEOCENTRIC))
+
+    across = in_space(0.5, 0) - in_space(-0.5, 0)
+    down = in_space(0, 0.5) - in_space(0, -0.5)
+    return np.linalg.norm(np.cross(across, down, axis=0), axis=0)
