@@ -49,7 +49,10 @@ views = $(or $(clear),$(aligned))
 with_histograms = $(if $(MODEL),$(MODEL_HISTOGRAMS),$(filter anglnet,$(ARCH)))
 histograms = $(if $(with_histograms),$(at)/segments.tif $(at)/hist.npz)
 with_heights = $(and $(OBJECT_HEIGHTS),$(or $(MODEL),$(and $(filter-out pixelnet,$(ARCH)),$(filter yes,$(HEIGHTS)))))
-anghist = $(if $(MODEL_HISTOGRAMS),$(call option,--like,$(MODEL)),$(bands) $(HIST_FLAGS))
+# One model needs the same bins in every scene. Where they come from the data, the other scenes copy the first one's.
+first_histograms = $(call at,$(firstword $(filter-out $(TEST),$(SCENES)) $(SCENES)))/hist.npz
+copied_bins = $(if $(FIXED_BINS)$(MODEL_HISTOGRAMS),,$(filter-out $(at)/hist.npz,$(first_histograms)))
+anghist = $(if $(MODEL_HISTOGRAMS),$(call option,--like,$(MODEL)),$(or $(copied_bins:%=--like %),$(bands) $(HIST_FLAGS)))
 crs = $(call option,--crs,$(CRS))
 
 setting.grid = $(GRID.$1)
@@ -58,7 +61,7 @@ setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(OR
 setting.align = $(REF.$1) $(ALIGN_FLAGS)
 setting.clear = $(VIEWS.$1)
 setting.superpixel = $(view_names) $(SUPERPIXEL_FLAGS)
-setting.anghist = $(anghist) $(if $(MODEL_HISTOGRAMS),$(model_state),$(call files_state,$(HIST_FLAGS)))
+setting.anghist = $(subst $(OUT)/,,$(anghist)) $(if $(MODEL_HISTOGRAMS),$(model_state),$(call files_state,$(HIST_FLAGS)))
 view_names = $(subst $(OUT)/,,$(views))
 
 # $(call copy,FROM,TO) shares the file's blocks on disk where it can. Only GNU cp has --reflink.
@@ -112,8 +115,8 @@ endif
 $(at)/segments.tif: $(views) $(settings)/superpixel/$1
 	$$(light) superpixel $(views) $$(SUPERPIXEL_FLAGS) -o $$@
 
-$(at)/hist.npz: $(at)/segments.tif $(settings)/anghist
-	$$(light) anghist $(views) --superpixels $$< $$(anghist) -o $$@
+$(at)/hist.npz: $(at)/segments.tif $(copied_bins) $(settings)/anghist/$1
+	$$(light) anghist $(views) --superpixels $$< $$(call anghist,$1) -o $$@
 
 $(at)/labels.tif: $(at)/grid.tif $(settings)/labels/$1
 	$$(light) labels $$(LABELS.$1) --like $$< $$(labels) -o $$@

@@ -96,6 +96,7 @@ def plan(
     variables = {
         "SCENES": " ".join(names),
         "MODEL_HISTOGRAMS": flag(bool(meta.get("histograms"))),
+        "FIXED_BINS": flag(not is_forced and (calibrates or all(image.units == "8-bit" for image in images))),
         "OBJECT_HEIGHTS": flag(choices.has_object_heights(scenes, meta, problems)),
         # The Makefile watches the folder itself, and must be told of a mosaic's parts that lie elsewhere.
         "OUTSIDE_FILES": words(_files_outside(root, sources)),

@@ -33,7 +33,8 @@ def will_calibrate(images: Sequence[Image], wanted: str, model: ModelMeta, probl
         wanted = "yes" if model.get("units") in UNITS.values() else "no"
     if wanted == "no" or (wanted == "auto" and len(refusals) == len(images)):
         if wanted == "auto" and refusals:
-            log.info(f"the views are used as they are, uncalibrated: {refusals[0].rpartition(';')[0]}")
+            causes = (str(image.calibration_refusal).rpartition(";")[0] for image in images if image.has_metadata)
+            log.info(f"the views are used uncalibrated: {next(causes, "they have no vendor's metadata")}")
         _check_units(images, model, problems)
         return False
     remedy = "the model takes calibrated views" if model else "or EXCLUDE this view, or set CALIBRATE=no"

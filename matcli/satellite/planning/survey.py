@@ -28,6 +28,7 @@ class Image:
         units: The units of its values, if they are known.
         coverage: The ground that it may show.
         off_vertical: Its angle from the vertical in degrees if it is raw, and None if it is on a map.
+        has_metadata: Whether a vendor's metadata comes with it.
         calibration_refusal: The reason why it cannot be calibrated, if it cannot.
     """
 
@@ -37,6 +38,7 @@ class Image:
     units: str | None
     coverage: Coverage
     off_vertical: float | None
+    has_metadata: bool
     calibration_refusal: str | None
 
     @property
@@ -118,11 +120,11 @@ def _image(source: Location, mask_files: Sequence[Location], surface: Raster | N
         raster = stack.enter_context(open_image(source, pan=pan))
         refusal = why_not_calibratable(raster)
         masks = [*filter(None, [mask_band(raster)]), *mask_files]
-        prepare_part(stack, raster, masks, bands=())
+        meta = prepare_part(stack, raster, masks, bands=())
         coverage = Coverage.of_view(raster, surface=surface)
         off_vertical = camera_of(raster).off_vertical(raster.grid.shape) if is_raw(raster) else None
         units = raster.units or ("DN" if raster.holds_digital_numbers else None)
-        return Image(source, masks, raster.bands, units, coverage, off_vertical, refusal)
+        return Image(source, masks, raster.bands, units, coverage, off_vertical, "vendor" in meta, refusal)
 
 
 def _within(view: View, ground: Coverage) -> View:
