@@ -5,32 +5,37 @@ that is much brighter than in the other views. So is a glinting roof or lake, an
 keep the outline that they have on the ground, and a cloud's outline is soft and lies anywhere.
 """
 
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
 
+Measure = Callable[[np.ndarray], np.ndarray]  # Of each cell of an image, such as its gradient.
+
 MIN_VIEWS = 3
 
-_LIT_PERCENTILE = 30  # Of a view's ratios to the others. It lies above the shadows and below the clouds.
+_LIT_PERCENTILE = 20  # Of a view's ratios to the others. It lies above the shadows and below the clouds.
 _BRIGHT_GROUND_PERCENTILE = 90
 _MIN_CLOUD_RATIO = 1.5  # To the same ground in the other views.
-_MIN_CLOUD_DEVIATIONS = 5  # Of the view's usual difference from the others.
-_MIN_FRINGE_DEVIATIONS = 2
+_MIN_FRINGE_DEVIATIONS = 2  # Of the clear ground's difference from the other views.
 _MIN_FRINGE_EXCESS = 0.2  # As a share of the scene's median brightness.
 _MIN_REFLECTANCE_EXCESS = 0.1
+_MAX_HAZE_GAIN = 2
 _MAX_SHADOW_RATIO = 0.65
 _SHADOW_FRINGE_RATIO = 0.8
-_FRINGE_WIDTHS = 3  # A cloud's thin fringe reaches at most this many of its smallest widths further.
 _MARGIN = 2  # In cells.
 
 _MIN_FILLED_SHARE = 0.9  # Of the valid cells in a square, for a patch to hold that square.
 _MIN_VALID_SHARE = 0.4
 _STRONG_EDGE_PERCENTILE = 60
 _MIN_PARALLEL_COSINE = 0.9
-_MAX_GROUND_OUTLINE = 0.35  # The share of a cloud's outline that may run along the ground's edges, as by chance.
-_MIN_SHARP_STEP = 0.8  # The share of an edge's rise over seven cells that a sharp one makes within three.
-_MAX_SHARP_OUTLINE = 0.5
+_MAX_PARALLEL_SHARE = 0.55  # Of the ground's edges on a cloud's outline. By chance, 0.29 of them run along it.
+_MAX_GROUND_OUTLINE = 0.2  # The share of a cloud's outline that may run along the ground's edges in any case.
+_MIN_SHARP_STEP = 0.9  # The share of an edge's rise over seven cells that a sharp one makes within three.
+_MAX_SHARP_OUTLINE = 0.35
 _MIN_VISIBLE_CORRELATION = 0.5  # With this much of its detail, the ground is not covered.
 _MIN_VISIBLE_CONTRAST = 0.7
 _MAX_OVERCAST_CONTRAST = 0.3
@@ -58,6 +63,8 @@ class _Consensus:
 
     def __init__(self, views: np.ndarray) -> None:
         self._views = views
+        self._totals: dict[Measure, Any] = {}
+        self._lock = threading.Lock()
         self.gains = np.array([_percentile(view[view > 0], _LIT_PERCENTILE) for view in views], np.float32)
         for _ in range(2):
             self._agree()
@@ -79,6 +86,23 @@ class _Consensus:
         """Return a view at the exposure of the consensus."""
         return self._views[index] / self.gains[index]
 
+    def of_others(self, measure: Measure, index: int) -> np.ndarray:
+        """Return the mean of a measure over all views but one.
+
+        `ground` cannot stand in for this. Where a view turns cloudy, the median passes to another view, and so it has
+        a faint edge along every cloud.
+        """
+        with self._lock:
+            if measure not in self._totals:
+                self._totals[measure] = sum(self._summands(measure, view) for view in range(len(self._views)))
+        total, count = self._totals[measure] - self._summands(measure, index)
+        return np.where(count.real > 0, total / count.real.clip(1), np.nan)
+
+    def _summands(self, measure: Measure, index: int) -> np.ndarray:
+        """Return a view's measure with 0 for nodata, stacked on 1 for each valid cell."""
+        values = measure(self.view(index))
+        return np.array([np.nan_to_num(values), np.isfinite(values)])
+
 
 class CloudFinder:
     """Finds the clouds in each of a scene's views.
@@ -93,8 +117,6 @@ class CloudFinder:
         self._scale = scale
         self._visible = _Consensus(visible)
         self._infrared = _Consensus(infrared)
-        self._edges = _strong_edges([self._visible.ground, self._infrared.ground])
-        self._ground_detail = _detail(self._visible.ground)
 
     def clouds(self, index: int) -> np.ndarray:
         """Return the cells of a view that clouds cover, as height x width booleans."""
@@ -104,20 +126,20 @@ class CloudFinder:
         ground = self._visible.ground
         excess = view - ground
         typical = _percentile(ground, 50)
-        # Clouds only brighten, so the darker side tells how much clear ground varies. It is 0 where the view is the
-        # consensus, which says nothing.
-        deviation = np.nan_to_num(_percentile(-excess[excess < 0], 68))
         floor = _MIN_REFLECTANCE_EXCESS if self._scale.is_reflectance else 0
         is_bright = (
-            (excess > max(typical, _MIN_CLOUD_DEVIATIONS * deviation, floor))
+            (excess > max(typical, floor))
             & (view > _MIN_CLOUD_RATIO * ground)
             & (view > _percentile(ground, _BRIGHT_GROUND_PERCENTILE))
         )
-        cores = self._patches_off_the_ground(is_bright, excess, index)
+        cores = self._patches_off_the_ground(index, is_bright, excess, is_cloud=True)
         if not cores.any():
             return cores
-        min_excess = max(_MIN_FRINGE_EXCESS * typical, _MIN_FRINGE_DEVIATIONS * deviation)
-        return self._with_fringe(cores, _local_mean(excess, 3) > min_excess)
+        # A thin fringe needs a closer comparison, which allows for haze as well as for exposure.
+        is_clear = np.isfinite(excess) & ~_grown(is_bright, _MARGIN)
+        excess = _local_mean(view - _matched(ground, view, is_clear), 3)
+        deviation = np.nan_to_num(_percentile(np.abs(excess[is_clear]), 68))
+        return self._with_fringe(cores, excess > max(_MIN_FRINGE_EXCESS * typical, _MIN_FRINGE_DEVIATIONS * deviation))
 
     def shadows(self, index: int, clouds: np.ndarray) -> np.ndarray:
         """Return the cells of a view that lie in the shadow of its `clouds`. A view without any has none."""
@@ -128,7 +150,7 @@ class CloudFinder:
         # Water and other dark ground vary by any factor, and a shadow hardly changes them.
         ground = np.maximum(ground, _percentile(ground, 50))
         is_dark = (shortfall > (1 - _MAX_SHADOW_RATIO) * ground) & ~clouds
-        cores = self._patches_off_the_ground(is_dark, shortfall)
+        cores = self._patches_off_the_ground(index, is_dark, shortfall, is_cloud=False)
         return self._with_fringe(cores, _local_mean(shortfall, 3) > (1 - _SHADOW_FRINGE_RATIO) * ground) & ~clouds
 
     def _overcast(self, index: int) -> np.ndarray | None:
@@ -144,8 +166,7 @@ class CloudFinder:
         inside = ~_grown(np.isfinite(view) & ~is_bright, self._scale.min_width) & (self._visible.counts >= MIN_VIEWS)
 
         def agreement(other: int) -> np.ndarray:
-            detail = _detail(self._visible.view(other))
-            return np.array(_agreement(detail, self._ground_detail, inside.astype(int), 2))[:, 1]
+            return np.array(self._agreement(other, inside.astype(int), 2))[:, 1]
 
         correlation, contrast = agreement(index)
         is_blank = abs(correlation) < _MAX_OVERCAST_CORRELATION and contrast < _MAX_OVERCAST_CONTRAST
@@ -155,14 +176,15 @@ class CloudFinder:
         return None
 
     def _patches_off_the_ground(
-        self, is_odd: np.ndarray, difference: np.ndarray, bright_view: int | None = None
+        self, index: int, is_odd: np.ndarray, difference: np.ndarray, is_cloud: bool
     ) -> np.ndarray:
         """Return the wide patches of `is_odd` whose outlines do not belong to the ground.
 
         Args:
-            is_odd: The cells in which a view differs greatly from the others.
+            index: The view.
+            is_odd: The cells in which it differs greatly from the others.
             difference: By how much it does.
-            bright_view: The view's index, if the patches are bright. They must then also hide the ground.
+            is_cloud: Whether the patches must also hide the ground, which shadows do not.
         """
         width = self._scale.min_width
         is_valid = np.isfinite(difference)
@@ -176,31 +198,47 @@ class CloudFinder:
         count, patches = cv2.connectedComponents(wide.view(np.uint8))
         outline = wide & is_valid & _grown(is_valid & ~is_odd, 1)
 
-        def share_of_outline(holds: np.ndarray) -> np.ndarray:
-            return _sums(holds[outline], patches[outline], count) / _sums(1, patches[outline], count).clip(1)
+        def length_where(holds: np.ndarray) -> np.ndarray:
+            return np.bincount(patches[outline & holds], minlength=count)
 
-        is_ground = share_of_outline(_runs_along(difference, self._edges)) > _MAX_GROUND_OUTLINE
+        lengths = length_where(outline)
+        is_ground = (lengths < width) | (np.bincount(patches[centres], minlength=count) == 0)
+        # Where the ground is featureless, as on open water, an outline can neither follow it nor cross it.
+        edges = _strong_edges([planes.of_others(_gradient, index) for planes in (self._visible, self._infrared)])
+        along = length_where(_runs_along(_local_sum(is_odd, 3), edges))
+        on_edges = length_where(edges != 0)
+        is_ground |= (along > _MAX_PARALLEL_SHARE * on_edges) & (along > _MAX_GROUND_OUTLINE * lengths)
         if self._scale.has_soft_clouds:
             is_sharp = _local_range(difference, 3) > _MIN_SHARP_STEP * _local_range(difference, 7)
-            is_ground |= share_of_outline(is_sharp) > _MAX_SHARP_OUTLINE
-        if bright_view is not None:
-            is_ground |= self._shows_ground(bright_view, patches * (centres & is_valid), count)
+            is_ground |= length_where(is_sharp) > _MAX_SHARP_OUTLINE * lengths
+        if is_cloud:
+            is_ground |= self._shows_ground(index, patches * (centres & is_valid), count)
         is_ground[0] = True
         return ~is_ground[patches]
 
     def _shows_ground(self, index: int, patches: np.ndarray, count: int) -> np.ndarray:
         """Return for each of a view's bright patches whether it has the ground's detail, or its very values."""
-        view = self._visible.view(index)
-        correlation, contrast = _agreement(_detail(view), self._ground_detail, patches, count)
+        correlation, contrast = self._agreement(index, patches, count)
         has_detail = (correlation > _MIN_VISIBLE_CORRELATION) & (contrast > _MIN_VISIBLE_CONTRAST)
         # If much of a view lies in shadow, that was taken for its exposure, and its sunlit ground seems bright.
-        as_given = view * self._visible.gains[index]
-        own, usual = (_sums(plane.ravel(), patches.ravel(), count) for plane in (as_given, self._visible.ground))
+        as_given = self._visible.view(index) * self._visible.gains[index]
+        own, usual = (np.bincount(patches.ravel(), plane.ravel(), count) for plane in (as_given, self._visible.ground))
         return has_detail | ((own < _MIN_CLOUD_RATIO * usual) & (usual < _MIN_CLOUD_RATIO * own))
+
+    def _agreement(self, index: int, patches: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return for each patch the correlation of a view's detail with the others', and the ratio of the contrasts."""
+        own = _detail(self._visible.view(index))
+        others = self._visible.of_others(_detail, index)
+        both = np.isfinite(own + others)
+        products, own_squares, other_squares = (
+            np.bincount(patches[both], term[both], count) for term in (own * others, own**2, others**2)
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.nan_to_num(products / np.sqrt(own_squares * other_squares)), np.sqrt(own_squares / other_squares)
 
     def _with_fringe(self, cores: np.ndarray, is_fringe: np.ndarray) -> np.ndarray:
         """Return the cores with the nearby cells of `is_fringe` that connect to them, and with a margin."""
-        near = cores | (is_fringe & _grown(cores, _FRINGE_WIDTHS * self._scale.min_width))
+        near = cores | (is_fringe & _grown(cores, self._scale.min_width))
         _, patches = cv2.connectedComponents(near.view(np.uint8))
         return _grown(np.isin(patches, np.unique_values(patches[cores])), _MARGIN)
 
@@ -209,6 +247,15 @@ def _percentile(values: np.ndarray, percent: float) -> float:
     """Return a percentile of the finite values, or NaN if there are none."""
     finite = values[np.isfinite(values)]
     return float(np.percentile(finite, percent)) if finite.size else np.nan
+
+
+def _matched(image: np.ndarray, wanted: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """Return an image with the gain and the offset that give it the first and last deciles of `wanted` in the chosen cells."""
+    if not where.any():
+        return image
+    (low, high), (wanted_low, wanted_high) = (np.percentile(plane[where], [10, 90]) for plane in (image, wanted))
+    gain = np.clip((wanted_high - wanted_low) / (high - low), 1 / _MAX_HAZE_GAIN, _MAX_HAZE_GAIN) if high > low else 1
+    return (image - float(low)) * float(gain) + float(wanted_low)
 
 
 def _local_sum(image: np.ndarray, width: int) -> np.ndarray:
@@ -242,14 +289,13 @@ def _detail(image: np.ndarray) -> np.ndarray:
 
 
 def _gradient(image: np.ndarray) -> np.ndarray:
-    """Return each cell's gradient as a complex number. It is 0 beside nodata."""
-    across, down = (np.nan_to_num(cv2.Sobel(image, -1, *order)) for order in ((1, 0), (0, 1)))
-    return across + 1j * down
+    """Return each cell's gradient as a complex number."""
+    return cv2.Sobel(image, -1, 1, 0) + 1j * cv2.Sobel(image, -1, 0, 1)
 
 
-def _strong_edges(planes: list[np.ndarray]) -> np.ndarray:
+def _strong_edges(plane_gradients: list[np.ndarray]) -> np.ndarray:
     """Return the direction across each strong edge of the ground as a complex number of length 1, and elsewhere 0."""
-    gradients = np.array([_gradient(plane) for plane in planes])
+    gradients = np.nan_to_num(plane_gradients)
     for gradient in gradients:
         lengths = np.abs(gradient)
         gradient /= np.nan_to_num(_percentile(lengths[lengths > 0], _STRONG_EDGE_PERCENTILE), nan=1)
@@ -260,21 +306,3 @@ def _strong_edges(planes: list[np.ndarray]) -> np.ndarray:
 def _runs_along(image: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Return the cells at which an image's contours are parallel to the `edges` from `_strong_edges`."""
     return np.abs((np.sign(_gradient(image)) * edges.conj()).real) > _MIN_PARALLEL_COSINE
-
-
-def _sums(values: np.ndarray | int, patches: np.ndarray, count: int) -> np.ndarray:
-    """Return the sum of the values in each of `count` patches. `patches` has the number of each value's patch."""
-    return np.bincount(patches, np.broadcast_to(values, patches.shape), count)
-
-
-def _agreement(
-    detail: np.ndarray, ground_detail: np.ndarray, patches: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return for each patch the correlation of a view's detail with the ground's, and the ratio of their contrasts."""
-    both = np.isfinite(detail) & np.isfinite(ground_detail)
-    own, ground = detail[both], ground_detail[both]
-    products, own_squares, ground_squares = (
-        _sums(term, patches[both], count) for term in (own * ground, own**2, ground**2)
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.nan_to_num(products / np.sqrt(own_squares * ground_squares)), np.sqrt(own_squares / ground_squares)

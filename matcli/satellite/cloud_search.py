@@ -18,7 +18,7 @@ from matcli.satellite.images import open_image
 from matcli.threads import ordered_map
 from matcli.tiles import Window, tiles
 
-_CELL_METRES = 3  # Unless the pixels are larger, or the scene is.
+_CELL_METRES = 2  # Unless the pixels are larger, or the scene is.
 _MAX_SOFT_CELL_METRES = 6
 _MIN_CLOUD_METRES = 30
 _MIN_CLOUD_CELLS = 5
