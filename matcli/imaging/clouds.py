@@ -20,6 +20,7 @@ MIN_VIEWS = 3
 _LIT_PERCENTILE = 20  # Of a view's ratios to the others. It lies above the shadows and below the clouds.
 _BRIGHT_GROUND_PERCENTILE = 90
 _MIN_CLOUD_RATIO = 1.5  # To the same ground in the other views.
+_MIN_SHARE_OF_LEVEL = 0.9  # Of the cloud around a cell, for the cell to belong to it.
 _MIN_FRINGE_DEVIATIONS = 2  # Of the clear ground's difference from the other views.
 _MIN_FRINGE_EXCESS = 0.2  # As a share of the scene's median brightness.
 _MIN_REFLECTANCE_EXCESS = 0.1
@@ -32,15 +33,14 @@ _MIN_FILLED_SHARE = 0.9  # Of the valid cells in a square, for a patch to hold t
 _MIN_VALID_SHARE = 0.4
 _STRONG_EDGE_PERCENTILE = 60
 _MIN_PARALLEL_COSINE = 0.9
-_MAX_PARALLEL_SHARE = 0.55  # Of the ground's edges on a cloud's outline. By chance, 0.29 of them run along it.
-_MAX_GROUND_OUTLINE = 0.2  # The share of a cloud's outline that may run along the ground's edges in any case.
+_MAX_PARALLEL_SHARE = 0.6  # Of the ground's edges on a cloud's outline. By chance, 0.29 of them run along it.
+_MAX_GROUND_OUTLINE = 0.1  # The share of a cloud's outline that may run along the ground's edges in any case.
 _MIN_SHARP_STEP = 0.9  # The share of an edge's rise over seven cells that a sharp one makes within three.
-_MAX_SHARP_OUTLINE = 0.35
+_MAX_SHARP_OUTLINE = 0.5
 _MIN_VISIBLE_CORRELATION = 0.5  # With this much of its detail, the ground is not covered.
 _MIN_VISIBLE_CONTRAST = 0.7
 _MAX_OVERCAST_CONTRAST = 0.3
 _MAX_OVERCAST_CORRELATION = 0.2
-_MIN_OVERCAST_GAIN = 2
 
 
 @dataclass(frozen=True)
@@ -118,10 +118,16 @@ class CloudFinder:
         self._visible = _Consensus(visible)
         self._infrared = _Consensus(infrared)
 
-    def clouds(self, index: int) -> np.ndarray:
-        """Return the cells of a view that clouds cover, as height x width booleans."""
+    def covered(self, index: int, with_shadows: bool) -> np.ndarray:
+        """Return the cells of a view that lie under clouds, or also in their shadows, as height x width booleans."""
         if (overcast := self._overcast(index)) is not None:
             return overcast
+        clouds = self._clouds(index)
+        # A dark patch is taken for a cloud's shadow only in a view that has clouds.
+        return clouds | self._shadows(index, clouds) if with_shadows and clouds.any() else clouds
+
+    def _clouds(self, index: int) -> np.ndarray:
+        """Return the cells of a view that clouds cover."""
         view = self._visible.view(index)
         ground = self._visible.ground
         excess = view - ground
@@ -132,6 +138,7 @@ class CloudFinder:
             & (view > _MIN_CLOUD_RATIO * ground)
             & (view > _percentile(ground, _BRIGHT_GROUND_PERCENTILE))
         )
+        is_bright = self._without_holes(is_bright, view)
         cores = self._patches_off_the_ground(index, is_bright, excess, is_cloud=True)
         if not cores.any():
             return cores
@@ -141,17 +148,23 @@ class CloudFinder:
         deviation = np.nan_to_num(_percentile(np.abs(excess[is_clear]), 68))
         return self._with_fringe(cores, excess > max(_MIN_FRINGE_EXCESS * typical, _MIN_FRINGE_DEVIATIONS * deviation))
 
-    def shadows(self, index: int, clouds: np.ndarray) -> np.ndarray:
-        """Return the cells of a view that lie in the shadow of its `clouds`. A view without any has none."""
-        if not clouds.any():
-            return clouds
+    def _without_holes(self, is_bright: np.ndarray, view: np.ndarray) -> np.ndarray:
+        """Return the cells that are brighter than the ground, and those beside them that are as bright as they are.
+
+        Over bright ground a cloud has little excess. It would have holes there, whose outlines are the ground's.
+        """
+        level = _local_mean(np.where(is_bright, view, np.nan), self._scale.min_width)
+        return is_bright | (view > _MIN_SHARE_OF_LEVEL * level)
+
+    def _shadows(self, index: int, clouds: np.ndarray) -> np.ndarray:
+        """Return the cells of a view that lie in the shadow of its `clouds`."""
         ground = self._infrared.ground
         shortfall = ground - self._infrared.view(index)
         # Water and other dark ground vary by any factor, and a shadow hardly changes them.
         ground = np.maximum(ground, _percentile(ground, 50))
         is_dark = (shortfall > (1 - _MAX_SHADOW_RATIO) * ground) & ~clouds
         cores = self._patches_off_the_ground(index, is_dark, shortfall, is_cloud=False)
-        return self._with_fringe(cores, _local_mean(shortfall, 3) > (1 - _SHADOW_FRINGE_RATIO) * ground) & ~clouds
+        return self._with_fringe(cores, _local_mean(shortfall, 3) > (1 - _SHADOW_FRINGE_RATIO) * ground)
 
     def _overcast(self, index: int) -> np.ndarray | None:
         """Return the cells under a cloud that covers so much of a view that it was taken for the view's exposure.
@@ -159,10 +172,10 @@ class CloudFinder:
         Such a view is bright and blank, while the others agree on the ground's detail. Any other view gives None.
         """
         gain = self._visible.gains[index]
-        if not gain > _MIN_OVERCAST_GAIN:
+        if not gain > _MIN_CLOUD_RATIO:
             return None
         view = self._visible.view(index) * gain
-        is_bright = view > _MIN_CLOUD_RATIO * self._visible.ground
+        is_bright = self._without_holes(view > _MIN_CLOUD_RATIO * self._visible.ground, view)
         inside = ~_grown(np.isfinite(view) & ~is_bright, self._scale.min_width) & (self._visible.counts >= MIN_VIEWS)
 
         def agreement(other: int) -> np.ndarray:

@@ -58,12 +58,7 @@ def find_covers(sources: Sequence[Location], with_shadows: bool = True) -> list[
         metres = side * cell_metres(first.grid) if first.grid.crs else _CELL_METRES
     min_width = max(round(_MIN_CLOUD_METRES / metres), _MIN_CLOUD_CELLS) | 1
     finder = CloudFinder(*planes, Scale(min_width, metres <= _MAX_SOFT_CELL_METRES, units == {"reflectance"}))
-
-    def cover_of(index: int) -> Cover:
-        clouds = finder.clouds(index)
-        return Cover(clouds | finder.shadows(index, clouds) if with_shadows else clouds, side)
-
-    return list(ordered_map(cover_of, range(len(sources))))
+    return list(ordered_map(lambda index: Cover(finder.covered(index, with_shadows), side), range(len(sources))))
 
 
 def _cell_side(grid: Grid, view_count: int) -> int:
