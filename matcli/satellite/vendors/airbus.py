@@ -142,8 +142,7 @@ class AirbusProduct(LinearProduct):
 def _band_ids(root: Element, name: str) -> list[str]:
     """Return the BAND_IDs in the order of the files, which is not that of the calibration's list."""
     band_ids = []
-    # Of a pair of files, GDAL puts the bands of the RGB one first.
-    for display in sorted(root.iter("Raster_Display"), key=lambda display: display.find(".//*[BAND_ID='R']") is None):
+    for display in root.iter("Raster_Display"):  # GDAL takes a pair of files in the same order.
         indexes = [Fields.of_xml(name, index) for index in display.iter("Raster_Index")]
         if indexes:
             in_order = sorted(indexes, key=lambda index: index.number("BAND_INDEX"))
