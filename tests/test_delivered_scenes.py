@@ -133,7 +133,7 @@ def test_all_problems_are_reported_together():
     causes = [
         "holds no delivery",
         "damaged archive",
-        "not a raster",
+        "empty.tif: is not",
         "neither RPCs",
         "unsupported",
         "nir band",

@@ -300,7 +300,7 @@ def test_archive_bombs_and_cut_off_archives_are_refused():
         archive = Path(shutil.make_archive("cut", kind, "a"))
         archive.write_bytes(archive.read_bytes()[:2100])
         causes[archive] = "cut-off or damaged archive"
-    causes[shutil.make_archive("pax", "tar", sentinel2("b").parents[1])] = "pax format"
+    causes[shutil.make_archive("pax", "tar", sentinel2("b/deep").parents[2])] = "pax format"
     for archive, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             calibrated(archive)
