@@ -101,6 +101,14 @@ def test_overcast_view_goes_but_glinting_open_water_stays(here, caplog):
     assert not np.any(lost_pixels(list(np.float32(noise + np.reshape([4000, 400, 400], (3, 1, 1, 1))))))
 
 
+def test_sea_that_glints_over_most_of_a_view_stays(here):
+    views = clear_views()
+    sea = COLUMNS > 30 + 10 * np.sin(ROWS / 15)
+    views = [np.float32(np.where(sea, view / 3, view)) for view in views]
+    views[0] = whitened(views[0], sea)
+    assert not np.any(lost_pixels(views))
+
+
 def test_large_scene_is_compared_in_fewer_cells(here, monkeypatch):
     monkeypatch.setattr(cloud_search, "_MAX_CELLS_IN_ALL", 20_000)
     views = clear_views()

@@ -139,7 +139,7 @@ class CloudFinder:
             & (view > _percentile(ground, _BRIGHT_GROUND_PERCENTILE))
         )
         is_bright = self._without_holes(is_bright, view)
-        cores = self._patches_off_the_ground(index, is_bright, excess, is_cloud=True)
+        cores = self._patches_off_the_ground(index, is_bright, excess, must_hide=True)
         if not cores.any():
             return cores
         # A thin fringe needs a closer comparison, which allows for haze as well as for exposure.
@@ -163,7 +163,7 @@ class CloudFinder:
         # Water and other dark ground vary by any factor, and a shadow hardly changes them.
         ground = np.maximum(ground, _percentile(ground, 50))
         is_dark = (shortfall > (1 - _MAX_SHADOW_RATIO) * ground) & ~clouds
-        cores = self._patches_off_the_ground(index, is_dark, shortfall, is_cloud=False)
+        cores = self._patches_off_the_ground(index, is_dark, shortfall, must_hide=False)
         return self._with_fringe(cores, _local_mean(shortfall, 3) > (1 - _SHADOW_FRINGE_RATIO) * ground)
 
     def _overcast(self, index: int) -> np.ndarray | None:
@@ -176,7 +176,10 @@ class CloudFinder:
             return None
         view = self._visible.view(index) * gain
         is_bright = self._without_holes(view > _MIN_CLOUD_RATIO * self._visible.ground, view)
-        inside = ~_grown(np.isfinite(view) & ~is_bright, self._scale.min_width) & (self._visible.counts >= MIN_VIEWS)
+        is_rest = np.isfinite(view) & ~is_bright
+        inside = ~_grown(is_rest, self._scale.min_width) & (self._visible.counts >= MIN_VIEWS)
+        if is_rest.sum() > self._scale.min_width**2:  # It has an outline, which may be the shore of a glinting sea.
+            inside &= self._patches_off_the_ground(index, is_bright, view - self._visible.ground, must_hide=False)
 
         def agreement(other: int) -> np.ndarray:
             return np.array(self._agreement(other, inside.astype(int), 2))[:, 1]
@@ -189,7 +192,7 @@ class CloudFinder:
         return None
 
     def _patches_off_the_ground(
-        self, index: int, is_odd: np.ndarray, difference: np.ndarray, is_cloud: bool
+        self, index: int, is_odd: np.ndarray, difference: np.ndarray, must_hide: bool
     ) -> np.ndarray:
         """Return the wide patches of `is_odd` whose outlines do not belong to the ground.
 
@@ -197,7 +200,7 @@ class CloudFinder:
             index: The view.
             is_odd: The cells in which it differs greatly from the others.
             difference: By how much it does.
-            is_cloud: Whether the patches must also hide the ground, which shadows do not.
+            must_hide: Whether the patches must also hide the ground, which shadows do not.
         """
         width = self._scale.min_width
         is_valid = np.isfinite(difference)
@@ -224,7 +227,7 @@ class CloudFinder:
         if self._scale.has_soft_clouds:
             is_sharp = _local_range(difference, 3) > _MIN_SHARP_STEP * _local_range(difference, 7)
             is_ground |= length_where(is_sharp) > _MAX_SHARP_OUTLINE * lengths
-        if is_cloud:
+        if must_hide:
             is_ground |= self._shows_ground(index, patches * (centres & is_valid), count)
         is_ground[0] = True
         return ~is_ground[patches]

@@ -15,7 +15,7 @@ from matcli.io.bands import RGB, common_name
 from matcli.io.locations import Location
 from matcli.progress import track
 from matcli.satellite.images import open_image
-from matcli.threads import ordered_map
+from matcli.threads import ordered_map, thread_count
 from matcli.tiles import Window, tiles
 
 _CELL_METRES = 2  # Unless the pixels are larger, or the scene is.
@@ -25,6 +25,7 @@ _MIN_CLOUD_CELLS = 5
 _CELLS_ACROSS_PHOTO = 256  # An image that is on no map has no metres to go by.
 _MAX_CELLS = 2_000_000  # Of one view.
 _MAX_CELLS_IN_ALL = 24_000_000
+_MAX_WORKERS = 4  # Each takes up to 200 MB.
 
 
 class Cover(NamedTuple):
@@ -58,7 +59,9 @@ def find_covers(sources: Sequence[Location], with_shadows: bool = True) -> list[
         metres = side * cell_metres(first.grid) if first.grid.crs else _CELL_METRES
     min_width = max(round(_MIN_CLOUD_METRES / metres), _MIN_CLOUD_CELLS) | 1
     finder = CloudFinder(*planes, Scale(min_width, metres <= _MAX_SOFT_CELL_METRES, units == {"reflectance"}))
-    return list(ordered_map(lambda index: Cover(finder.covered(index, with_shadows), side), range(len(sources))))
+    workers = min(thread_count(), _MAX_WORKERS)
+    covered = ordered_map(lambda index: finder.covered(index, with_shadows), range(len(sources)), workers)
+    return [Cover(cells, side) for cells in covered]
 
 
 def _cell_side(grid: Grid, view_count: int) -> int:
