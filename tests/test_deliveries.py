@@ -13,9 +13,8 @@ import pytest
 import rasterio
 
 from matcli.errors import InputError
-from matcli.satellite.descriptions import carried_over
 from matcli.satellite.images import open_image
-from matcli.satellite.vendors.lookup import product_of, why_not_calibratable
+from matcli.satellite.vendors.lookup import why_not_calibratable
 from matcli.stages.info import info
 from matcli.stages.orthorectify import orthorectify
 from matcli.stages.radiance_calib import radiance_calib
@@ -194,19 +193,20 @@ def test_no_file_of_a_delivery_is_replaced(deliver):
         radiance_calib("a", "a/out.tif")
 
 
-def test_the_description_travels_with_a_resampled_copy():
-    airbus("a", neo=True)
-    expected, _ = calibrated("a")
-    with open_image("a") as raster:
-        bands, meta = carried_over(raster)
-        assert product_of(raster).satellite == "PNEO4" and len(json.dumps(meta)) < 1500
-        write("copy.tif", raster.read(Window(0, 0, SIDE, SIDE)), bands, rpcs=raster.dataset.rpcs)
-    with rasterio.open("copy.tif", "r+") as file:
-        file.update_tags(MATCLI=json.dumps(meta))
-    orthorectify("out.tif", "before.tif", height=0)
-    orthorectify("copy.tif", "ortho.tif", height=0, as_float=True)
-    np.testing.assert_array_equal(calibrated("copy.tif")[0], expected)
-    np.testing.assert_allclose(calibrated("ortho.tif")[0], read("before.tif"), rtol=1e-5)
+@pytest.mark.parametrize("deliver", VENDORS)
+def test_calibration_comes_before_or_after_orthorectification(deliver):
+    deliver("a")
+    options = {"height": 0} if deliver in (airbus, maxar) else {"crs": "EPSG:32631", "res": 7}
+    radiance_calib("a", "first.tif")
+    orthorectify("first.tif", "before.tif", **options)
+    orthorectify("a", "ortho.tif", as_float=True, **options)
+    values, described = calibrated("ortho.tif")
+    np.testing.assert_allclose(values, read("before.tif"), atol=1e-5)
+    assert np.isfinite(values).mean() > 0.3 and described["bands"] == info("before.tif", os.devnull)["bands"]
+    with open_image("ortho.tif") as raster:
+        assert len(json.dumps(raster.meta["vendor"])) < 2000 and why_not_calibratable(raster) is None
+    with open_image("out.tif") as raster:
+        assert "calibrated already" in why_not_calibratable(raster)
 
 
 def test_the_command_takes_a_piped_archive_and_turns_masks_off():
@@ -224,7 +224,7 @@ def test_a_folder_gives_its_multispectral_or_its_panchromatic_product():
     for folder in "ab":
         assert calibrated(folder)[1]["bands"] == SIX[:4] and calibrated(folder, pan=True)[1]["bands"] == ["pan"]
     with open_image(write("plain.tif", np.uint8([numbers(0)] * 2)), pan=True) as plain:
-        assert len(plain.bands) == 2 and "seems" not in why_not_calibratable(plain)
+        assert len(plain.bands) == 2 and "beside it or inside it" in why_not_calibratable(plain)
     maxar("b/MUL2", part=2)
     with pytest.raises(InputError, match="holds 2 images"):
         calibrated("b")
