@@ -179,6 +179,7 @@ def test_archives_are_read_in_place(deliver, monkeypatch):
         with pytest.raises(InputError, match="also an input"):
             radiance_calib(archive, archive)
     assert len(list(Path("packed").iterdir())) == 3
+    np.testing.assert_array_equal(calibrated("packed")[0], expected)
     member = f"/vsizip/packed/it's #1.zip/{entry.relative_to('a')}"
     np.testing.assert_array_equal(calibrated(member)[0], expected)
 

@@ -15,9 +15,11 @@ import pytest
 import rasterio
 
 from matcli.errors import InputError
+from matcli.io.archives import files_below
 from matcli.satellite.images import open_image
 from matcli.satellite.rpc import camera_of
 from matcli.satellite.vendors.deliveries import delivered_scenes
+from matcli.satellite.vendors.lookup import why_not_calibratable
 from matcli.stages.info import info
 from matcli.stages.radiance_calib import radiance_calib
 from tests.deliveries import SENTINEL_BANDS, SIDE, made, numbers, on_map
@@ -67,6 +69,27 @@ def test_landsat(real_data):
         for xml in folder.glob("*MTL.xml"):
             red = calibrated(next(folder.glob("*_B4.TIF")), metadata=xml)
             np.testing.assert_allclose(red, expected[2], atol=1e-6)
+
+
+def test_each_raster_of_a_delivery_is_calibrated_or_refused_by_itself(real_data):
+    causes = {
+        r"_B1[01]\.TIF": "no constants for the reflectance of the (thermal|st_b10)",
+        r"_(QA|ST|SR_QA)_|_[SV][AZ]A\.": "no constants for the reflectance of the .* band; give a band of reflected",
+        "TCI|PVI": "made for display",
+    }
+    files = [
+        file
+        for name in ("landsat", "sentinel-2")
+        for entry in (real_data / name).iterdir()
+        for file in files_below(entry)
+    ]
+    rasters = [file for file in files if file.suffix in (".TIF", ".jp2")]
+    assert len(rasters) > 60
+    for file in rasters:
+        with open_image(file, vendor_masks=False) as raster:
+            reason = why_not_calibratable(raster)
+        cause = next((cause for pattern, cause in causes.items() if re.search(pattern, file.name)), None)
+        assert re.search(cause, reason) if cause else reason is None, (file.name, reason)
 
 
 def test_sentinel_2_archive(real_data):

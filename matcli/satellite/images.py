@@ -7,7 +7,7 @@ from pathlib import Path
 from matcli.errors import InputError, listing
 from matcli.geo.gdal_datasets import is_raster
 from matcli.geo.rasters import Raster, open_raster
-from matcli.io.archives import archive_format, as_path, files_below, files_in, shown, split_member
+from matcli.io.archives import ARCHIVE_SUFFIXES, archive_format, as_path, files_below, files_in, shown, split_member
 from matcli.io.locations import Location, display_name, is_plain_file, is_virtual
 from matcli.io.streams import seekable
 from matcli.satellite.vendors.grouping import all_products, single_images, vendor_products
@@ -61,8 +61,12 @@ def _product_in(path: Path, source: Location, name: str, pan: bool) -> ProductFi
     files = files_below(path)
     # Other rasters may have been put in a vendor's folder, such as an earlier output.
     named = {product.image for product in vendor_products(files)}
-    if not named and path.is_dir() and is_raster(source, path, "folder"):  # Some formats are folders.
-        return None
+    if not named and path.is_dir():
+        if is_raster(source, path, "folder"):  # Some formats are folders.
+            return None
+        files += [
+            member for file in files if file.name.lower().endswith(ARCHIVE_SUFFIXES) for member in files_below(file)
+        ]
     products = [product for product in all_products(files) if product.image in named or not named]
     if not products:
         raise InputError(f"{name}: holds no raster, and no delivery of a supported satellite: {supported_vendors()}")

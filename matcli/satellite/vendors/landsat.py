@@ -39,7 +39,8 @@ _PRODUCT_ID = r"(?P<id>L[COTEM]\d\d_L[12]\w\w_\d{6}_\d{8}_\d{8}_\d\d_\w\w)"
 _METADATA_NAME = re.compile(r"(?P<id>.+)_MTL\.(?:txt|xml)", re.IGNORECASE)
 _BAND_NAME = re.compile(_PRODUCT_ID + r"_(?:SR_)?B(?P<band>\d+(?:_VCID_\d)?)\.TIFF?", re.IGNORECASE)
 _OTHER_NAME = re.compile(
-    _PRODUCT_ID + r"_(?:(?:SR|ST|QA|GM)_[A-Z0-9_]+|BQA|[SV][AZ]A|ANG|MD5|MTL|GCP|VER)\.(?:TIF|txt|json|jpg)", re.I
+    _PRODUCT_ID + r"_(?P<layer>(?:SR|ST|QA|GM)_[A-Z0-9_]+|BQA|[SV][AZ]A|ANG|MD5|MTL|GCP|VER)\.(?:TIF|txt|json|jpg)",
+    re.I,
 )
 _ROOT = "LANDSAT_METADATA_FILE|L1_METADATA_FILE"  # In Collection 2, and before it.
 
@@ -78,8 +79,8 @@ class LandsatProduct(LinearProduct):
 
     @classmethod
     def beside(cls, image: Path) -> Self | None:
-        """Return the product of one band's file, from the MTL file of its scene."""
-        found = _BAND_NAME.fullmatch(image.name)
+        """Return the product of one band's or layer's file, from the MTL file of its scene."""
+        found = _BAND_NAME.fullmatch(image.name) or _OTHER_NAME.fullmatch(image.name)
         path = found and _mtl_in(image.parent, found["id"])
         return cls.read(path).for_file(image) if path else None
 
@@ -119,6 +120,8 @@ class LandsatProduct(LinearProduct):
 
     def for_file(self, image: Path) -> Self:
         """Return the product of the one band that a file is named for, if it is named so."""
+        if other := _OTHER_NAME.fullmatch(image.name):  # Such as a mask or a temperature, which has no constants.
+            return self.with_bands([other["layer"].lower()])
         found = _BAND_NAME.fullmatch(image.name)
         if not found:
             return self

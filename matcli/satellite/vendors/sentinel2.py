@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element
 from matcli.errors import InputError
 from matcli.geo.band_stacks import StoredBand
 from matcli.io.archives import files_below, files_in, shown
+from matcli.io.bands import RGB
 from matcli.satellite.calibration import SURFACE, TOP_OF_ATMOSPHERE
 from matcli.satellite.quality_flags import msk_classi, scl
 from matcli.satellite.vendors.linear import NO_RADIANCE, LinearProduct, Lines
@@ -48,6 +49,8 @@ _EARTH_OVER_ORBIT = 6371 / (6371 + 786)  # The ratio of their radii.
 
 _METADATA_NAME = re.compile(r"MTD_MSIL(?:1C|2A)\.xml", re.IGNORECASE)
 _BAND_NAME = re.compile(r"(?P<id>T\d\d[A-Z]{3}_\d{8}T\d{6})_(?P<band>B0[1-9]|B1[012]|B8A)(?:_\d\dm)?\.(?:jp2|tif)")
+_LAYER_NAME = re.compile(r"T\d\d[A-Z]{3}_\d{8}T\d{6}_(?P<layer>TCI|PVI|SCL|AOT|WVP)(?:_\d\dm)?\.(?:jp2|tif)")
+_FOR_DISPLAY = "its TCI and PVI pictures are made for display; calibrate the SAFE folder, or a band's file"
 _SAFE_FOLDERS = ("GRANULE", "DATASTRIP", "AUX_DATA", "HTML", "rep_info")
 _SAFE_FILES = ("manifest.safe", "INSPIRE.xml")
 # The ends of the masks' names, from the best to the worst. Polygons have no rule.
@@ -89,7 +92,8 @@ class Sentinel2Product(LinearProduct):
     @classmethod
     def beside(cls, image: Path) -> Self | None:
         """Return the product of one band's file, from the MTD file beside it or at the top of its SAFE folder."""
-        path = _metadata_above(image) if _BAND_NAME.fullmatch(image.name) else None
+        is_named = _BAND_NAME.fullmatch(image.name) or _LAYER_NAME.fullmatch(image.name)
+        path = _metadata_above(image) if is_named else None
         return cls.read(path).for_file(image) if path else None
 
     @classmethod
@@ -134,6 +138,10 @@ class Sentinel2Product(LinearProduct):
 
     def for_file(self, image: Path) -> Self:
         """Return the product of the one band that a file is named for, if it is named so."""
+        if other := _LAYER_NAME.fullmatch(image.name):
+            if other["layer"] in ("TCI", "PVI"):
+                return self.with_bands(RGB).with_lines(_FOR_DISPLAY, _FOR_DISPLAY, self.level)
+            return self.with_bands([other["layer"].lower()])  # It has no constants.
         found = _BAND_NAME.fullmatch(image.name)
         return self.with_bands([_BANDS[found["band"]]]) if found else self
 
