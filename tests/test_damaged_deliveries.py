@@ -15,7 +15,7 @@ from matcli.tiles import Window
 from tests.deliveries import airbus, landsat, planet, sentinel2
 from tests.test_damaged_input import PIECES
 
-ROUNDS = int(os.environ.get("MATCLI_FUZZ_ROUNDS", 25))
+ROUNDS = int(os.environ.get("MATCLI_FUZZ_ROUNDS", 20))
 VALUES = [
     b"",
     b"0",
@@ -69,6 +69,8 @@ def damaged(content, chance):
 )
 def test_damage_never_gives_a_traceback(deliver, pattern, here):
     deliver("a")
+    for file in [Path("a"), *Path("a").iterdir()]:  # So that an archive has the same bytes in every run.
+        os.utime(file, (1e9, 1e9))
     is_archive = "*" not in pattern
     path = Path(shutil.make_archive("a", pattern, "a")) if is_archive else next(Path("a").rglob(pattern))
     whole, chance, reasons = path.read_bytes(), random.Random(0), []

@@ -21,8 +21,16 @@ from affine import Affine
 from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 
-from matcli.errors import InputError
-from matcli.geo.gdal_datasets import check_usable, gdal_name, horizontal_crs, open_dataset, open_quietly, source_files
+from matcli.errors import InputError, first_line
+from matcli.geo.gdal_datasets import (
+    check_usable,
+    gdal_name,
+    horizontal_crs,
+    is_rasterio_error,
+    open_dataset,
+    open_quietly,
+    source_files,
+)
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.raster_handles import Handles
 from matcli.geo.raster_pixels import StoredPixels
@@ -345,7 +353,13 @@ def open_raster(
     """
     content = source if spooled is None or is_virtual(source) else spooled
     with gdal_settings(), seekable(content) as path:
-        raster = Raster(path, source, as_classes, name)
+        try:
+            raster = Raster(path, source, as_classes, name)
+        except Exception as error:  # A file with a damaged header may open, and fail when its bands are looked at.
+            if not is_rasterio_error(error):
+                raise
+            cause = first_line(error)
+            raise InputError(f"{name or display_name(source)}: is damaged ({cause}); copy it again") from error
         try:
             yield raster
         finally:
