@@ -135,7 +135,8 @@ def _members(archive: Path, state: str) -> dict[PurePosixPath, _Entry]:
                 if "path" in entry.pax_headers and len(entry.name) > _MAX_PLAIN_NAME and has_photo_suffix(entry.name):
                     raise InputError(f"{archive}: has long names in pax format, which GDAL does not read; unpack it")
             # This also passes over names that lead out of the archive.
-            if is_file and name.parts and not any(part.startswith((".", "/", "__MACOSX")) for part in name.parts):
+            is_hidden = any(part.startswith((".", "/", "__MACOSX")) for part in name.parts)
+            if is_file and name.parts and not is_hidden and not re.search(r"[\x00-\x1f]", str(name)):
                 members[name] = entry
     return dict(sorted(members.items()))
 

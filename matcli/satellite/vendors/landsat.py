@@ -38,11 +38,8 @@ _IMAGE_BANDS = ("blue", "green", "red", "nir", "nir2", "swir1", "swir2")
 _PRODUCT_ID = r"(?P<id>L[COTEM]\d\d_L[12]\w\w_\d{6}_\d{8}_\d{8}_\d\d_\w\w)"
 _METADATA_NAME = re.compile(r"(?P<id>.+)_MTL\.(?:txt|xml)", re.IGNORECASE)
 _BAND_NAME = re.compile(_PRODUCT_ID + r"_(?:SR_)?B(?P<band>\d+(?:_VCID_\d)?)\.TIFF?", re.IGNORECASE)
-_OTHER_NAME = re.compile(
-    _PRODUCT_ID
-    + r"_(?P<layer>(?:SR_QA|SR_ATMOS|SR_CLOUD|ST|QA|GM)_[A-Z0-9_]+|BQA|[SV][AZ]A|ANG|MD5|MTL|GCP|VER)\.(?:TIF|txt|json|jpg)",
-    re.I,
-)
+_LAYERS = "(?:SR_QA|SR_ATMOS|SR_CLOUD|ST|QA|GM)_[A-Z0-9_]+|BQA|[SV][AZ]A|ANG|MD5|MTL|GCP|VER"
+_OTHER_NAME = re.compile(rf"{_PRODUCT_ID}_(?P<layer>{_LAYERS})\.(?:TIF|txt|json|jpg)", re.IGNORECASE)
 _ROOT = "LANDSAT_METADATA_FILE|L1_METADATA_FILE"  # In Collection 2, and before it.
 
 
