@@ -67,10 +67,11 @@ def make_bands(paths: list[Path], pixels: np.ndarray, metres: int, profile: dict
         shutil.copyfile(paths[0], path)
 
 
-def race(title: str, delivery: Path, files: list[Path], line: str, is_cloud: str, runs: int) -> None:
+def race(title: str, delivery: Path, files: list[Path], line: str, is_cloud: str, runs: int, by_band: bool) -> None:
     """Time both programs. The last file is the mask M, and `line` calibrates a band A.
 
-    With one --calc for each band, gdal_calc.py would decode every input for every band. It gets one stack instead.
+    gdal_calc.py is fastest on one stack, which needs the same constants in all bands. With `by_band`, it is also
+    timed with a --calc for each band, as other constants would need. It then decodes every input for every band.
     """
     stack, mask = WORK / "stack.vrt", WORK / "mask.vrt"
     with rasterio.open(files[0]) as first:
@@ -90,8 +91,14 @@ def race(title: str, delivery: Path, files: list[Path], line: str, is_cloud: str
     with rasterio.open(THEIRS) as file:
         for band, sample in samples.items():
             np.testing.assert_allclose(sample, file.read(band, window=((3000, 4000), (0, 4000))), atol=1e-6)
+    peers = {"gdal_calc on a stack": theirs}
+    if by_band:
+        letters = "ABCDEFGHIJ"[: len(files) - 1]
+        inputs = [part for letter, file in zip(letters + "M", files, strict=True) for part in (f"-{letter}", file)]
+        formulas = [formula.replace("A", letter) for letter in letters]
+        peers["with a --calc for each band"] = cost(options, *inputs, *formulas, "--outfile", THEIRS, outputs=[THEIRS])
     THEIRS.unlink()
-    compare(title, ours, gdal_calc=theirs)
+    compare(title, ours, **peers)
 
 
 def landsat() -> None:
@@ -105,7 +112,7 @@ def landsat() -> None:
         shutil.copyfile(LANDSAT / mtl.name, mtl)
     sine = math.sin(math.radians(float(re.findall(r"SUN_ELEVATION = (\S+)", mtl.read_text())[0])))
     line = f"A*float32({2e-5 / sine})-float32({0.1 / sine})"
-    race(f"Landsat 8, {side} x {side}, 6 bands", folder, [*bands, mask], line, "(M&31>0)", runs=3)
+    race(f"Landsat 8, {side} x {side}, 6 bands", folder, [*bands, mask], line, "(M&31>0)", runs=3, by_band=True)
 
 
 def sentinel2() -> None:
@@ -122,7 +129,7 @@ def sentinel2() -> None:
         write(files[-1], np.where(smooth(side // 2, 100) > 0.8, 9, 4).astype(np.uint8), 20, JPEG2000)
         shutil.copyfile(SENTINEL / metadata.name, metadata)
     line = "A*float32(0.0001)-float32(0.1)"
-    race(f"Sentinel-2, {side} x {side}, 10 bands", safe, files, line, "isin(M,[0,1,3,8,9,10])", runs=1)
+    race(f"Sentinel-2, {side} x {side}, 10 bands", safe, files, line, "isin(M,[0,1,3,8,9,10])", runs=1, by_band=False)
 
 
 if __name__ == "__main__":
