@@ -61,12 +61,11 @@ def _product_in(path: Path, source: Location, name: str, pan: bool) -> ProductFi
     files = files_below(path)
     # Other rasters may have been put in a vendor's folder, such as an earlier output.
     named = {product.image for product in vendor_products(files)}
+    if not named and is_raster(source, path, "other"):  # Some raster formats are folders or zip files.
+        return None
     if not named and path.is_dir():
-        if is_raster(source, path, "folder"):  # Some formats are folders.
-            return None
-        files += [
-            member for file in files if file.name.lower().endswith(ARCHIVE_SUFFIXES) for member in files_below(file)
-        ]
+        archives = [file for file in files if file.name.lower().endswith(ARCHIVE_SUFFIXES)]
+        files += [member for archive in archives for member in files_below(archive)]
     products = [product for product in all_products(files) if product.image in named or not named]
     if not products:
         raise InputError(f"{name}: holds no raster, and no delivery of a supported satellite: {supported_vendors()}")
