@@ -25,6 +25,7 @@ _MIN_FRINGE_DEVIATIONS = 2  # Of the clear ground's difference from the other vi
 _MIN_FRINGE_EXCESS = 0.2  # As a share of the scene's median brightness.
 _MIN_REFLECTANCE_EXCESS = 0.1
 _MAX_HAZE_GAIN = 2
+_MAX_SAME_UNITS_RATIO = 5  # A patch that is this many times darker than usual is in other units.
 _MAX_SHADOW_RATIO = 0.65
 _SHADOW_FRINGE_RATIO = 0.8
 _MARGIN = 2  # In cells.
@@ -35,6 +36,9 @@ _STRONG_EDGE_PERCENTILE = 60
 _MIN_PARALLEL_COSINE = 0.9
 _MAX_PARALLEL_SHARE = 0.6  # Of the ground's edges on a cloud's outline. By chance, 0.29 of them run along it.
 _MAX_GROUND_OUTLINE = 0.1  # The share of a cloud's outline that may run along the ground's edges in any case.
+_MIN_SHORE_ROUGHNESS = 1.3  # Of the ground outside an outline, as a multiple of that inside.
+_MAX_SHORE_SHARE = 0.45  # Of the part of a cloud's outline that lies on rough ground.
+_MAX_SHORE_OUTLINE = 0.2  # Of all of it.
 _MIN_SHARP_STEP = 0.9  # The share of an edge's rise over seven cells that a sharp one makes within three.
 _MAX_SHARP_OUTLINE = 0.5
 _MIN_VISIBLE_CORRELATION = 0.5  # With this much of its detail, the ground is not covered.
@@ -219,11 +223,17 @@ class CloudFinder:
 
         lengths = length_where(outline)
         is_ground = (lengths < width) | (np.bincount(patches[centres], minlength=count) == 0)
-        # Where the ground is featureless, as on open water, an outline can neither follow it nor cross it.
-        edges = _strong_edges([planes.of_others(_gradient, index) for planes in (self._visible, self._infrared)])
+        gradients = np.array([planes.of_others(_gradient, index) for planes in (self._visible, self._infrared)])
+        edges = _strong_edges(gradients)
         along = length_where(_runs_along(_local_sum(is_odd, 3), edges))
-        on_edges = length_where(edges != 0)
-        is_ground |= (along > _MAX_PARALLEL_SHARE * on_edges) & (along > _MAX_GROUND_OUTLINE * lengths)
+        # Where the ground is featureless, as on open water, an outline can neither follow it nor cross it.
+        is_ground |= (along > _MAX_PARALLEL_SHARE * length_where(edges != 0)) & (along > _MAX_GROUND_OUTLINE * lengths)
+        # A shore may have no clear edge, under trees or with the tide, but the water is smoother than the land.
+        roughness = np.sqrt(np.abs(gradients[1]))  # The root lets a pier or a boat count for less.
+        inside, outside = (_local_mean(np.where(cells, roughness, np.nan), width) for cells in (is_odd, ~is_odd))
+        shore = length_where(outside > _MIN_SHORE_ROUGHNESS * inside)
+        on_land = length_where(outside > _percentile(roughness, 50))
+        is_ground |= (shore > _MAX_SHORE_SHARE * on_land) & (shore > _MAX_SHORE_OUTLINE * lengths)
         if self._scale.has_soft_clouds:
             is_sharp = _local_range(difference, 3) > _MIN_SHARP_STEP * _local_range(difference, 7)
             is_ground |= length_where(is_sharp) > _MAX_SHARP_OUTLINE * lengths
@@ -233,13 +243,13 @@ class CloudFinder:
         return ~is_ground[patches]
 
     def _shows_ground(self, index: int, patches: np.ndarray, count: int) -> np.ndarray:
-        """Return for each of a view's bright patches whether it has the ground's detail, or its very values."""
+        """Return for each of a view's bright patches whether it has the ground's detail, or is no brighter as given."""
         correlation, contrast = self._agreement(index, patches, count)
         has_detail = (correlation > _MIN_VISIBLE_CORRELATION) & (contrast > _MIN_VISIBLE_CONTRAST)
-        # If much of a view lies in shadow, that was taken for its exposure, and its sunlit ground seems bright.
+        # If much of a view is dark, that was taken for its exposure, and its ordinary ground seems bright.
         as_given = self._visible.view(index) * self._visible.gains[index]
         own, usual = (np.bincount(patches.ravel(), plane.ravel(), count) for plane in (as_given, self._visible.ground))
-        return has_detail | ((own < _MIN_CLOUD_RATIO * usual) & (usual < _MIN_CLOUD_RATIO * own))
+        return has_detail | ((own < _MIN_CLOUD_RATIO * usual) & (usual < _MAX_SAME_UNITS_RATIO * own))
 
     def _agreement(self, index: int, patches: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return for each patch the correlation of a view's detail with the others', and the ratio of the contrasts."""
@@ -309,7 +319,7 @@ def _gradient(image: np.ndarray) -> np.ndarray:
     return cv2.Sobel(image, -1, 1, 0) + 1j * cv2.Sobel(image, -1, 0, 1)
 
 
-def _strong_edges(plane_gradients: list[np.ndarray]) -> np.ndarray:
+def _strong_edges(plane_gradients: np.ndarray) -> np.ndarray:
     """Return the direction across each strong edge of the ground as a complex number of length 1, and elsewhere 0."""
     gradients = np.nan_to_num(plane_gradients)
     for gradient in gradients:

@@ -8,7 +8,7 @@ import numpy as np
 from matcli.errors import InputError
 from matcli.geo.hiding import have_same_proportions
 from matcli.geo.rasters import Raster
-from matcli.geo.regridding import pixels_in_source as pixels_in_source
+from matcli.geo.regridding import pixels_in_source
 from matcli.imaging.sharpening import Pair
 from matcli.satellite.rpc import camera_of
 from matcli.tiles import Window
