@@ -2,8 +2,9 @@
 
 Usage: MATCLI_DATA=... clouds.py WORK [clean] [chiapas] [painted] [maps] [speed]
 
-The thresholds of `mask` were chosen on the simulated town of `matcli example` and on slovenia. Only chiapas has real
-clouds. Painted clouds and glints are simulated, and say nothing about the accuracy on real ones.
+The thresholds of `mask` were chosen on the simulated town, on slovenia, and on other draws of painted clouds and a
+painted glint over jacksonville and pleiades-triplet. Only chiapas has real clouds, and nothing was tuned on it.
+Painted clouds and glints are simulated, and say nothing about the accuracy on real ones.
 """
 
 import os
@@ -28,6 +29,7 @@ from matcli.stages.train import train
 JACKSONVILLE = DATA / "jacksonville"
 CLOUD_SIZE = 100  # In pixels of 0.31 m. The clouds are about 100 m wide.
 CLOUD_COVER = 0.3
+WHITE = 235
 SEEDS = range(3)
 
 
@@ -70,9 +72,11 @@ def masked_pixels(views: list[Path]) -> list[np.ndarray]:
     ]
 
 
-def painted_view(view: Path, opacity: np.ndarray, white: float = 235) -> Path:
+def with_painted(views: list[Path], index: int, opacity: np.ndarray) -> list[Path]:
+    view = views[index]
     pixels = read(view)
-    return write_like(Path("painted", view.name), pixels + (white - pixels.astype(float)) * opacity, view)
+    painted = write_like(Path("painted", view.name), pixels + (WHITE - pixels.astype(float)) * opacity, view)
+    return [painted if other == view else other for other in views]
 
 
 def clean() -> None:
@@ -108,7 +112,7 @@ def painted() -> None:
         scores = []
         for seed in range(10):
             opacity = cloud_opacity(np.random.default_rng(seed), is_valid.shape, CLOUD_SIZE, cover)
-            first, found, last = masked_pixels([views[0], painted_view(views[1], opacity), views[2]])
+            first, found, last = masked_pixels(with_painted(views, 1, opacity))
             is_cloud, is_clear = is_valid & (opacity > 0.5), is_valid & (opacity == 0)
             scores.append([found[is_cloud].mean(), found[is_clear].mean(), (first | last).mean()])
         cloud, clear, others = np.mean(scores, 0)
@@ -119,9 +123,10 @@ def painted() -> None:
     labels(JACKSONVILLE / "truth.tif", "truth.tif", like=views[0], legend=JACKSONVILLE / "legend.csv")
     truth = read(Path("truth.tif"))[0].filled(0)
     water = truth == np.bincount(truth[:100].ravel()).argmax()
-    for name, glint in (("even", water), ("fading", water * np.linspace(0.2, 1, water.shape[1]))):
-        share = max(mask([views[0], painted_view(views[1], glint), views[2]], out_dir="clear"))
-        print(f"simulated {name} glint on jacksonville's river: {share:.2%} of the view is masked")
+    ramp = np.linspace(0.2, 1, water.shape[1])
+    for name, strength in {"strong": 1, "weak": 0.4, "fading westwards": ramp, "fading eastwards": ramp[::-1]}.items():
+        shares = [max(mask(with_painted(views, index, water * strength), out_dir="clear")) for index in range(3)]
+        print(f"simulated glint on jacksonville's river, {name}, in each view: {np.round(shares, 3) * 100}% is masked")
 
 
 def maps() -> None:
@@ -141,9 +146,8 @@ def maps() -> None:
 
     print(f"jacksonville, three clean views: {accuracy(views, 'clean.safetensors', trains=True)}%", flush=True)
     for seed in SEEDS:
-        cloudy = views.copy()
         opacity = cloud_opacity(np.random.default_rng(seed), truth.shape, CLOUD_SIZE, CLOUD_COVER)
-        cloudy[seed] = painted_view(views[seed], opacity)
+        cloudy = with_painted(views, seed, opacity)
         mask(cloudy, out_dir="clear")
         sets = cloudy, [Path("clear", view.name) for view in views]
         before, after = (accuracy(chosen, "clean.safetensors") for chosen in sets)

@@ -70,9 +70,9 @@ def test_cloud_is_masked_and_glints_are_kept(here, seed, metres):
 def test_clouds_overlap_in_two_views_of_five(here):
     views = clear_views(5)
     clouds = [disc(100, 60), disc(110, 80)]
-    views[:2] = map(whitened, views, clouds)
+    views[:2] = map(whitened, views[:2], clouds, strict=True)
     lost = lost_pixels(views)
-    assert all(map(covers_just, lost, clouds)) and not np.any(lost[2:])
+    assert all(map(covers_just, lost[:2], clouds, strict=True)) and not np.any(lost[2:])
 
 
 def test_shadow_of_a_cloud_goes_and_that_of_a_building_stays(here):
@@ -103,7 +103,7 @@ def test_overcast_view_goes_but_glinting_open_water_stays(here, caplog):
 
 def test_sea_that_glints_over_most_of_a_view_stays(here):
     views = clear_views()
-    sea = COLUMNS > 30 + 10 * np.sin(ROWS / 15)
+    sea = COLUMNS - 10 * np.sin(ROWS / 15) > 30
     views = [np.float32(np.where(sea, view / 3, view)) for view in views]
     views[0] = whitened(views[0], sea)
     assert not np.any(lost_pixels(views))

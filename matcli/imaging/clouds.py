@@ -37,8 +37,8 @@ _MIN_PARALLEL_COSINE = 0.9
 _MAX_PARALLEL_SHARE = 0.6  # Of the ground's edges on a cloud's outline. By chance, 0.29 of them run along it.
 _MAX_GROUND_OUTLINE = 0.1  # The share of a cloud's outline that may run along the ground's edges in any case.
 _MIN_SHORE_ROUGHNESS = 1.3  # Of the ground outside an outline, as a multiple of that inside.
-_MAX_SHORE_SHARE = 0.45  # Of the part of a cloud's outline that lies on rough ground.
-_MAX_SHORE_OUTLINE = 0.2  # Of all of it.
+_MAX_SHORE_OUTLINE = 0.25
+_MIN_SHORE_WIDTHS = 4  # Of the smallest cloud. A shorter stretch looks like a shore by chance.
 _MIN_SHARP_STEP = 0.9  # The share of an edge's rise over seven cells that a sharp one makes within three.
 _MAX_SHARP_OUTLINE = 0.5
 _MIN_VISIBLE_CORRELATION = 0.5  # With this much of its detail, the ground is not covered.
@@ -232,8 +232,7 @@ class CloudFinder:
         roughness = np.sqrt(np.abs(gradients[1]))  # The root lets a pier or a boat count for less.
         inside, outside = (_local_mean(np.where(cells, roughness, np.nan), width) for cells in (is_odd, ~is_odd))
         shore = length_where(outside > _MIN_SHORE_ROUGHNESS * inside)
-        on_land = length_where(outside > _percentile(roughness, 50))
-        is_ground |= (shore > _MAX_SHORE_SHARE * on_land) & (shore > _MAX_SHORE_OUTLINE * lengths)
+        is_ground |= shore > np.maximum(_MAX_SHORE_OUTLINE * lengths, _MIN_SHORE_WIDTHS * width)
         if self._scale.has_soft_clouds:
             is_sharp = _local_range(difference, 3) > _MIN_SHARP_STEP * _local_range(difference, 7)
             is_ground |= length_where(is_sharp) > _MAX_SHARP_OUTLINE * lengths
@@ -276,7 +275,7 @@ def _percentile(values: np.ndarray, percent: float) -> float:
 
 
 def _matched(image: np.ndarray, wanted: np.ndarray, where: np.ndarray) -> np.ndarray:
-    """Return an image with the gain and the offset that give it the first and last deciles of `wanted` in the chosen cells."""
+    """Return an image with the gain and offset that give it the outer deciles of `wanted` in the chosen cells."""
     if not where.any():
         return image
     (low, high), (wanted_low, wanted_high) = (np.percentile(plane[where], [10, 90]) for plane in (image, wanted))
