@@ -11,6 +11,7 @@ Reading rasters:
 
 Writing rasters:
     geotiffs         tiled GeoTIFFs that describe themselves
+    cloud_optimized  those with overviews, for maps and their confidence
     class_rasters    label rasters and maps, with their colours and class names
 
 Positions on the ground:
@@ -28,8 +29,17 @@ Labels:
     held_out_pixels  holding out such blocks of a label raster
     footprints       the pixels that a model was trained on
 
+Measuring and tracing maps:
+    pixel_areas      each pixel's area on the ground
+    class_areas      `ClassMap`, and the area of each class
+    zone_extents     the area of each class in each zone
+    area_tables      the tables that `areas` writes
+    patches          connected pixels of one class, and merging the small ones
+    patch_outlines   tracing patches as polygons
+
 Vectors and segments:
-    vectors          reading and writing vector files
+    vectors          reading vector files
+    vector_writing   writing GeoPackage and GeoJSON
     polygons         placing features on a grid, and rasterising them
     lines            the pixels that lines and points label
     label_layers     finding the layers that hold labels
