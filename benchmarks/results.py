@@ -34,7 +34,7 @@ MATCLI = (PYTHON, "-m matcli")
 GDAL_PYTHON = ("env", f"PROJ_DATA={GDAL.parent}/share/proj", GDAL / "python")
 SCENE = DATA / "jacksonville"
 SIDE = 8192
-HUGE_SIDE = 24_576
+HUGE_SIDE = 16_384
 ZONES = 10_000
 
 
@@ -144,6 +144,7 @@ def main(folder: Path) -> None:
     zones = simulated_zones(huge, folder / "zones.gpkg")
     print(f"areas of {HUGE_SIDE} x {HUGE_SIDE} pixels:", cost(*MATCLI, "areas -q", huge))
     print(f"  with {ZONES:,} zones:", cost(*MATCLI, "areas -q", huge, "--zones", zones))
+    print("  its polygons:", cost(*MATCLI, "polygons -q", huge, "-o", folder / "huge.gpkg"))
 
 
 with tempfile.TemporaryDirectory() as name:

@@ -17,7 +17,7 @@ from matcli.kernels import kernel
 from matcli.progress import track
 from matcli.threads import ordered_map
 
-_RUNS_IN_BATCH = 1 << 18
+_RUNS_IN_BATCH = 1 << 17
 
 
 def traced_patches(patches: Patches, is_wanted: np.ndarray, grid: Grid) -> Iterator[tuple[np.ndarray, np.ndarray]]:

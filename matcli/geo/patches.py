@@ -15,7 +15,7 @@ from matcli.geo.legends import UNLABELLED
 from matcli.kernels import kernel
 from matcli.tiles import Window
 
-_RUNS_AT_ONCE = 1 << 20
+_RUNS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
