@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 import rasterio
 
-from matcli.errors import InputErrors
+from matcli.errors import InputError, InputErrors
+from matcli.geo.rasters import have_same_units, open_raster
+from matcli.scene.scenes import Imagery
 from matcli.stages.example import PIPELINES
 from matcli.stages.plan import plan
+from matcli.stages.radiance_calib import radiance_calib
 from tests.scenes import UTM, ground, imd, linear_rpc, polygons, read, shifted, texture, write
 from tests.support import run
 
@@ -145,3 +148,24 @@ def test_dates_on_different_grids_reach_a_map_and_its_areas(views, here):
     assert not read("out/scenes/data/clear/c.tif").any()
     rows = [line.split(",") for line in (here / "out/areas.csv").read_text().splitlines()[1:]]
     assert [row[0] for row in rows] == ["grass", "roof"] and sum(int(row[1]) for row in rows) == 96 * 96
+
+
+def test_surface_and_top_of_atmosphere_reflectance_are_not_mixed(real_data, views, here):
+    for delivery in real_data.glob("landsat/LC08*"):
+        (views / delivery.name).symlink_to(delivery)
+    [problem] = problems_of(max_cloud=1, res=3000)
+    assert "differ by the haze" in problem
+    for level, delivery in zip(("toa", "surface"), sorted(views.iterdir()), strict=True):
+        radiance_calib(delivery, f"{level}.tif")
+    with open_raster("toa.tif") as toa, open_raster("surface.tif") as surface:
+        assert Imagery.of(toa).bands_in(toa, "the model") == list(range(6)) and not have_same_units(toa, surface)
+        with pytest.raises(InputError, match="has surface reflectance, but the model has top-of-atmosphere"):
+            Imagery.of(toa).bands_in(surface, "the model")
+
+
+def test_an_srtm_tile_is_the_dem_under_its_own_name_and_implies_egm96(views):
+    raw_view(views / "a.tif", longitude=10.5, latitude=0.5)
+    np.zeros((1201, 1201), ">i2").tofile(views.parent / "N00E010.hgt")
+    assert planned(geoid=12)["DSM.data"].endswith("N00E010.hgt")
+    result = subprocess.run([sys.executable, "-m", "matcli", "plan", "data", "--check-datum"], capture_output=True)
+    assert result.returncode == 0 or b"pyproj sync --file us_nga_egm96_15.tif" in result.stderr  # It may be installed.

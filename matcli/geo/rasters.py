@@ -232,6 +232,11 @@ class Raster:
         return units
 
     @property
+    def level(self) -> str | None:
+        """Whether `radiance-calib` gave it surface or top-of-atmosphere values, if it says so."""
+        return self.meta.get("calibration", {}).get("level")
+
+    @property
     def is_complete(self) -> bool:
         """Whether every pixel is sure to be valid, because the file has no way to mark a value as missing."""
         has_transparency = self._decoded is not None and self._decoded.dtype != self.dtype  # It became floats for NaN.
@@ -379,7 +384,7 @@ def open_views(stack: ExitStack, sources: Sequence[Location], applies_scale: boo
     for view in others:
         require_same_grid(view, first)
         order = view.bands_like(first.bands)
-        if order is None or len(view.bands) != len(first.bands) or not _have_same_units(view, first):
+        if order is None or len(view.bands) != len(first.bands) or not have_same_units(view, first):
             raise InputError(
                 f"{view.name}: has {_describe_content(view)}, but {first.name} has {_describe_content(first)}; "
                 "give like views"
@@ -388,18 +393,19 @@ def open_views(stack: ExitStack, sources: Sequence[Location], applies_scale: boo
     return views
 
 
-def _have_same_units(view: Raster, other: Raster) -> bool:
+def have_same_units(view: Raster, other: Raster) -> bool:
     """Return whether two views' values can be compared. Integers with a scale and integers without one cannot."""
     are_integers = view.dtype.kind != "f" and other.dtype.kind != "f"
     if are_integers and view.holds_digital_numbers != other.holds_digital_numbers:
         return False
-    return view.units == other.units
+    return view.units == other.units and len({view.level, other.level} - {None}) < 2
 
 
 def _describe_content(raster: Raster) -> str:
     """Return a raster's bands and units as a phrase for a message."""
     scale = " with a scale" if raster.is_scaled else ""
-    return f"{describe_bands(raster.bands)} in {raster.units or 'unknown units'}{scale}"
+    level = f" ({raster.level})" if raster.level else ""
+    return f"{describe_bands(raster.bands)} in {raster.units or 'unknown units'}{level}{scale}"
 
 
 def require_same_grid(raster: Raster, reference: Raster) -> None:

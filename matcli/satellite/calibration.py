@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.geo.rasters import Raster
 
 # The units of each quantity, as rasters state them.
 UNITS = {"reflectance": "reflectance", "radiance": "W m-2 sr-1 um-1"}
@@ -67,6 +68,11 @@ class Calibration:
             if not (lowest - 1.0) * scale + offset > 0:
                 below_zero += int(np.count_nonzero(result < 0))
         return values, below_zero
+
+
+def units_of(view: Raster) -> str | None:
+    """Return the units of a view's pixel values, `DN` for raw digital numbers, or None if they are unknown."""
+    return view.units or ("DN" if view.holds_digital_numbers else None)
 
 
 def why_no_reflectance(sun_elevation: float) -> str | None:

@@ -14,7 +14,7 @@ from matcli.io.locations import Location, display_name
 from matcli.io.streams import seekable
 
 # GDAL reads RPC files only as sidecars, and knows them by their names. These are an image and its sidecar in each
-# format: Maxar's RPB, the text format of IKONOS and Planet, Maxar's XML, and Airbus's XML.
+# format: RPB, plain text, the XML that comes with WorldView images, and DIMAP's XML.
 _SIDECAR_NAMES = (
     ("a.tif", "a.RPB"),
     ("b.tif", "b_RPC.TXT"),

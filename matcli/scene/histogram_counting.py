@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from matcli.errors import InputError, UsageError
+from matcli.geo.band_choice import pick_bands
 from matcli.geo.rasters import (
     Raster,
     reading_size,
@@ -30,7 +31,6 @@ from matcli.imaging.matching import band_sample
 from matcli.io.bands import band_list
 from matcli.io.metadata import HistogramBins, HistogramMeta, provenance
 from matcli.progress import log
-from matcli.scene.scenes import pick_bands
 from matcli.tiles import Window, map_tiles
 
 Range = tuple[float, float]  # The lowest and the highest luminance, in the views' units.

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.geo.band_choice import pick_bands
 from matcli.geo.grids import cell_metres
 from matcli.geo.rasters import Raster
 from matcli.io.bands import common_name, describe_bands, is_named
 from matcli.io.locations import Location, display_name
+from matcli.satellite.calibration import units_of
 from matcli.scene.shared_bands import are_band_names
 from matcli.tables.csv_tables import Row
 
@@ -90,18 +92,21 @@ class Imagery:
         picked: The indices of the bands that the model takes, or None if it takes all.
         units: The units of the pixel values, if they are known.
         resolution: The side of a cell in metres, or None for imagery that is on no map.
+        level: Whether its reflectance is that of the surface or at the top of the atmosphere, if that is known.
     """
 
     bands: list[str]
     picked: list[int] | None
     units: str | None
     resolution: float | None
+    level: str | None = None
 
     @classmethod
     def of(cls, view: Raster, wanted: Sequence[str] = ()) -> Imagery:
         """Return the imagery of a view. `wanted` are the bands to take, as in `pick_bands`, or empty for all."""
         names = [common_name(name) for name in view.bands]
-        return cls(names, pick_bands(view, wanted) if wanted else None, units_of(view), resolution_of(view))
+        picked = pick_bands(view, wanted) if wanted else None
+        return cls(names, picked, units_of(view), resolution_of(view), view.level)
 
     @property
     def used_bands(self) -> list[str]:
@@ -145,6 +150,11 @@ class Imagery:
                 f"{view.name}: is in {units_of(view) or 'unknown units'}, but {owner} is in "
                 f"{self.units or 'unknown units'}; calibrate both alike, or use `matcli match`"
             )
+        if self.level and view.level not in (None, self.level):
+            raise InputError(
+                f"{view.name}: has {view.level} reflectance, but {owner} has {self.level} reflectance, and the two differ "
+                "by the haze; use products of one level"
+            )
 
     def _require_similar_resolution(self, view: Raster, owner: str) -> None:
         resolution = resolution_of(view)
@@ -155,20 +165,6 @@ class Imagery:
             )
 
 
-def units_of(view: Raster) -> str | None:
-    """Return the units of a view's pixel values, `DN` for raw digital numbers, or None if they are unknown."""
-    return view.units or ("DN" if view.holds_digital_numbers else None)
-
-
 def resolution_of(view: Raster) -> float | None:
     """Return the side of a view's cells in metres, or None if it is on no map."""
     return round(cell_metres(view.grid), 4) if view.grid.crs else None
-
-
-def pick_bands(view: Raster, wanted: Sequence[str]) -> list[int]:
-    """Return the indices of bands that are given by name, or by a number that counts from 1."""
-    known = {str(number + 1): number for number in range(len(view.bands))}
-    known |= {common_name(name): number for number, name in enumerate(view.bands) if name}
-    if missing := [name for name in wanted if common_name(name) not in known]:
-        raise InputError(f"{view.name}: has {describe_bands(view.bands)}, and no '{missing[0]}'; correct --bands")
-    return list(dict.fromkeys(known[common_name(name)] for name in wanted))

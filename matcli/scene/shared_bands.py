@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from matcli.errors import InputError
-from matcli.geo.rasters import Raster, open_raster, open_views, require_same_grid
+from matcli.geo.rasters import Raster, have_same_units, open_raster, open_views, require_same_grid
 from matcli.io.bands import common_name, describe_bands, is_named
 from matcli.io.locations import Location
 
@@ -30,8 +30,7 @@ def open_scene_views(
         view.select_bands(order)
         if not applies_scale:
             view.ignore_scale()
-        are_integers = "f" not in (view.dtype.kind, first.dtype.kind)
-        if view.units != first.units or (are_integers and view.holds_digital_numbers != first.holds_digital_numbers):
+        if not have_same_units(view, first):
             raise InputError(f"{view.name}: is in other units than {first.name}; calibrate both alike")
     return views
 

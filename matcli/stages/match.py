@@ -18,9 +18,9 @@ from matcli.io.locations import Location, as_list, display_name
 from matcli.io.metadata import provenance
 from matcli.io.models import read_model
 from matcli.progress import track
+from matcli.satellite.calibration import units_of
 from matcli.satellite.descriptions import carried_over
 from matcli.scene.model import load_scene_model
-from matcli.scene.scenes import units_of
 from matcli.stages import stage_function
 from matcli.tiles import map_tiles
 

@@ -33,13 +33,27 @@ def will_calibrate(images: Sequence[Image], wanted: str, model: ModelMeta, probl
         wanted = "yes" if model.get("units") in UNITS.values() else "no"
     if wanted == "no" or (wanted == "auto" and len(refusals) == len(images)):
         if wanted == "auto" and refusals:
-            causes = (str(image.calibration_refusal).rpartition(";")[0] for image in images if image.has_metadata)
+            causes = (str(image.calibration_refusal).rpartition(";")[0] for image in images if image.level)
             log.info(f"the views are used uncalibrated: {next(causes, "they have no vendor's metadata")}")
         _check_units(images, model, problems)
         return False
     remedy = "the model takes calibrated views" if model else "or EXCLUDE this view, or set CALIBRATE=no"
     problems += [f"{refusal} ({remedy})" for refusal in refusals]
+    _check_levels(images, model, problems)
     return True
+
+
+def _check_levels(images: Sequence[Image], model: ModelMeta, problems: list[str]) -> None:
+    """Note each image whose kind of reflectance is not the model's, or else not that of most images."""
+    for usual, _ in Counter(image.level for image in images if image.level).most_common(1):
+        level = model.get("imagery", {}).get("level")
+        owner = "the model takes" if level else "the other views have"
+        problems += [
+            f"{image.coverage.name}: has {image.level} reflectance, but {owner} {level or usual} reflectance, and the "
+            "two differ by the haze; use products of one level, or EXCLUDE it"
+            for image in images
+            if image.level not in (None, level or usual)
+        ]
 
 
 def _check_units(images: Sequence[Image], model: ModelMeta, problems: list[str]) -> None:

@@ -8,13 +8,14 @@ from matcli.errors import InputError, listing, noting_problem
 from matcli.geo.rasters import Raster, open_raster
 from matcli.io.locations import Location
 from matcli.progress import log, muted
+from matcli.satellite.calibration import units_of
 from matcli.satellite.images import open_image
 from matcli.satellite.parts import prepare_part
 from matcli.satellite.rpc import camera_of, is_raw
 from matcli.satellite.scene_grids import Coverage, area_of_interest
 from matcli.satellite.user_masks import mask_band
 from matcli.satellite.vendors.deliveries import DeliveredScene, Delivery
-from matcli.satellite.vendors.lookup import why_not_calibratable
+from matcli.satellite.vendors.lookup import product_of, why_not_calibratable
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Image:
         units: The units of its values, if they are known.
         coverage: The ground that it may show.
         off_vertical: Its angle from the vertical in degrees if it is raw, and None if it is on a map.
-        has_metadata: Whether a vendor's metadata comes with it.
+        level: The kind of reflectance that it has or would get, or None if no vendor's metadata comes with it.
         calibration_refusal: The reason why it cannot be calibrated, if it cannot.
     """
 
@@ -38,7 +39,7 @@ class Image:
     units: str | None
     coverage: Coverage
     off_vertical: float | None
-    has_metadata: bool
+    level: str | None
     calibration_refusal: str | None
 
     @property
@@ -120,11 +121,20 @@ def _image(source: Location, mask_files: Sequence[Location], surface: Raster | N
         raster = stack.enter_context(open_image(source, pan=pan))
         refusal = why_not_calibratable(raster)
         masks = [*filter(None, [mask_band(raster)]), *mask_files]
-        meta = prepare_part(stack, raster, masks, bands=())
+        product = product_of(raster)
+        prepare_part(stack, raster, masks, bands=())
         coverage = Coverage.of_view(raster, surface=surface)
         off_vertical = camera_of(raster).off_vertical(raster.grid.shape) if is_raw(raster) else None
-        units = raster.units or ("DN" if raster.holds_digital_numbers else None)
-        return Image(source, masks, raster.bands, units, coverage, off_vertical, "vendor" in meta, refusal)
+        return Image(
+            source,
+            masks,
+            raster.bands,
+            units_of(raster),
+            coverage,
+            off_vertical,
+            product.level if product else None,
+            refusal,
+        )
 
 
 def _within(view: View, ground: Coverage) -> View:

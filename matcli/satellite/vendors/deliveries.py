@@ -16,6 +16,8 @@ from matcli.satellite.vendors.opening import archive_settings
 from matcli.satellite.vendors.product import ProductFiles
 from matcli.satellite.vendors.views import Candidate, View, choose_views, describe
 
+_STEMS = ("dsm", "aoi", "labels", "truth")
+
 
 @dataclass(frozen=True)
 class Delivery:
@@ -84,9 +86,9 @@ def _read_scene(folder: Path, problems: list[str]) -> DeliveredScene:
     if not views and len(problems) == problems_before:
         problems.append(f"{folder}: its views/ holds no delivery and no raster; put the scene's images there")
     names = list_folder(folder, lambda name: not name.lower().endswith(SIDECARS))[0]
-    stems = ("dsm", "aoi", "labels", "truth")
-    dsm, aoi, labels, truth = (_file_with_stem(folder, names, stem, problems) for stem in stems)
-    unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name not in (aoi, truth)]
+    dsm, aoi, labels, truth = (_file_with_stem(folder, names, stem, problems) for stem in _STEMS)
+    dsm = dsm or _file_with_stem(folder, names, "dem", problems) or _srtm_tile(folder, names, problems)
+    unused = [name for name in names if name.lower().endswith(VECTOR_SUFFIXES) and folder / name not in (aoi, dsm)]
     if unused and not (labels or truth):
         log.warning(f"{folder.name}: has no labels; to train on {listing(unused)}, name the file labels.*")
     return DeliveredScene(folder.name, views, dsm, aoi, labels, truth)
@@ -104,6 +106,14 @@ def _file_with_stem(folder: Path, names: list[str], stem: str, problems: list[st
         )
         return None
     return found[0] if found else None
+
+
+def _srtm_tile(folder: Path, names: list[str], problems: list[str]) -> Path | None:
+    """Return the scene's .hgt file. That cannot be renamed, since its name is all that says where it lies."""
+    tiles = [name for name in names if name.lower().endswith((".hgt", ".hgt.zip"))]
+    if len(tiles) > 1:
+        problems.append(f"{folder}: has the tiles {listing(tiles)}; join them with `gdalbuildvrt dem.vrt *.hgt`")
+    return folder / tiles[0] if len(tiles) == 1 else None
 
 
 def _read_views(folder: Path, problems: list[str]) -> list[Delivery]:
@@ -159,13 +169,10 @@ def _placed(candidate: Candidate) -> Candidate:
 
 
 def _report_choice(scene: str, candidates: Sequence[Candidate], views: Sequence[View]) -> None:
-    """Say which products are no view, and warn if the views' reflectances cannot be compared."""
+    """Say which products are no view."""
     parts = [part for view in views for part in view.parts]
     if left_out := [candidate.found.name for candidate in candidates if candidate not in parts]:
         log.info(f"{scene}: these are PAN or SWIR twins, or copies, of other views: {listing(left_out)}")
-    levels = sorted({part.level for part in parts if part.level})
-    if len(levels) > 1:
-        log.warning(f"{scene}: mixes {' and '.join(levels)} reflectance, which differ by the haze; use one kind")
 
 
 def _delivery(view: View, masks: dict[Path, list[Path]]) -> Delivery:
