@@ -90,10 +90,11 @@ def accuracy() -> None:
     print("ventoux, reduced again, against the multispectral image")
     for name, result in results(bands, pan).items():
         score(name, reduce(result), bands, BORDER // RATIO)
-    # With the block mean, a blur of 1.6 pixels leaves 0.3 of the contrast at the Nyquist frequency, as sensors do.
+    # A block mean is sharper than a sensor. After a blur of 1.6 pixels it leaves 0.3 of the contrast at the Nyquist
+    # frequency, as sensors do, and the reduced pan is then about as sharp as the image that it is judged against.
     for title, blur in (("block means", 0), ("a sensor's blur", 1.6)):
         print(f"ventoux, Wald's test with {title}: both reduced {RATIO} times, against the multispectral image")
-        for name, result in results(reduce(bands, blur), reduce(pan)).items():
+        for name, result in results(reduce(bands, blur), reduce(pan, blur)).items():
             score(name, result, bands, BORDER)
 
 

@@ -1,6 +1,7 @@
 """`pansharpen`, against scenes whose sharp bands are known and against GDAL's resampling."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -167,6 +168,21 @@ def test_missing_or_coloured_pan_is_refused(here):
         pansharpen("ms.tif", "sharp.tif")
     with pytest.raises(InputError, match="an image with one band"):
         pansharpen("ms.tif", "sharp.tif", pan="ms.tif")
+
+
+def test_delivery_gives_its_own_pan(real_data, here):
+    """The sample's pan was reduced to the size of its bands, so a finer one is put in its place."""
+    delivery = shutil.copytree(next(real_data.glob("landsat/LC08_L1TP*")), here / "L8", copy_function=shutil.copyfile)
+    delivery.chmod(0o755)
+    [pan] = delivery.glob("*_B8.TIF")
+    with rasterio.open(pan) as file:
+        fine = {"crs": file.crs, "transform": file.transform @ Affine.scale(0.5)}
+    write(here / "fine.tif", read(pan).repeat(2, 0).repeat(2, 1), **fine).replace(pan)
+    pansharpen(delivery, "sharp.tif")
+    radiance_calib("sharp.tif", "sharp-toa.tif")
+    radiance_calib(delivery, "toa.tif")
+    again, wanted = block_means(read("sharp-toa.tif"), 2), read("toa.tif")
+    assert (np.isnan(again) == np.isnan(wanted)).all() and error(again, wanted).max() < 0.01
 
 
 def test_real_pair_keeps_its_means_and_loads_no_compiler(real_data, tmp_path):

@@ -70,12 +70,13 @@ def pansharpen(
 
 def _open_pan(stack: ExitStack, raster: Raster, image: Location, pan: Location | None) -> Raster:
     """Open `pan`, or else the panchromatic image of the delivery `image`, which is open as `raster`."""
+    open_pan = partial(open_image, vendor_masks=False, pan=True)  # What is masked in the bands is in the result too.
     if pan is None:
-        own = stack.enter_context(open_image(image, pan=True)) if is_plain_file(image) else None
-        if own is None or own.grid.matches(raster.grid):
+        own = stack.enter_context(open_pan(image)) if is_plain_file(image) else None
+        if own is None or len(own.bands) > 1 or own.bands == raster.bands:
             raise InputError(f"{raster.name}: comes with no panchromatic image; give one with --pan")
         return own
-    given = stack.enter_context(open_image(pan, pan=True))
+    given = stack.enter_context(open_pan(pan))
     if len(given.bands) != 1:
         raise InputError(f"{given.name}: has {describe_bands(given.bands)}; give --pan an image with one band")
     return given
