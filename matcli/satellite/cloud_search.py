@@ -58,7 +58,8 @@ def find_covers(sources: Sequence[Location], with_shadows: bool = True) -> list[
                 units.add(view.units)
         metres = side * cell_metres(first.grid) if first.grid.crs else _CELL_METRES
     min_width = max(round(_MIN_CLOUD_METRES / metres), _MIN_CLOUD_CELLS) | 1
-    finder = CloudFinder(*planes, Scale(min_width, metres <= _MAX_SOFT_CELL_METRES, units == {"reflectance"}))
+    scale = Scale(min_width, metres <= _MAX_SOFT_CELL_METRES, units == {"reflectance"})
+    finder = CloudFinder(planes[0], planes[1], scale)
     workers = min(thread_count(), _MAX_WORKERS)
     covered = ordered_map(lambda index: finder.covered(index, with_shadows), range(len(sources)), workers)
     return [Cover(cells, side) for cells in covered]

@@ -135,14 +135,14 @@ def _is_self_contained(raster: Raster) -> bool:
 def _write(path: Path, raster: Raster, marks: Marks, made_by: Provenance, co: Mapping[str, str] | None) -> float:
     """Write a raster with nodata in the marked pixels, and return their share of the valid ones."""
     fill = fill_value(raster.dtype, raster)
-    counts: list[tuple[int, int]] = []
+    counts: list[np.ndarray] = []
 
     def masked(tile: Window) -> np.ndarray:
         stored = raster.read(tile)
         is_missing = np.isnan(stored) | (stored == raster.nodata)
         is_valid = ~is_missing.all(0)
         is_marked = marks(tile)
-        counts.append((np.count_nonzero(is_valid & is_marked), np.count_nonzero(is_valid)))
+        counts.append(np.array([np.count_nonzero(is_valid & is_marked), np.count_nonzero(is_valid)]))
         with np.errstate(invalid="ignore"):  # What NaN becomes is overwritten.
             pixels = stored.astype(raster.dtype, copy=False)
         keep_off_nodata(pixels, fill)
