@@ -1,6 +1,8 @@
 """What `mask` finds by comparing views, and what that does for a map. The scores are computed here.
 
-Usage: MATCLI_DATA=... clouds.py WORK [clean] [chiapas] [painted] [maps] [speed]
+Usage: MATCLI_DATA=... clouds.py WORK [clean] [chiapas] [painted] [speed] [maps] [retrained]
+
+`maps` trains one model and `retrained` three, so they run only when they are named.
 
 The thresholds of `mask` were chosen on the simulated town, on slovenia, and on other draws of painted clouds and a
 painted glint over jacksonville and pleiades-triplet. Only chiapas has real clouds, and nothing was tuned on it.
@@ -129,7 +131,7 @@ def painted() -> None:
         print(f"simulated glint on jacksonville's river, {name}, in each view: {np.round(shares, 3) * 100}% is masked")
 
 
-def maps() -> None:
+def maps(retrains: bool = False) -> None:
     """Three views with the DSM, and labels.gpkg. Pixels within 8 of a label are not scored; unmapped ones are wrong."""
     views = aligned("jacksonville")[:3]
     dsm, legend = JACKSONVILLE / "dsm.tif", JACKSONVILLE / "legend.csv"
@@ -152,10 +154,14 @@ def maps() -> None:
         sets = cloudy, [Path("clear", view.name) for view in views]
         before, after = (accuracy(chosen, "clean.safetensors") for chosen in sets)
         line = f"simulated cloud over {CLOUD_COVER:.0%} of view {seed + 1}: {before}%, after mask {after}%"
-        if seed == 0:
+        if retrains and seed == 0:
             before, after = (accuracy(chosen, "again.safetensors", trains=True) for chosen in sets)
             line += f"; trained on those views {before}%, after mask {after}%"
         print(line, flush=True)
+
+
+def retrained() -> None:
+    maps(retrains=True)
 
 
 def speed() -> None:
@@ -175,5 +181,5 @@ warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
 Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
 os.chdir(sys.argv[1])
 describe_machine()
-for part in sys.argv[2:] or ["clean", "chiapas", "painted", "maps", "speed"]:
+for part in sys.argv[2:] or ["clean", "chiapas", "painted", "speed"]:
     globals()[part]()
