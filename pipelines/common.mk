@@ -5,6 +5,9 @@ ifeq ($(filter grouped-target,$(.FEATURES)),)
 $(error this workflow needs GNU Make 4.3 or later, and this is $(MAKE_VERSION); get a newer one from your package manager or conda-forge)
 endif
 
+# The first word of MAKEFLAGS holds the flags of one letter, until more flags are added below.
+is_silent := $(findstring s,$(firstword -$(MAKEFLAGS)))
+
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 MAKEFLAGS += --no-builtin-rules --no-builtin-variables
@@ -55,7 +58,6 @@ input_state = $(call state_of,$1) $(shell test ! -f $1 || $(MATCLI) info $1 | ck
 files_state = $(if $(strip $1),$(shell $(SHELL) $(pipelines)files-state.sh $(call quote,$(MATCLI)) $1 | cksum))
 
 # $(step) begins a recipe. It prints the target's name, or with VERBOSE=yes lets Make print the command.
-is_silent := $(findstring s,$(firstword -$(MAKEFLAGS)))
 step = $(if $(filter yes,$(VERBOSE)),,@$(if $(is_silent),,echo making $@ &&))
 
 # A recipe starts matcli as $(light) or as $(heavy). Under -j, light recipes share the cores and hold a shared lock.

@@ -152,8 +152,8 @@ class Imagery:
             )
         if self.level and view.level not in (None, self.level):
             raise InputError(
-                f"{view.name}: has {view.level} reflectance, but {owner} has {self.level} reflectance, and the two differ "
-                "by the haze; use products of one level"
+                f"{view.name}: has {view.level} reflectance, but {owner} has {self.level} reflectance, "
+                "and the two differ by the haze; use products of one level"
             )
 
     def _require_similar_resolution(self, view: Raster, owner: str) -> None:
