@@ -64,11 +64,6 @@ def cell_metres(grid: Grid) -> float:
     return max(cell_sides(grid))
 
 
-def cell_area(grid: Grid) -> float:
-    """Return the area on the ground of the grid's middle cell, in square metres."""
-    return math.prod(cell_sides(grid))
-
-
 @dataclass(frozen=True)
 class GroundOutline:
     """The ground that an image or an area of interest covers.
