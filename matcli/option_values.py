@@ -96,6 +96,7 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
         "pairing": ["even-odd", "odd-even", "next", "none"],
     },
     "labels": {"buffer": POSITIVE},
+    "mask": {"grow": whole(0, 500)},
     "match": {"method": ["moments", "histogram"]},
     "orthorectify": {"height": Range(-900, 9000), "fill_voids": whole(0, 256)},
     "plan": {"max_cloud": Range(0, 1), "calibrate": ["auto", "yes", "no"]},

@@ -30,9 +30,7 @@ def _whole_numbers(context: click.Context, _: click.Parameter, text: str | None)
     callback=_whole_numbers,
     help="Hide the pixels where the mask has one of these values. By default its name and content tell which.",
 )
-@click.option(
-    "--grow", type=int, default=0, metavar="PIXELS", help="Widen the masked areas by this many pixels on every side."
-)
+@click.option("--grow", default=0, metavar="PIXELS", help="Widen the masked areas by this many pixels on every side.")
 @click.option(
     "--shadows/--no-shadows",
     default=True,

@@ -6,11 +6,15 @@ Reading rasters:
     raster_bands     behind it: band names, and telling alpha from imagery
     raster_handles   behind it: reading one file from several threads
     raster_pool      reading from more rasters than can be open at once
+    band_choice      the bands that `--bands` asks for
+    band_stacks      one raster from bands that lie in several files
+    hiding           reading the pixels that a mask marks as missing
     gdal_datasets    opening and checking a GDAL dataset
     gdal_setup       the settings of GDAL and PROJ
 
 Writing rasters:
     geotiffs         tiled GeoTIFFs that describe themselves
+    stored_numbers   rounding values to a raster's type and nodata
     cloud_optimized  those with overviews, for maps and their confidence
     class_rasters    label rasters and maps, with their colours and class names
 

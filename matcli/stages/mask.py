@@ -16,7 +16,6 @@ from matcli.imaging.clouds import MIN_VIEWS
 from matcli.io.locations import Location, as_list, display_name, is_plain_file
 from matcli.io.metadata import Provenance, provenance
 from matcli.io.protection import note_read
-from matcli.option_values import check_value, whole
 from matcli.progress import log
 from matcli.satellite.cloud_search import find_covers
 from matcli.satellite.descriptions import carried_over
@@ -26,7 +25,6 @@ from matcli.stages import stage_function
 from matcli.tiles import Window, map_tiles
 
 _TIFF_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff")
-_MARGINS = whole(0, 500)
 
 
 @stage_function
@@ -58,7 +56,6 @@ def mask(
         For each image, the share of its valid pixels that were masked.
     """
     images = as_list(images)
-    check_value("grow", grow, _MARGINS)
     compares = mask is None and len(images) > 1
     _check_options(images, mask, compares, has_values=bool(values), shadows=shadows)
     targets = _targets(images, output, out_dir)
