@@ -53,14 +53,14 @@ def test_make_rebuilds_only_what_a_change_affects(tmp_path):
     for file in spare.iterdir():
         shutil.move(file, views)
     assert sorted(stage for stage, _ in run("stack")) == sorted(
-        ["plan", "orthorectify", "align", *["superpixel", "anghist"] * 2]
+        ["plan", "orthorectify", "align", "mask", *["superpixel", "anghist"] * 2]
     )
     os.utime(views / "20150324-M1BS.IMD", (1e9, 1e9))
-    assert all("20150324" in file or stage in ("plan", "superpixel", "anghist") for stage, file in run("stack"))
+    assert all("20150324" in file or stage in ("plan", "mask", "superpixel", "anghist") for stage, file in run("stack"))
     assert {stage for stage, _ in run("stack", "HIST_FLAGS=--bins 8")} == {"anghist"}
     assert {stage for stage, _ in run("stack", "EXCLUDE=north/*0412*")} == {"plan", "superpixel", "anghist"}
     shutil.copy(tmp_path / "out/model.safetensors", tmp_path / "kept.safetensors")
-    assert {stage for stage, _ in run("MODEL=kept.safetensors")} == {"plan", "predict"}
+    assert {stage for stage, _ in run("MODEL=kept.safetensors")} == {"plan", "predict", "areas"}
     run("TEST=nowhere", code=2)
 
 
@@ -70,7 +70,9 @@ def test_one_region_holds_out_polygons_before_pixelnet_sees_them(tmp_path, tiny)
     convert_vectors(polygons, polygons.with_suffix(".gpkg"))
     polygons.unlink()
     flags = f"TRAIN_FLAGS=--steps 5 --backbone {tiny['backbone']} --weights {tiny['weights']}"
-    run = workflow(tmp_path, "data/north", "DENSE=yes", "ARCH=anglnet", flags)
+    short = tmp_path / "matcli"  # No setting shortens the training of the pixelnet that fills in the labels.
+    short.write_text(f'[[ $* != *pixelnet\\ * ]] || set -- "$@" --steps 50\nexec {sys.executable} -m matcli "$@"\n')
+    run = workflow(tmp_path, "data/north", "DENSE=yes", "ARCH=anglnet", flags, f"MATCLI=bash {short}")
     run()  # The scene has a truth, but a model that learns from every pixel could not be scored on it.
     ids, use = read(tmp_path / "out/training/split/north-dense.tif")
     assert (ids > 0).mean() > 0.95 and set(np.unique(use)) == {1, 2, 3}
@@ -93,7 +95,7 @@ def test_what_is_held_out_follows_the_labels_and_the_truth(tmp_path):
     run = workflow(tmp_path, "data", "ARCH=pixelnet", "TRAIN_FLAGS=--steps 20")
 
     def written(*settings):
-        return {file.removeprefix("out/") for _, file in run(*settings)} - {"plan.mk", "metrics.json"}
+        return {file.removeprefix("out/") for _, file in run(*settings)} - {"plan.mk", "metrics.json", "areas.csv"}
 
     # One scene with a label raster: blocks are scored, and the final model learns from them too.
     run()
@@ -163,8 +165,11 @@ def test_pleiades_goes_through_the_geometric_stages(real_data, tmp_path):
     (tmp_path / "data/views").mkdir(parents=True)
     for file in (real_data / "pleiades-triplet").iterdir():
         (tmp_path / "data" / ("" if file.stem == "dsm" else "views") / file.name).symlink_to(file)
-    stages = workflow(tmp_path, "data", "CALIBRATE=no", "HIST_FLAGS=--range 0 4096")()
-    assert {stage for stage, _ in stages} == {"plan", "grid", "orthorectify", "align", "superpixel", "anghist"}
+    stages = workflow(
+        tmp_path,
+        "data",
+    )()
+    assert {stage for stage, _ in stages} == {"plan", "grid", "orthorectify", "align", "mask", "superpixel", "anghist"}
     first, second = (read(tmp_path / f"out/scenes/data/aligned/img_0{n}.tif") for n in (1, 2))
     both = (first > 0) & (second > 0)
     assert np.corrcoef(first[both], second[both])[0, 1] > 0.97
