@@ -20,7 +20,7 @@ done
 
 # Hold out 30% of the polygons for testing, train on the others, and map the whole scene.
 matcli labels labels.geojson --like grid.tif --test 0.3 -o labels.tif
-matcli train scene.csv --arch pixelnet -o pixelnet.safetensors
+matcli train scene.csv --arch pixelnet --steps 300 -o pixelnet.safetensors
 matcli predict -m pixelnet.safetensors aligned/*.tif -o map.tif
 
 # Add the map's class to each outline, so that a person can check it in QGIS.

@@ -10,6 +10,7 @@ from matcli.progress import set_display
 from tests.support import CLASSES, TINY_BACKBONE, simulated_photo
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load ONNX Runtime themselves.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes would compile the package again.
 os.environ["GOMP_SPINCOUNT"] = "3000"  # As under the command, so that a busy machine does not stall the tests.
 
 
