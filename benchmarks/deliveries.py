@@ -2,9 +2,8 @@
 
 Usage: MATCLI_DATA=... python benchmarks/deliveries.py WORK_DIR [PART...]
 The parts are landsat and sentinel2. gdal_calc.py and gdalbuildvrt are on the PATH, with the JP2OpenJPEG driver.
-The deliveries stay in WORK_DIR,
-and are made only once. Both programs mask the clouds, get the same threads and cache, and write the same uncompressed
-tiled GeoTIFF.
+The deliveries stay in WORK_DIR, and are made only once. Both programs mask the clouds, get the same threads and cache,
+and write the same uncompressed tiled GeoTIFF.
 """
 
 import math
@@ -19,7 +18,7 @@ import cv2
 import numpy as np
 import rasterio
 from affine import Affine
-from timing import DATA, compare, cost, describe_machine, words
+from timing import DATA, compare, cost, describe_machine, peer_costs, words
 
 WORK = Path(sys.argv[1]).resolve()
 OURS, THEIRS = WORK / "ours.tif", WORK / "theirs.tif"
@@ -87,11 +86,10 @@ def race(title: str, delivery: Path, files: list[Path], line: str, is_cloud: str
     options = f"gdal_calc.py --quiet --overwrite --type Float32 --hideNoData --NoDataValue nan {CREATION}"
     inputs = ["-A", stack, "--allBands A -M", mask]
     formula = f"'--calc=where((A==0)|{is_cloud},float32(nan),{line})'"
-    theirs = cost(options, *inputs, formula, "--outfile", THEIRS, runs=runs, outputs=[THEIRS])
+    peers = peer_costs("gdal_calc on a stack", options, *inputs, formula, "--outfile", THEIRS, runs=runs, output=THEIRS)
     with rasterio.open(THEIRS) as file:
         for band, sample in samples.items():
             np.testing.assert_allclose(sample, file.read(band, window=((3000, 4000), (0, 4000))), atol=1e-6)
-    peers = {"gdal_calc on a stack": theirs}
     if by_band:
         letters = "ABCDEFGHIJ"[: len(files) - 1]
         inputs = [part for letter, file in zip(letters + "M", files, strict=True) for part in (f"-{letter}", file)]

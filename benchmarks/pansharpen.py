@@ -13,7 +13,7 @@ import numpy as np
 import rasterio
 from affine import Affine
 from rasterio.transform import RPCTransformer
-from timing import DATA, compare, cost, describe_machine
+from timing import DATA, compare, cost, describe_machine, peer_costs
 
 from matcli.threads import thread_count
 
@@ -99,14 +99,15 @@ def accuracy() -> None:
 
 
 def speed() -> None:
-    """The large input is ventoux repeated. Only matcli waits until its output is on the disk."""
+    """The large input is ventoux repeated."""
     outputs = [Path("ours.tif"), Path("gdal.tif")]
     for repeats, dtype in ((1, np.uint16), (24, np.uint16), (16, np.float32)):
         bands, pan = (np.tile(pixels.astype(dtype), (1, repeats, repeats)) for pixels in ventoux())
         write_pair(bands, pan)
         os.sync()
-        ours, gdal = (cost(command, runs=3, outputs=outputs) for command in (MATCLI, GDAL))
-        compare(f"{pan.shape[1]:,} x {pan.shape[2]:,} pixels, 4 bands of {pan.dtype}", ours, gdal_pansharpen=gdal)
+        ours = cost(MATCLI, runs=3, outputs=outputs)
+        peers = peer_costs("gdal_pansharpen", GDAL, runs=3, output=outputs[1])
+        compare(f"{pan.shape[1]:,} x {pan.shape[2]:,} pixels, 4 bands of {pan.dtype}", ours, **peers)
     for path in outputs:
         path.unlink(missing_ok=True)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import city
 import numpy as np
 import rasterio
-from timing import PEERS, PYTHON, compare, cost, describe_machine, words
+from timing import PEERS, PYTHON, compare, cost, describe_machine, peer_costs, words
 
 from matcli.imaging.slic.superpixels import slic
 from matcli.threads import thread_count
@@ -84,8 +84,8 @@ def reprojection() -> None:
             target = ["-t_srs EPSG:32632 -tr 10 10 -te", *file.bounds, creation("-co"), image, THEIRS]
         # Without a scale of 1, gdalwarp widens its filter for the slight turn, and takes longer.
         options = f"-q -overwrite -r bilinear -multi -wm 1024 -wo NUM_THREADS={THREADS} -wo XSCALE=1 -wo YSCALE=1"
-        gdalwarp = cost("gdalwarp", options, *target, runs=RUNS, outputs=[THEIRS])
-        compare(f"reprojection, {side} x {side}, {bands} bands", ours, gdalwarp=gdalwarp)
+        peers = peer_costs("gdalwarp", "gdalwarp", options, *target, runs=RUNS, output=THEIRS)
+        compare(f"reprojection, {side} x {side}, {bands} bands", ours, **peers)
 
 
 def calibration() -> None:
@@ -98,10 +98,10 @@ def calibration() -> None:
         ]
         sums = [f"--calc={expression}" for expression in city.gdal_calc_sums()]
         options = "gdal_calc.py --quiet --overwrite --type Float32 --hideNoData --NoDataValue nan " + creation("--co")
-        theirs = cost(options, *inputs, *sums, "--outfile", THEIRS, runs=RUNS, outputs=[THEIRS])
+        peers = peer_costs("gdal_calc", options, *inputs, *sums, "--outfile", THEIRS, runs=RUNS, output=THEIRS)
         with rasterio.open(OURS) as first, rasterio.open(THEIRS) as second:
             np.testing.assert_allclose(first.read(8), second.read(8), atol=1e-6)
-        compare(f"radiance-calib, {shape[1]} x {shape[0]}, 8 bands", ours, gdal_calc=theirs)
+        compare(f"radiance-calib, {shape[1]} x {shape[0]}, 8 bands", ours, **peers)
 
 
 def superpixel() -> None:

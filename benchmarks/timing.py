@@ -52,6 +52,16 @@ def cost(*parts: object, runs: int = 1, outputs: Iterable[Path] = ()) -> Cost:
     return Cost(statistics.median(times), max(peaks))
 
 
+def peer_costs(name: str, *parts: object, output: Path, runs: int = 1) -> dict[str, Cost]:
+    """A peer's cost as it is, and with the wait for its output to reach the disk, which matcli's time always has."""
+    pairs = []
+    for _ in range(runs):
+        plain = cost(*parts, outputs=[output])
+        pairs.append((plain, Cost(plain.seconds + cost("sync", output).seconds, plain.megabytes)))
+    plain, synced = (statistics.median_low(costs) for costs in zip(*pairs, strict=True))
+    return {name: plain, f"{name} and sync": synced}
+
+
 def compare(title: str, ours: Cost, **peers: Cost) -> None:
     others = "; ".join(f"{name} {peer} ({peer.seconds / ours.seconds:.2f}x)" for name, peer in peers.items())
     print(f"{title}: matcli {ours}; {others}", flush=True)

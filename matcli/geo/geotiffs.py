@@ -25,6 +25,7 @@ from matcli.io import streams
 from matcli.io.locations import Location, is_plain_file
 from matcli.io.metadata import RasterMeta
 from matcli.io.protection import replacing
+from matcli.io.writeback import syncing_meanwhile
 from matcli.threads import thread_count
 from matcli.tiles import TILE, Window
 
@@ -98,6 +99,8 @@ def raster_output(
         with ExitStack() as stack:
             for path in stale:
                 stack.enter_context(replacing(path))
+            if is_plain_file(target):
+                stack.enter_context(syncing_meanwhile(scratch))
             yield scratch
         for path in stale:
             path.unlink(missing_ok=True)

@@ -13,7 +13,6 @@ from matcli.imaging.sharpening import fit_gains, sharpened
 from matcli.io.bands import describe_bands
 from matcli.io.locations import Location, is_plain_file
 from matcli.io.metadata import provenance
-from matcli.io.writeback import syncing_meanwhile
 from matcli.progress import log
 from matcli.satellite.bundles import no_common_ground, pair_of
 from matcli.satellite.descriptions import carried_over
@@ -57,8 +56,7 @@ def pansharpen(
         grid = panchromatic.grid
         layout = Layout(grid, raster.dtype, bands, fill, meta, like=panchromatic, tags_from=raster, keeps_scale=True)
         render = partial(sharpened, pair, gains, dtype=raster.dtype, fill=fill)
-        with syncing_meanwhile(scratch):
-            write_raster(scratch, layout, map_tiles(render, grid.shape, "sharpening", _TILE_SIZE), co)
+        write_raster(scratch, layout, map_tiles(render, grid.shape, "sharpening", _TILE_SIZE), co)
     fits = (f"{name or f'band {band + 1}'} {gains.correlations[band]:.2f}" for band, name in enumerate(bands))
     log.info(f"{1 / np.mean(pair.step):.3g} times as fine; correlation with the panchromatic detail: {listing(fits)}")
     if gains.correlations.max() < _WEAK_CORRELATION:
