@@ -1,12 +1,14 @@
 """Accuracy of the raster stages on real imagery. Pictures go to WORK_DIR.
 
-Usage: MATCLI_DATA=... python benchmarks/satellite_accuracy.py WORK_DIR [geometry] [align] [superpixel] [delivery]
+Usage: MATCLI_DATA=... python benchmarks/satellite_accuracy.py WORK_DIR [PART...]
+The parts are geometry, gcps, align, superpixel and delivery.
 `delivery` needs DGSAMPLES, the folder of DigitalGlobe's unpacked dgsamples package.
 """
 
 import json
 import os
 import sys
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,10 +18,10 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageColor
 from rasterio import warp
 from rasterio.transform import RPCTransformer
-from scipy import ndimage
 from skimage import segmentation
 from timing import DATA
 
+from matcli.errors import InputError
 from matcli.geo.legends import read_legend
 from matcli.imaging.slic.superpixels import slic
 from matcli.stages.align import align
@@ -31,6 +33,7 @@ WORK = Path(sys.argv[1])
 OUT = WORK / "out.tif"
 PLEIADES = DATA / "pleiades-triplet"
 QUICKBIRD = DATA / "quickbird"
+EGM96 = DATA / "geoid/egm96_15.gtx"
 
 
 def read(path: Path) -> np.ndarray:
@@ -61,7 +64,7 @@ def source_positions(image: Path, margin: int = 0, **options: object) -> np.ndar
 
 
 def geometry() -> None:
-    """Print how well orthos agree with each other, with GDAL's exact RPC and with surveyed control points."""
+    """Print how well orthos agree with each other, and with GDAL's exact RPC."""
     views = np.array([read(path) for path in pleiades_orthos()])
     print(
         "Pléiades views 2 and 3 correlate with 1 at", np.corrcoef(views[:, np.isfinite(views).all(0)])[0, 1:].round(3)
@@ -75,29 +78,29 @@ def geometry() -> None:
         exact = np.array(camera.rowcol(*ground, file.read(1)[rows, columns].astype(float), op=float)) - 0.5
     distance = np.hypot(*(found[:, rows, columns] - exact)).max()
     print(f"largest distance from GDAL's exact RPC, {len(rows):,} cells: {distance:.4f} px")
-    points = json.loads((QUICKBIRD / "gcps.geojson").read_text())["features"]
-    with rasterio.open(QUICKBIRD / "qb2_basic1b.tif") as source, RPCTransformer(source.rpcs) as camera:
-        surveyed = np.array(
-            camera.rowcol(*np.array([point["geometry"]["coordinates"] for point in points]).T, op=float)
-        )
-    bias = (surveyed.T - 0.5 - [point["properties"]["ji"][::-1] for point in points]).mean(0)
-    print(f"QuickBird's RPC at the surveyed heights: mean row and column error {bias.round(2)}")
-    for geoid in (DATA / "geoid/egm96_15.gtx", "none"):
-        found = source_positions(
-            QUICKBIRD / "qb2_basic1b.tif", 400, dsm=QUICKBIRD / "dem.tif", geoid=geoid, occlusion=False
-        )
-        with rasterio.open(OUT) as file:
-            x, y = warp.transform(
-                "EPSG:4326", file.crs, *np.array([point["geometry"]["coordinates"][:2] for point in points]).T
-            )
-            cells = np.array(~file.transform @ (np.array(x), np.array(y)))[::-1] - 0.5
-            res = file.res[0]
-        errors = np.array([ndimage.map_coordinates(plane, cells, order=1) for plane in found]).T
-        errors -= [point["properties"]["ji"][::-1] for point in points]
-        errors = errors[np.isfinite(errors).all(1)]
-        rms, unbiased = (np.sqrt(np.square(values).sum(1).mean()) for values in (errors, errors - bias))
-        print(f"QuickBird, geoid {Path(geoid).name}: {len(errors)} points, RMS {rms:.2f} px of {res} m; ", end="")
-        print(f"mean row and column error {errors.mean(0).round(2)}, RMS without the RPC's bias {unbiased:.2f} px")
+
+
+def control_points() -> None:
+    """Print the error of a QuickBird ortho at each surveyed point, as it is and with the other points as control."""
+    content = json.loads((QUICKBIRD / "gcps.geojson").read_text())
+    margin = 400  # Two points lie outside the image.
+    for point in content["features"]:
+        point["properties"] = {"ji": [value + margin for value in point["properties"]["ji"]]}
+    others = WORK / "others.geojson"
+    errors: dict[str, list[float]] = {"RPCs alone": [], "other points": [], "other points, --geoid none": []}
+    for point in content["features"]:
+        others.write_text(json.dumps(content | {"features": [one for one in content["features"] if one is not point]}))
+        x, y, _ = point["geometry"]["coordinates"]
+        cell = {"crs": "EPSG:4326", "res": 2e-5, "bounds": (x - 1e-5, y - 1e-5, x + 1e-5, y + 1e-5)}
+        for found, (gcps, geoid) in zip(
+            errors.values(), [(None, EGM96), (others, EGM96), (others, "none")], strict=True
+        ):
+            with suppress(InputError):  # The elevation model does not cover every point.
+                terrain = {"dsm": QUICKBIRD / "dem.tif", "geoid": geoid}
+                position = source_positions(QUICKBIRD / "qb2_basic1b.tif", margin, gcps=gcps, **terrain, **cell)
+                found.append(np.hypot(*position[::-1] + margin - point["properties"]["ji"]))
+    for name, found in errors.items():
+        print(f"QuickBird, {name}: errors {np.round(found, 2)} px, RMS {np.sqrt(np.mean(np.square(found))):.2f}")
 
 
 def alignment() -> None:
@@ -183,6 +186,12 @@ def delivery() -> None:
 
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)
-    parts = {"geometry": geometry, "align": alignment, "superpixel": superpixel, "delivery": delivery}
+    parts = {
+        "geometry": geometry,
+        "gcps": control_points,
+        "align": alignment,
+        "superpixel": superpixel,
+        "delivery": delivery,
+    }
     for name in sys.argv[2:] or parts:
         parts[name]()
