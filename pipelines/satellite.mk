@@ -34,7 +34,9 @@ plan = $(data) --max-cloud $(MAX_CLOUD) $(call option,--res,$(RES)) $(call optio
 	$(if $(filter --geoid%,$(ORTHO_FLAGS)),,--check-datum) $(if $(CALIB_FLAGS),--unchecked calibration) \
 	$(if $(LABEL_FLAGS),--unchecked labels) $(if $(TRUTH_FLAGS),--unchecked truth)
 # OUTSIDE_FILES comes from the last plan, and lists the sources of VRTs that lie outside DATA.
-setting.plan = $(plan) $(data_state) $(model_state) $(call files_state,$(OUTSIDE_FILES))
+# This file's own checksum counts too, since another version of it may need other variables.
+setting.plan = $(plan) $(data_state) $(model_state) $(call files_state,$(OUTSIDE_FILES)) \
+	$(shell cksum < $(pipelines)satellite.mk)
 $(OUT)/plan.mk: $(settings)/plan
 	$(light) plan $(plan) -o $@
 include $(OUT)/plan.mk
@@ -56,7 +58,6 @@ anghist = $(if $(MODEL_HISTOGRAMS),$(call option,--like,$(MODEL)),$(or $(copied_
 crs = $(call option,--crs,$(CRS))
 
 setting.grid = $(GRID.$1)
-setting.coarse-grid = $(SOURCES.MS.$1)
 setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(ORTHO_FLAGS) $(CALIB_FLAGS) $(ortho_state)
 setting.align = $(REF.$1) $(ALIGN_FLAGS)
 setting.clear = $(VIEWS.$1)
@@ -83,9 +84,12 @@ $(at)/$4/$2.tif: $(PARTS.$3.$1.$2:%=$(at)/$4/%.tif)
 endif
 endef
 
-# $(call sharpened_view_rules,SCENE,VIEW)
+# $(call sharpened_view_rules,SCENE,VIEW). The bands stay at their own resolution until they are sharpened.
 define sharpened_view_rules
-$(call view_rules,$1,$2,MS,coarse,coarse-grid)
+$(at)/coarse/grids/$2.tif: $(at)/grid.tif $(settings)/ortho/$1/$2
+	$$(light) grid $$(SOURCES.MS.$1.$2) --aoi $$< $$(crs) -o $$@
+
+$(call view_rules,$1,$2,MS,coarse,coarse/grids/$2)
 $(call view_rules,$1,$2,PAN,pan,grid)
 $(at)/ortho/$2.tif: $(at)/coarse/$2.tif $(at)/pan/$2.tif
 	$$(light) pansharpen $$< --pan $$(word 2,$$^) -o $$@
@@ -94,11 +98,9 @@ endef
 # $(call scene_rules,SCENE)
 define scene_rules
 $(at)/grid.tif: $(settings)/grid/$1
-	$$(light) grid $(if $(sharpens),$$(SOURCES.PAN.$1) --pan,$$(SOURCES.MS.$1)) $(if $(AOI.$1),--aoi $$(AOI.$1),--union) \
-		$(if $(DSM.$1),--dsm $$(DSM.$1)) $(if $(FIND_HEIGHT.$1),--find-height) --res $(RES.$1) $$(crs) -o $$@
-
-$(at)/coarse-grid.tif: $(at)/grid.tif $(settings)/coarse-grid/$1
-	$$(light) grid $$(SOURCES.MS.$1) --aoi $$< $$(crs) -o $$@
+	$$(light) grid $(foreach view,$(VIEWS.$1),$$(SOURCES.$(if $(sharpens),PAN,MS).$1.$(view))) $(if $(sharpens),--pan) \
+		$(if $(AOI.$1),--aoi $$(AOI.$1),--union) $(if $(DSM.$1),--dsm $$(DSM.$1)) $(if $(FIND_HEIGHT.$1),--find-height) \
+		--res $(RES.$1) $$(crs) -o $$@
 
 $(at)/aligned/$(REF.$1).tif: $(at)/ortho/$(REF.$1).tif $(settings)/align/$1
 	$$(call script,mkdir -p $$(@D) && $$(call copy,$$<,$$(@D)/.reference) && mv $$(@D)/.reference $$@)

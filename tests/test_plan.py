@@ -126,6 +126,7 @@ def test_parts_are_sharpened_and_joined_without_a_dsm(views, here):
             path = views / f"20JAN04120000-{code}-012345678010_01_{part}.TIF"
             write(path, pixels[:, rows.start * factor : rows.stop * factor].astype(np.uint16), rpcs=rpc)
             path.with_suffix(".IMD").write_text(imd(bands, factor=0.02))
+    assert "lower RES" in problems_of(pansharpen=True, res=1)[0]
     [name] = planned(pansharpen=True)["VIEWS.data"].split()
     lines = launched_make(here, "PANSHARPEN=yes", "CRS=EPSG:4326", "RES=2.5e-6", f"out/scenes/data/aligned/{name}.tif")
     assert all(line.startswith("making out/") and " -" not in line for line in lines) and len(lines) == 11

@@ -16,7 +16,7 @@ from matcli.tiles import Window
 # Takes columns and rows of the panchromatic image, and returns those of the multispectral one (2 x ...).
 PixelMapping = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_MIN_RATIO = 1.2  # Of the two images' pixel sizes.
+MIN_RATIO = 1.2  # Of the two images' pixel sizes.
 _MAX_RATIO = 64
 _MAX_MISFIT = 0.05  # In multispectral pixels. Within this, a scale and an offset for each axis place the image.
 _NODES_PER_SIDE = 9
@@ -38,9 +38,9 @@ def pair_of(image: Raster, pan: Raster) -> Pair:
         raise no_common_ground(image, pan)
     fit = np.linalg.lstsq(np.column_stack([*nodes, np.ones(nodes.shape[1])]), placed.T)[0]
     ratio = abs(np.linalg.det(fit[:2])) ** -0.5
-    if not _MIN_RATIO <= ratio <= _MAX_RATIO:
+    if not MIN_RATIO <= ratio <= _MAX_RATIO:
         raise InputError(
-            f"{pan.name}: is {ratio:.3g} times as fine as {image.name}, not {_MIN_RATIO} to {_MAX_RATIO} times; "
+            f"{pan.name}: is {ratio:.3g} times as fine as {image.name}, not {MIN_RATIO} to {_MAX_RATIO} times; "
             "give both images at their own resolutions"
         )
 

@@ -15,7 +15,7 @@ from matcli.io.names import distinct_names, plain_name
 from matcli.io.protection import note_read
 from matcli.progress import log
 from matcli.satellite.planning import choices
-from matcli.satellite.planning.checks import check_dsm, check_labels
+from matcli.satellite.planning.checks import check_dsm, check_labels, check_sharpening
 from matcli.satellite.planning.survey import survey
 from matcli.satellite.planning.variables import files_of, flag, other_inputs, scene_variables, words
 from matcli.satellite.terrain import GeoidOption
@@ -104,6 +104,7 @@ def plan(
     for name, scene in zip(names, scenes, strict=True):
         if grid := grids.get(scene.files.name):
             check_dsm(scene, grid, geoid, check_datum or geoid is not None, problems)
+            check_sharpening(scene, grid, problems)
             check_labels(scene, grid, classes, ("labels", "truth") if model else unchecked, problems)
             candidates = [view for view in scene.views if _matches(scene.files, view.delivery, ref)]
             reference = choices.reference_view(candidates or scene.views, grid)

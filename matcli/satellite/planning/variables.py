@@ -44,8 +44,6 @@ def scene_variables(
     yield f"FIND_HEIGHT.{name}", flag(finds_height)
     # The height that is found depends on the views' pixels, and not only on their extents.
     yield f"GRID.{name}", digest([grid.shape, grid.transform, grid.crs, states if finds_height else None])
-    yield f"SOURCES.MS.{name}", words(image.source for image in scene.images)
-    yield f"SOURCES.PAN.{name}", words(image.source for view in scene.views for image in view.pan_parts)
     for key, view in views.items():
         parts = [
             *_part_variables(f"MS.{name}", key, view.parts, ["--bands", ",".join(bands)] if bands else [], calibrates),
@@ -64,10 +62,11 @@ def scene_variables(
 
 
 def _part_variables(scope: str, view: str, parts: Sequence[Image], options: list[str], calibrates: bool) -> Variables:
-    """Yield the names of a view's PARTS, and for each its arguments to `orthorectify` and what else it needs."""
+    """Yield the names and the files of a view's parts, and for each its arguments to `orthorectify` and its needs."""
     keys = [view] if len(parts) == 1 else [f"parts/{view}.{number}" for number in range(1, len(parts) + 1)]
     if parts:
         yield f"PARTS.{scope}.{view}", " ".join(keys)
+        yield f"SOURCES.{scope}.{view}", words(part.source for part in parts)
     for key, part in zip(keys, parts, strict=True):
         masks = [word for mask in part.masks for word in ("--mask", mask)]
         yield f"IMAGE.{scope}.{key}", words([part.source, *masks, *options])
