@@ -62,7 +62,7 @@ setting.ortho = $(STATE.VIEW.$1.$2) $(STATE.DSM.$1) $(geoid) $(geoid_state) $(OR
 setting.align = $(REF.$1) $(ALIGN_FLAGS)
 setting.clear = $(VIEWS.$1)
 setting.superpixel = $(view_names) $(SUPERPIXEL_FLAGS)
-setting.anghist = $(subst $(OUT)/,,$(anghist)) $(if $(MODEL_HISTOGRAMS),$(model_state),$(call files_state,$(HIST_FLAGS)))
+setting.bins = $(subst $(OUT)/,,$(anghist)) $(if $(MODEL_HISTOGRAMS),$(model_state),$(call files_state,$(HIST_FLAGS)))
 view_names = $(subst $(OUT)/,,$(views))
 
 # $(call copy,FROM,TO) shares the file's blocks on disk where it can. Only GNU cp has --reflink.
@@ -117,7 +117,7 @@ endif
 $(at)/segments.tif: $(views) $(settings)/superpixel/$1
 	$$(light) superpixel $(views) $$(SUPERPIXEL_FLAGS) -o $$@
 
-$(at)/hist.npz: $(at)/segments.tif $(copied_bins) $(settings)/anghist/$1
+$(at)/hist.npz: $(at)/segments.tif $(copied_bins) $(settings)/bins/$1
 	$$(light) anghist $(views) --superpixels $$< $$(call anghist,$1) -o $$@
 
 $(at)/labels.tif: $(at)/grid.tif $(settings)/labels/$1
