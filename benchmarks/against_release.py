@@ -32,7 +32,8 @@ print(time.perf_counter() - start)
 READ_RASTER = """
 import sys, time
 try:
-    from matcli.geo.rasters import open_raster, reading_size, single_pass_settings
+    from matcli.geo.rasters import open_raster
+    from matcli.geo.view_sets import reading_size, single_pass_settings
 except ImportError:  # Version 0.2.0.
     from matcli.io.rasters import open_raster, reading_size, single_pass as single_pass_settings
 from matcli.tiles import map_tiles

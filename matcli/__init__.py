@@ -1,3 +1,3 @@
 """Unix-style stages that tell what a surface is made of."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -9,7 +9,8 @@ import pytest
 import rasterio
 
 from matcli.errors import InputError, InputErrors
-from matcli.geo.rasters import have_same_units, open_raster
+from matcli.geo.rasters import open_raster
+from matcli.geo.view_sets import have_same_units
 from matcli.scene.scenes import Imagery
 from matcli.stages.example import PIPELINES
 from matcli.stages.plan import plan

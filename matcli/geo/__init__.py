@@ -5,6 +5,7 @@ Reading rasters:
     raster_pixels    behind it: the stored numbers, and which of them are missing
     raster_bands     behind it: band names, and telling alpha from imagery
     raster_handles   behind it: reading one file from several threads
+    view_sets        opening several rasters that must agree
     raster_pool      reading from more rasters than can be open at once
     band_choice      the bands that `--bands` asks for
     band_stacks      one raster from bands that lie in several files

@@ -14,7 +14,8 @@ from matcli.geo.legends import ID_COUNT, Legend
 from matcli.geo.masks import Mask
 from matcli.geo.pixel_areas import PixelAreas
 from matcli.geo.raster_masks import mask_of_raster
-from matcli.geo.rasters import Raster, open_raster, reading_size, single_pass_settings
+from matcli.geo.rasters import Raster, open_raster
+from matcli.geo.view_sets import reading_size, single_pass_settings
 from matcli.io.locations import Location
 from matcli.progress import log
 from matcli.tiles import Window, map_tiles

@@ -15,7 +15,8 @@ import numpy as np
 from matcli.errors import InputError, listing
 from matcli.geo.legends import MAX_ID, UNLABELLED, Legend, classes_of, legend_from_json, rgb
 from matcli.geo.masks import LABELS, MAP, MODEL_MADE, TRAIN, Mask
-from matcli.geo.rasters import Raster, reading_size
+from matcli.geo.rasters import Raster
+from matcli.geo.view_sets import reading_size
 from matcli.progress import log
 from matcli.tiles import Window, map_tiles
 

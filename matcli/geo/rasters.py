@@ -10,13 +10,12 @@ offset, such as a reflectance of 0.25 that is stored as 2500. Most stages want v
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
 import numpy as np
-import rasterio
 from affine import Affine
 from rasterio.crs import CRS
 from rasterio.io import DatasetReader
@@ -34,7 +33,7 @@ from matcli.geo.gdal_datasets import (
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.geo.raster_handles import Handles
 from matcli.geo.raster_pixels import StoredPixels
-from matcli.io.bands import RGB, describe_bands, match_bands
+from matcli.io.bands import RGB, match_bands
 from matcli.io.exif import orientation_of
 from matcli.io.kinds import kind_of, may_be_raster
 from matcli.io.locations import Location, display_name, is_plain_file, is_virtual
@@ -49,7 +48,6 @@ SIMULATED_TAG = "MATCLI_SIMULATED"
 
 _UNITS_OF_STORED_NUMBERS = ("DN", "8-bit")  # These say nothing about a value once a scale is applied.
 _GRID_TOLERANCE = 0.01  # In pixels.
-_SINGLE_PASS_CACHE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -369,74 +367,6 @@ def open_raster(
             yield raster
         finally:
             raster.close()
-
-
-def open_views(stack: ExitStack, sources: Sequence[Location], applies_scale: bool = True) -> list[Raster]:
-    """Open the views of one scene, which must agree in grid, bands and units. They close with `stack`.
-
-    Each presents its bands in the order of the first. Without `applies_scale`, the stored numbers are the values.
-    """
-    views = [stack.enter_context(open_raster(source)) for source in sources]
-    if not applies_scale:
-        for view in views:
-            view.ignore_scale()
-    first, *others = views
-    for view in others:
-        require_same_grid(view, first)
-        order = view.bands_like(first.bands)
-        if order is None or len(view.bands) != len(first.bands) or not have_same_units(view, first):
-            raise InputError(
-                f"{view.name}: has {_describe_content(view)}, but {first.name} has {_describe_content(first)}; "
-                "give like views"
-            )
-        view.select_bands(order)
-    return views
-
-
-def have_same_units(view: Raster, other: Raster) -> bool:
-    """Return whether two views' values can be compared. Integers with a scale and integers without one cannot."""
-    are_integers = view.dtype.kind != "f" and other.dtype.kind != "f"
-    if are_integers and view.holds_digital_numbers != other.holds_digital_numbers:
-        return False
-    return view.units == other.units and len({view.level, other.level} - {None}) < 2
-
-
-def _describe_content(raster: Raster) -> str:
-    """Return a raster's bands and units as a phrase for a message."""
-    scale = " with a scale" if raster.is_scaled else ""
-    level = f" ({raster.level})" if raster.level else ""
-    return f"{describe_bands(raster.bands)} in {raster.units or 'unknown units'}{level}{scale}"
-
-
-def require_same_grid(raster: Raster, reference: Raster) -> None:
-    """Raise InputError unless `raster` lies on the grid of `reference`."""
-    if not raster.grid.matches(reference.grid):
-        raise InputError(
-            f"{raster.name}: is on another grid ({raster.grid}) than {reference.name} ({reference.grid}); "
-            "use `orthorectify --like` or `align --ref`"
-        )
-
-
-def reading_size(views: Sequence[Raster]) -> Shape:
-    """Return the height and width of the tiles in which to read all of these rasters.
-
-    If at least half are stored in strips, the tiles are strips too. Square tiles would decode each strip once for
-    every column of tiles.
-    """
-    striped = sum(view.is_striped for view in views)
-    if 2 * striped < len(views):
-        return TILE, TILE
-    width = views[0].grid.shape[1]
-    return max(TILE * TILE // width, 1), width
-
-
-def single_pass_settings(views: Sequence[Raster]) -> rasterio.Env:
-    """Return the GDAL environment for reading each default tile of these rasters once.
-
-    If no block of a file spans two tiles, no block is read twice, and a large cache only costs the time to fill it.
-    """
-    is_aligned = all(TILE % side == 0 for view in views for side in view.dataset.block_shapes[0])
-    return rasterio.Env(GDAL_CACHEMAX=_SINGLE_PASS_CACHE_BYTES) if is_aligned else rasterio.Env()
 
 
 def knows_band_scales(meta: FileMeta) -> bool:

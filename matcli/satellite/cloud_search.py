@@ -9,7 +9,8 @@ import numpy as np
 
 from matcli.geo.grids import cell_metres
 from matcli.geo.hiding import Marks
-from matcli.geo.rasters import Grid, Raster, reading_size, require_same_grid
+from matcli.geo.rasters import Grid, Raster
+from matcli.geo.view_sets import reading_size, require_same_grid
 from matcli.imaging.clouds import CloudFinder, Scale
 from matcli.io.bands import RGB, common_name
 from matcli.io.locations import Location

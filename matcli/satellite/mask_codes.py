@@ -8,7 +8,8 @@ import numpy as np
 
 from matcli.errors import InputError, listing
 from matcli.geo.hiding import MaskRule
-from matcli.geo.rasters import Raster, reading_size
+from matcli.geo.rasters import Raster
+from matcli.geo.view_sets import reading_size
 from matcli.progress import log
 from matcli.satellite import quality_flags
 from matcli.tiles import tiles

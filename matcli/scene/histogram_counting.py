@@ -6,11 +6,7 @@ import numpy as np
 
 from matcli.errors import InputError, UsageError
 from matcli.geo.band_choice import pick_bands
-from matcli.geo.rasters import (
-    Raster,
-    reading_size,
-    single_pass_settings,
-)
+from matcli.geo.rasters import Raster
 from matcli.geo.segments import (
     HISTOGRAMS,
     HistogramFile,
@@ -18,6 +14,7 @@ from matcli.geo.segments import (
     read_ids,
     tile_checksum,
 )
+from matcli.geo.view_sets import reading_size, single_pass_settings
 from matcli.imaging.histograms import (
     DEFAULT_BINS,
     DEFAULT_RANGES,

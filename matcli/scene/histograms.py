@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from matcli.errors import InputError, listing
-from matcli.geo.rasters import Raster, open_raster, require_same_grid
+from matcli.geo.rasters import Raster, open_raster
 from matcli.geo.segments import ids_fingerprint, read_histograms, read_ids, tile_checksum, write_histograms
+from matcli.geo.view_sets import require_same_grid
 from matcli.io.bands import common_name, match_bands
 from matcli.io.locations import display_name
 from matcli.io.metadata import HistogramBins, SuperpixelSettings

@@ -17,8 +17,9 @@ from matcli.geo.footprints import footprints_under, sampled_pixels_under
 from matcli.geo.geotiffs import Layout, raster_output
 from matcli.geo.legends import UNLABELLED
 from matcli.geo.masks import MAP
-from matcli.geo.rasters import Grid, Raster, open_raster, require_same_grid
+from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.geo.segments import read_ids
+from matcli.geo.view_sets import require_same_grid
 from matcli.io import streams
 from matcli.io.locations import Location, is_virtual
 from matcli.io.metadata import Provenance, RasterMeta, provenance

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from matcli.errors import InputError
-from matcli.geo.rasters import Raster, have_same_units, open_raster, open_views, require_same_grid
+from matcli.geo.rasters import Raster, open_raster
+from matcli.geo.view_sets import have_same_units, open_views, require_same_grid
 from matcli.io.bands import common_name, describe_bands, is_named
 from matcli.io.locations import Location
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from matcli.errors import InputError
 from matcli.geo.geotiffs import Layout, write_raster
-from matcli.geo.rasters import Raster, reading_size, single_pass_settings
+from matcli.geo.rasters import Raster
 from matcli.geo.segments import MAX_SEGMENTS
+from matcli.geo.view_sets import reading_size, single_pass_settings
 from matcli.imaging.composite import mean_of_valid
 from matcli.imaging.slic.row_store import RowStore
 from matcli.imaging.slic.superpixels import DEFAULT_COMPACTNESS, DEFAULT_SIZE, slic_stripes, value_sample

@@ -5,15 +5,12 @@ from contextlib import ExitStack
 from functools import partial
 
 from matcli.errors import InputError, UsageError
-from matcli.geo.rasters import (
-    knows_band_scales,
-    open_raster,
-    require_same_grid,
-)
+from matcli.geo.rasters import knows_band_scales, open_raster
 from matcli.geo.segments import (
     read_histograms,
     write_histograms,
 )
+from matcli.geo.view_sets import require_same_grid
 from matcli.io import streams
 from matcli.io.bands import band_list
 from matcli.io.kinds import kind_of

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from matcli.geo.geotiffs import Layout, raster_output, write_raster
-from matcli.geo.rasters import Raster, single_pass_settings
+from matcli.geo.rasters import Raster
+from matcli.geo.view_sets import single_pass_settings
 from matcli.io.locations import Location, display_name
 from matcli.io.metadata import RasterMeta, provenance
 from matcli.io.streams import seekable

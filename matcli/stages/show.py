@@ -9,8 +9,9 @@ from PIL import Image
 
 from matcli.errors import InputError, UsageError
 from matcli.geo.legends import Legend, read_legend
-from matcli.geo.rasters import Raster, open_raster, require_same_grid
+from matcli.geo.rasters import Raster, open_raster
 from matcli.geo.segments import HistogramFile, read_histograms
+from matcli.geo.view_sets import require_same_grid
 from matcli.io import streams
 from matcli.io.kinds import kind_of
 from matcli.io.locations import Location, as_list, display_name, is_plain_file

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from matcli.errors import UsageError
 from matcli.geo.geotiffs import raster_output
-from matcli.geo.rasters import open_views
+from matcli.geo.view_sets import open_views
 from matcli.io.locations import Location, as_list
 from matcli.progress import log
 from matcli.scene.superpixels import write_superpixels
