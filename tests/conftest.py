@@ -1,17 +1,28 @@
 import os
 import signal
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from matcli import threads
 from matcli.progress import set_display
 from tests.support import CLASSES, TINY_BACKBONE, simulated_photo
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load ONNX Runtime themselves.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes would compile the package again.
 os.environ["GOMP_SPINCOUNT"] = "3000"  # As under the command, so that a busy machine does not stall the tests.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_core_for_each_worker():
+    """Workers that each start threads for all the cores wait for each other. matcli's own tiles stay on two threads."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        threads.set_threads(1)
+        threads._chosen = 2
 
 
 @pytest.fixture(scope="session")
@@ -71,6 +82,18 @@ def model(manifest, tiny):
     path = manifest.with_name("model.safetensors")
     train(manifest, path, **tiny)
     return path
+
+
+@pytest.fixture(scope="session")
+def quick_matcli():
+    """A shell command that acts as `matcli` does, and starts at once. Tests of start-up use the real one."""
+    script = Path(__file__).with_name("preloaded.py")
+    with tempfile.TemporaryDirectory() as folder:  # The path of a socket must be short.
+        address = f"{folder}/socket"
+        with subprocess.Popen([sys.executable, "-P", script, "serve", address], stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield f"{sys.executable} -IS {script} run {address}"
+            server.terminate()
 
 
 @pytest.fixture

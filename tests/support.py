@@ -61,7 +61,9 @@ def make(folder, *arguments, code=0):
     """The stages that Make ran, each with the file that it wrote."""
     result = subprocess.run(["make", "-C", folder, "VERBOSE=yes", *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == code, result.stderr[-2000:]
-    return re.findall(r"matcli ([a-z-]+) (?:.|\\\n)*? (?:-o|--out-dir) (\S+?)'?$", result.stdout, re.MULTILINE)
+    return re.findall(
+        r"(?:matcli|socket) ([a-z-]+) (?:.|\\\n)*? (?:-o|--out-dir) (\S+?)'?$", result.stdout, re.MULTILINE
+    )
 
 
 def textured_photo(seed, side=64):

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -85,17 +84,18 @@ def test_every_workflow_has_a_walkthrough():
 
 
 @pytest.mark.parametrize("name", WALKTHROUGHS)
-def test_a_walkthrough_runs(name, photos, tiny, tmp_path):
+def test_a_walkthrough_runs(name, photos, tiny, tmp_path, quick_matcli):
     """Simulated photos stand in for the real ones, and a tiny backbone for those that would be downloaded."""
     section = PAGES[name].read_text().split("\n## Walkthrough\n")[1].split("\n## ")[0]
     commands = list(shell_lines(section, ["console"]))
     network = " ".join(f"--{option}={value}" for option, value in tiny.items())
     extra = {"photos.md": network, "angular.md": f"{network} --epochs 0", "coding.md": "--atoms 32"}.get(name, "")
-    wrapper = f'matcli() {{ [ "$1" != train ] || set -- "$@" {extra}; "{sys.executable}" -m matcli "$@"; }}'
+    wrapper = f'matcli() {{ [ "$1" != train ] || set -- "$@" {extra}; {quick_matcli} "$@"; }}'
     (tmp_path / "fmd").symlink_to(photos)
     settings = {
         "TRAIN_FLAGS": f"--backbone {tiny['backbone']} --weights {tiny['weights']}",
         "EXCLUDE": "20150[4-9]*",
+        "MATCLI": quick_matcli,
         "MAKEFLAGS": "-j2",
     }
     script = "\n".join(["set -euo pipefail", wrapper, *commands])

@@ -19,11 +19,11 @@ def workflow(name, folder, *settings):
     return lambda *more: [stage for stage, _ in make(folder, *common, *settings, *more)]
 
 
-def test_gtos(tmp_path, tiny):
+def test_gtos(tmp_path, tiny, quick_matcli):
     write_gtos(tmp_path / "my data", 0, surfaces=2, lights=1)
     shutil.copy(tiny["weights"], tmp_path / "weights.safetensors")
     network = f"BACKBONE={tiny['backbone']}", "SIZE=64", "TRAIN_FLAGS=--weights=weights.safetensors --epochs 0"
-    run = workflow("gtos", tmp_path, "MODELS=dain-final", "MULTIVIEW=single", *network)
+    run = workflow("gtos", tmp_path, "MODELS=dain-final", "MULTIVIEW=single", f"MATCLI={quick_matcli}", *network)
     assert set(run()) == {"index", "diffimg", "train", "predict", "evaluate", "features", "embed-manifold", "table"}
     assert run() == [] and run("-q") == []
     assert run("MULTIVIEW=single voting") == ["predict", "evaluate", "table"]

@@ -102,12 +102,12 @@ def test_dates_on_a_map_keep_their_shared_bands_and_their_masks(views):
     assert problems_of()
 
 
-def launched_make(folder, *settings):
+def launched_make(folder, matcli, *settings):
     """Run the workflow with a matcli that refuses to start unless the launcher started it. Return Make's output."""
     command = folder / "matcli"
-    command.write_text(f'#!/bin/sh\ntest "$LAUNCHED" && exec {sys.executable} -m matcli "$@"\n')
+    command.write_text(f'#!/bin/sh\ntest "$LAUNCHED" && exec {matcli} "$@"\n')
     command.chmod(0o755)
-    common = [f"MATCLI={command}", "LAUNCHER=env LAUNCHED=yes", "DATA=data", "OUT=out"]
+    common = [f"MATCLI={command}", "LAUNCHER=env LAUNCHED=yes", "DATA=data", "OUT=out", "--no-print-directory"]
     result = subprocess.run(
         ["make", "-j2", "-f", PIPELINES / "satellite.mk", *common, *settings], capture_output=True, text=True
     )
@@ -115,7 +115,7 @@ def launched_make(folder, *settings):
     return result.stdout.splitlines()
 
 
-def test_parts_are_sharpened_and_joined_without_a_dsm(views, here):
+def test_parts_are_sharpened_and_joined_without_a_dsm(views, here, quick_matcli):
     fine = texture((384, 384))
     coarse = np.stack([fine.reshape(96, 4, 96, 4).mean((1, 3)) * gain for gain in (0.6, 0.8, 1, 1.2)])
     for part, rows in (("P001", slice(0, 56)), ("P002", slice(40, 96))):
@@ -129,7 +129,9 @@ def test_parts_are_sharpened_and_joined_without_a_dsm(views, here):
             path.with_suffix(".IMD").write_text(imd(bands, factor=0.02))
     assert "lower RES" in problems_of(pansharpen=True, res=1)[0]
     [name] = planned(pansharpen=True)["VIEWS.data"].split()
-    lines = launched_make(here, "PANSHARPEN=yes", "CRS=EPSG:4326", "RES=2.5e-6", f"out/scenes/data/aligned/{name}.tif")
+    lines = launched_make(
+        here, quick_matcli, "PANSHARPEN=yes", "CRS=EPSG:4326", "RES=2.5e-6", f"out/scenes/data/aligned/{name}.tif"
+    )
     assert all(line.startswith("making out/") and " -" not in line for line in lines) and len(lines) == 11
     with rasterio.open(f"out/scenes/data/aligned/{name}.tif") as result:
         assert result.descriptions == tuple(BANDS) and result.units[0] == "reflectance"
@@ -137,7 +139,7 @@ def test_parts_are_sharpened_and_joined_without_a_dsm(views, here):
     assert np.corrcoef(red[8:-8, 8:-8].ravel(), fine[8:-8, 8:-8].ravel())[0, 1] > 0.995
 
 
-def test_dates_on_different_grids_reach_a_map_and_its_areas(views, here):
+def test_dates_on_different_grids_reach_a_map_and_its_areas(views, here, quick_matcli):
     pixels = PIXELS + np.uint16(900) * (np.arange(96) >= 48) * np.array([1, 0, 0, 1], np.uint16)[:, None, None]
     write(views / "a.tif", pixels, BANDS, **UTM)
     write(views / "b.tif", pixels[:, 8:], BANDS, **shifted(0, 8))
@@ -145,7 +147,7 @@ def test_dates_on_different_grids_reach_a_map_and_its_areas(views, here):
     write(views / "c_mask.tif", np.ones((96, 96), np.uint8), **UTM)  # Nothing of this date is left.
     boxes = [(left, top, left + 9, top + 9) for left in (10, 70) for top in (10, 40, 70)]
     polygons(views.parent / "labels.geojson", *((box, {"class": "grass" if box[0] < 48 else "roof"}) for box in boxes))
-    launched_make(here, "ARCH=pixelnet", "TRAIN_FLAGS=--steps 60", "maps")
+    launched_make(here, quick_matcli, "ARCH=pixelnet", "TRAIN_FLAGS=--steps 60", "maps")
     assert ((read("out/maps/data.tif") == 2) == (np.arange(96) >= 48)).mean() > 0.95
     assert not read("out/scenes/data/clear/c.tif").any()
     rows = [line.split(",") for line in (here / "out/areas.csv").read_text().splitlines()[1:]]

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -26,24 +25,29 @@ from tests.support import make, rows_of
 DATA = "my $data's #1"
 
 
-def workflow(folder, data, *settings):
-    common = ("-j2", "-f", PIPELINES / "satellite.mk", f"MATCLI={sys.executable} -m matcli", "GEOID=none", "OUT=out")
-    return lambda *more, **options: make(
-        folder, *common, f"DATA={str(data).replace('$', '$$')}", *settings, *more, **options
-    )
+@pytest.fixture
+def workflow(tmp_path, quick_matcli):
+    """Takes DATA and other settings, and returns a function that runs Make with those and more."""
+
+    def prepare(data, *settings):
+        common = ("-j2", "-f", PIPELINES / "satellite.mk", f"MATCLI={quick_matcli}", "GEOID=none", "OUT=out")
+        data = f"DATA={str(data).replace('$', '$$')}"
+        return lambda *more, **options: make(tmp_path, *common, data, *settings, *more, **options)
+
+    return prepare
 
 
 def metrics_in(folder):
     return json.loads((folder / "out/metrics.json").read_text())
 
 
-def test_make_rebuilds_only_what_a_change_affects(tmp_path):
+def test_make_rebuilds_only_what_a_change_affects(tmp_path, workflow):
     write_deliveries(tmp_path / DATA, seed=0, blocks=4, views=3)
     views, spare = tmp_path / DATA / "north/views", tmp_path / "spare"
     spare.mkdir()
     for file in views.glob("20150412*"):
         shutil.move(file, spare)
-    run = workflow(tmp_path, DATA, "ARCH=pixelnet", "TRAIN_FLAGS=--steps 100", "TEST=south")
+    run = workflow(DATA, "ARCH=pixelnet", "TRAIN_FLAGS=--steps 100", "TEST=south")
     assert [stage for stage, _ in run()].count("orthorectify") == 5  # The cloudy views are left out.
     metrics = metrics_in(tmp_path)
     assert metrics["pixel_accuracy"] > 0.6 and metrics["simulated"]
@@ -64,15 +68,15 @@ def test_make_rebuilds_only_what_a_change_affects(tmp_path):
     run("TEST=nowhere", code=2)
 
 
-def test_one_region_holds_out_polygons_before_pixelnet_sees_them(tmp_path, tiny):
+def test_one_region_holds_out_polygons_before_pixelnet_sees_them(tmp_path, tiny, workflow, quick_matcli):
     write_deliveries(tmp_path / "data", seed=0, blocks=4, views=2)
     polygons = tmp_path / "data/north/labels.geojson"
     convert_vectors(polygons, polygons.with_suffix(".gpkg"))
     polygons.unlink()
     flags = f"TRAIN_FLAGS=--steps 5 --backbone {tiny['backbone']} --weights {tiny['weights']}"
     short = tmp_path / "matcli"  # No setting shortens the training of the pixelnet that fills in the labels.
-    short.write_text(f'[[ $* != *pixelnet\\ * ]] || set -- "$@" --steps 50\nexec {sys.executable} -m matcli "$@"\n')
-    run = workflow(tmp_path, "data/north", "DENSE=yes", "ARCH=anglnet", flags, f"MATCLI=bash {short}")
+    short.write_text(f'[[ $* != *pixelnet\\ * ]] || set -- "$@" --steps 50\nexec {quick_matcli} "$@"\n')
+    run = workflow("data/north", "DENSE=yes", "ARCH=anglnet", flags, f"MATCLI=bash {short}")
     run()  # The scene has a truth, but a model that learns from every pixel could not be scored on it.
     ids, use = read(tmp_path / "out/training/split/north-dense.tif")
     assert (ids > 0).mean() > 0.95 and set(np.unique(use)) == {1, 2, 3}
@@ -84,7 +88,7 @@ def test_one_region_holds_out_polygons_before_pixelnet_sees_them(tmp_path, tiny)
     assert 0.9 < metrics_in(tmp_path)["n"] / (use == 2).sum() <= 1
 
 
-def test_what_is_held_out_follows_the_labels_and_the_truth(tmp_path):
+def test_what_is_held_out_follows_the_labels_and_the_truth(tmp_path, workflow):
     write_deliveries(tmp_path / "all", seed=0, blocks=4, views=1)
     (tmp_path / "data").mkdir()
     north = shutil.move(tmp_path / "all/north", tmp_path / "data/north")
@@ -92,7 +96,7 @@ def test_what_is_held_out_follows_the_labels_and_the_truth(tmp_path):
     labels(north / "labels.geojson", north / "labels.tif", like=north / "dsm.tif")
     (north / "labels.geojson").unlink()
     truth = shutil.move(north / "truth.tif", tmp_path)
-    run = workflow(tmp_path, "data", "ARCH=pixelnet", "TRAIN_FLAGS=--steps 20")
+    run = workflow("data", "ARCH=pixelnet", "TRAIN_FLAGS=--steps 20")
 
     def written(*settings):
         return {file.removeprefix("out/") for _, file in run(*settings)} - {"plan.mk", "metrics.json", "areas.csv"}
@@ -148,12 +152,12 @@ def test_the_simulated_truth_is_dense_and_agrees_with_the_polygons(tmp_path):
     assert evaluate(tmp_path / "drawn.tif", os.devnull, truth=scene / "truth.tif")["pixel_accuracy"] == 1
 
 
-def test_make_notices_the_sources_of_a_vrt_and_files_in_flags(tmp_path):
+def test_make_notices_the_sources_of_a_vrt_and_files_in_flags(tmp_path, workflow):
     write_deliveries(tmp_path / "all", seed=0, blocks=4, views=1)
     dsm = shutil.move(tmp_path / "all/north/dsm.tif", tmp_path / "elsewhere.tif")
     rasterio.shutil.copy(dsm, tmp_path / "all/north/dsm.vrt", driver="VRT")
     table = shutil.copy(BUILT_IN, tmp_path / "my constants.csv")
-    run = workflow(tmp_path, "all/north", "CALIB_FLAGS=--table 'my constants.csv'", "stack")
+    run = workflow("all/north", "CALIB_FLAGS=--table 'my constants.csv'", "stack")
     assert run() and run() == []
     for changed in (dsm, table):
         os.utime(changed, (1e9, 1e9))
@@ -161,14 +165,11 @@ def test_make_notices_the_sources_of_a_vrt_and_files_in_flags(tmp_path):
     assert run() == []
 
 
-def test_pleiades_goes_through_the_geometric_stages(real_data, tmp_path):
+def test_pleiades_goes_through_the_geometric_stages(real_data, tmp_path, workflow):
     (tmp_path / "data/views").mkdir(parents=True)
     for file in (real_data / "pleiades-triplet").iterdir():
         (tmp_path / "data" / ("" if file.stem == "dsm" else "views") / file.name).symlink_to(file)
-    stages = workflow(
-        tmp_path,
-        "data",
-    )()
+    stages = workflow("data")()
     assert {stage for stage, _ in stages} == {"plan", "grid", "orthorectify", "align", "mask", "superpixel", "anghist"}
     first, second = (read(tmp_path / f"out/scenes/data/aligned/img_0{n}.tif") for n in (1, 2))
     both = (first > 0) & (second > 0)
