@@ -21,7 +21,7 @@ KILLS = 20
 WORKFLOWS = {
     "gtos": (lambda data: write_gtos(data, 0, 2, 1), ["MODELS=dain", "MULTIVIEW=single voting", "SIZE=64"]),
     "satellite": (
-        lambda data: write_deliveries(data, 0, blocks=4, views=2),
+        lambda data: write_deliveries(data, 0, blocks=4, views=3),
         ["GEOID=none", "TEST=south", "TRAIN_FLAGS=--steps 10 --size 96"],
     ),
     "s3c": (
