@@ -22,7 +22,7 @@ WORKFLOWS = {
     "gtos": (lambda data: write_gtos(data, 0, 2, 1), ["MODELS=dain", "MULTIVIEW=single voting", "SIZE=64"]),
     "satellite": (
         lambda data: write_deliveries(data, 0, blocks=4, views=3),
-        ["GEOID=none", "TEST=south", "TRAIN_FLAGS=--steps 10 --size 96"],
+        ["GEOID=none", "TEST=south"],
     ),
     "s3c": (
         lambda data: write_photos(data, 0, 8),
