@@ -85,10 +85,14 @@ def _transformer(source_wkt: str, target_wkt: str) -> Transformer | None:
         return None
 
 
+def geocentric(points: np.ndarray) -> np.ndarray:
+    """Return x, y and z (3 x ...) in metres from the Earth's centre, for longitudes and latitudes on the ellipsoid."""
+    return reproject(np.array([*points, np.zeros(points.shape[1:])]), wgs84(), epsg_crs(_GEOCENTRIC))
+
+
 def metres_between(first: ArrayLike, second: ArrayLike) -> float:
     """Return the straight distance between two points of (longitude, latitude) on the ellipsoid."""
-    points = np.vstack([np.transpose(np.array([first, second])), np.zeros(2)])
-    return float(np.linalg.norm(np.diff(reproject(points, wgs84(), epsg_crs(_GEOCENTRIC)))))
+    return float(np.linalg.norm(np.diff(geocentric(np.array([first, second]).T))))
 
 
 def wrap_longitudes(longitudes: ArrayLike, centre: ArrayLike) -> np.ndarray:

@@ -16,17 +16,12 @@ MaskRule = Callable[[np.ndarray], np.ndarray]
 Marks = Callable[[Window], np.ndarray]
 
 
-def hide_marked(image: Raster, mask: Raster, is_marked: MaskRule) -> None:
-    """Make `image` read as nodata wherever `is_marked` holds for `mask`, which must stay open as long as it does.
+def marks_on(image: Raster, mask: Raster, is_marked: MaskRule) -> Marks:
+    """Return the pixels of `image` at which `is_marked` holds for `mask`, which must stay open while they are read.
 
-    If both are on a map, the mask may have any grid, and ground that it lacks stays visible. Otherwise it must cover
+    If both are on a map, the mask may have any grid, and ground that it lacks is not marked. Otherwise it must cover
     the same pixels as the image, at any resolution.
     """
-    image.hide(marks_on(image, mask, is_marked))
-
-
-def marks_on(image: Raster, mask: Raster, is_marked: MaskRule) -> Marks:
-    """Return the pixels that `hide_marked` would hide."""
 
     def read_marks(window: Window) -> np.ndarray:
         return is_marked(mask.read(window))[None]

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from matcli.geo.geodesy import epsg_crs, reproject, wgs84
+from matcli.geo.geodesy import geocentric
 from matcli.geo.grids import cell_metres, to_lonlat
 from matcli.geo.rasters import Grid
 from matcli.tiles import Window
 
-_GEOCENTRIC = 4978  # The EPSG code of x, y and z in metres from the centre of the Earth.
 _NODE_SPACING = 10_000  # In metres. Interpolating over this distance is wrong by less than a millionth.
 _MAX_NODES = 129  # Along one side.
 
@@ -62,8 +61,7 @@ def _measured(grid: Grid, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the areas of some pixels, from the vectors in space between the middles of their opposite sides."""
 
     def in_space(right: float, down: float) -> np.ndarray:
-        longitudes, latitudes = to_lonlat(grid, columns + right, rows + down)
-        return reproject(np.array([longitudes, latitudes, np.zeros_like(latitudes)]), wgs84(), epsg_crs(_GEOCENTRIC))
+        return geocentric(to_lonlat(grid, columns + right, rows + down))
 
     across = in_space(0.5, 0) - in_space(-0.5, 0)
     down = in_space(0, 0.5) - in_space(0, -0.5)

@@ -19,7 +19,11 @@ def open_views(stack: ExitStack, sources: Sequence[Location], applies_scale: boo
 
     Each presents its bands in the order of the first. Without `applies_scale`, the stored numbers are the values.
     """
-    views = [stack.enter_context(open_raster(source)) for source in sources]
+    return matched_views([stack.enter_context(open_raster(source)) for source in sources], applies_scale)
+
+
+def matched_views(views: list[Raster], applies_scale: bool) -> list[Raster]:
+    """Give open views the band order of the first, or raise InputError if they differ in grid, bands or units."""
     if not applies_scale:
         for view in views:
             view.ignore_scale()

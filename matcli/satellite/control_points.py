@@ -15,7 +15,7 @@ from matcli.geo.geodesy import reproject, wgs84
 from matcli.io.kinds import VECTOR_SUFFIXES, kind_of
 from matcli.io.locations import Location, display_name
 from matcli.io.streams import seekable
-from matcli.tables.csv_tables import read_small_table
+from matcli.tables.csv_tables import finite_number, read_small_table
 
 # The pairs of fields that may hold a point's column and row, each with what it calls the first pixel's centre.
 _PIXEL_FIELDS = {("column", "row"): 0.0, ("col", "row"): 0.0, ("pixel", "line"): 0.5}
@@ -109,10 +109,9 @@ def _numbers(record: _Record, subject: str) -> list[float]:
     """Return a point's longitude, latitude, height, column and row. `subject` is how messages begin."""
 
     def number(value: Any) -> float:
-        with suppress(ValueError):
-            if math.isfinite(result := float(str(value).replace(",", ".").replace("\N{MINUS SIGN}", "-"))):
-                return result
-        raise InputError(f"{subject} has '{value}' in place of a number; correct it")
+        if (result := finite_number(str(value))) is None:
+            raise InputError(f"{subject} has '{value}' in place of a number; correct it")
+        return result
 
     longitude, latitude = (number(record[field]) for field in _PLACE_FIELDS)
     if abs(longitude) > 360 or abs(latitude) > 90:

@@ -3,6 +3,7 @@
 from matcli.geo.rasters import Raster
 from matcli.io.bands import common_name
 from matcli.io.metadata import RasterMeta
+from matcli.satellite.calibration import units_of
 from matcli.satellite.vendors.lookup import product_meta, product_of
 
 
@@ -16,5 +17,5 @@ def carried_over(image: Raster) -> tuple[list[str], RasterMeta]:
         if are_respelled or (not image.has_own_names and len(product.band_names) == len(bands)):
             bands = product.band_names
     if image.holds_digital_numbers or "units" in meta:
-        meta["units"] = image.units or ("DN" if image.holds_digital_numbers else None)
+        meta["units"] = units_of(image)
     return bands, meta

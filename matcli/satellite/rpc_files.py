@@ -12,6 +12,7 @@ from matcli.geo.gdal_datasets import open_quietly
 from matcli.geo.gdal_setup import gdal_settings
 from matcli.io.locations import Location, display_name
 from matcli.io.streams import seekable
+from matcli.satellite.vendors.metadata_files import MAX_METADATA_BYTES
 
 # GDAL reads RPC files only as sidecars, and knows them by their names. These are an image and its sidecar in each
 # format: RPB, plain text, the XML that comes with WorldView images, and DIMAP's XML.
@@ -21,7 +22,6 @@ _SIDECAR_NAMES = (
     ("c.tif", "c.XML"),
     ("IMG_d_R1C1.tif", "RPC_d.XML"),
 )
-_MAX_BYTES = 64 << 20  # A long strip's XML, with its ephemeris, has a few megabytes.
 
 
 def read_rpc_file(source: Location) -> dict[str, str]:
@@ -30,7 +30,7 @@ def read_rpc_file(source: Location) -> dict[str, str]:
         with suppress(RasterioError), open_quietly(path) as image:
             if tags := image.tags(ns="RPC"):
                 return tags
-        if path.is_file() and path.stat().st_size <= _MAX_BYTES:
+        if path.is_file() and path.stat().st_size <= MAX_METADATA_BYTES:
             for image_name, sidecar_name in _SIDECAR_NAMES:
                 if tags := _read_as_sidecar(path, image_name, sidecar_name):
                     return tags

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from matcli.errors import InputError
 from matcli.geo.rasters import Raster, open_raster
-from matcli.geo.view_sets import have_same_units, open_views, require_same_grid
+from matcli.geo.view_sets import matched_views, open_views
 from matcli.io.bands import common_name, describe_bands, is_named
 from matcli.io.locations import Location
 
@@ -21,19 +21,13 @@ def open_scene_views(
     if not are_band_names(wanted):
         return open_views(stack, sources, applies_scale)
     views = [stack.enter_context(open_raster(source)) for source in sources]
-    first = views[0]
     shared = _shared_bands(views, wanted)
     for view in views:
-        require_same_grid(view, first)
         order = view.bands_like(shared)
         if order is None:
             raise _lacking_bands_error(view, shared)
         view.select_bands(order)
-        if not applies_scale:
-            view.ignore_scale()
-        if not have_same_units(view, first):
-            raise InputError(f"{view.name}: is in other units than {first.name}; calibrate both alike")
-    return views
+    return matched_views(views, applies_scale)
 
 
 def are_band_names(bands: Sequence[str]) -> bool:

@@ -1,6 +1,7 @@
 """Reading and writing CSV tables, as programs write them and as spreadsheets save them."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -79,6 +80,15 @@ def read_small_table(source: Location, required: Collection[str], known: Collect
     name = name or display_name(source)
     with seekable(source) as path, open_text(path) as stream:
         return list(read_table(decoded_lines(stream, name), name, required, known)[1])
+
+
+def finite_number(cell: str) -> float | None:
+    """Return the number in a cell, which may have a decimal comma or a typeset minus sign, or None if it has none."""
+    try:
+        number = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def table_writer(stream: TextIO, columns: Sequence[str]) -> Callable[[Row], None]:

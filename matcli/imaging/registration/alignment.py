@@ -78,12 +78,14 @@ def fit_motion(unmoved: Alignment, motion: str | None) -> Alignment:
     except RegistrationError:
         rigid = _fitted(unmoved, "affine")  # On a slope, only a narrow band follows any one shift.
     windows = _sample_windows(rigid)
+    if motion == "flow":
+        return _best_flow(unmoved, rigid, windows)[0]
     before = _agreement(rigid, windows)
-    if motion is None and not before < 1 - _MIN_GAIN:
+    if not before < 1 - _MIN_GAIN:
         return rigid
     flow, after = _best_flow(unmoved, rigid, windows)
     is_needed = after - before >= max(_MIN_GAIN, _MIN_SHARE_REMOVED * (1 - before))
-    return flow if motion == "flow" or is_needed else rigid
+    return flow if is_needed else rigid
 
 
 def _fitted(unmoved: Alignment, motion: str) -> Alignment:

@@ -15,7 +15,7 @@ from matcli.satellite.rpc import camera_of, is_raw
 from matcli.satellite.scene_grids import Coverage, area_of_interest
 from matcli.satellite.user_masks import mask_band
 from matcli.satellite.vendors.deliveries import DeliveredScene, Delivery
-from matcli.satellite.vendors.lookup import product_of, why_not_calibratable
+from matcli.satellite.vendors.lookup import stored_product, why_not_calibratable
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,7 @@ def _image(source: Location, mask_files: Sequence[Location], surface: Raster | N
         raster = stack.enter_context(open_image(source, pan=pan))
         refusal = why_not_calibratable(raster)
         masks = [*filter(None, [mask_band(raster)]), *mask_files]
-        product = product_of(raster)
-        prepare_part(stack, raster, masks, bands=())
+        product = stored_product(prepare_part(stack, raster, masks, bands=()), raster.name)
         coverage = Coverage.of_view(raster, surface=surface)
         off_vertical = camera_of(raster).off_vertical(raster.grid.shape) if is_raw(raster) else None
         return Image(

@@ -1,10 +1,11 @@
 """The scenes layout: `<scene>/views/` as the vendors delivered it, beside an optional DSM and labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from matcli.errors import InputError, listing
+from matcli.errors import InputError, listing, noting_problem
 from matcli.io.archives import ARCHIVE_SUFFIXES, files_below, on_disk, shown
 from matcli.io.folders import list_folder, subfolders
 from matcli.io.kinds import VECTOR_SUFFIXES, vector_files
@@ -124,12 +125,8 @@ def _read_views(folder: Path, problems: list[str]) -> list[Delivery]:
     all_masks = {mask for found in masks.values() for mask in found}
     candidates = []
     for product in (product for product in products if on_disk(product.image) not in all_masks):
-        try:
+        with _noting_unreadable(product.image, problems):
             candidates.append(_placed(describe(product)))
-        except InputError as error:
-            problems.append(str(error))
-        except OSError as error:
-            problems.append(f"{error.filename or shown(product.image)}: {error.strerror}; check that it can be read")
     views = choose_views(candidates)
     _report_choice(folder.parent.name, candidates, views)
     return [_delivery(view, masks) for view in views]
@@ -139,13 +136,19 @@ def _contents(file: Path, problems: list[str]) -> list[Path]:
     """Return the files in an archive, or any other file itself."""
     if not file.name.lower().endswith(ARCHIVE_SUFFIXES):
         return [file]
-    try:
+    with _noting_unreadable(file, problems):
         return files_below(file)
-    except InputError as error:
-        problems.append(str(error))
-    except OSError as error:
-        problems.append(f"{file}: {error.strerror}; check that it can be read")
     return []
+
+
+@contextmanager
+def _noting_unreadable(file: Path, problems: list[str]) -> Iterator[None]:
+    """Do what `noting_problem` does, and also note the system's refusal to read a file."""
+    try:
+        with noting_problem(problems):
+            yield
+    except OSError as error:
+        problems.append(f"{error.filename or shown(file)}: {error.strerror}; check that it can be read")
 
 
 def _masks_of(product: ProductFiles, views: Path, files: Sequence[Path]) -> list[Path]:

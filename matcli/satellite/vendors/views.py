@@ -139,14 +139,14 @@ def _grouped(candidates: Iterable[Candidate], key: Callable[[Candidate], Hashabl
 def _acquisitions(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
     """Yield the products of each acquisition. Those that share a key belong together unless their times are apart."""
     for group in _grouped(candidates, lambda candidate: candidate.acquisition):
-        times = sorted(candidate.acquired for candidate in group if candidate.acquired)
-        starts = [later for earlier, later in pairwise(times) if later - earlier > _MAX_GAP_IN_A_PASS]
-        passes: dict[int, list[Candidate]] = {}
-        for candidate in group:
-            passes.setdefault(bisect_right(starts, candidate.acquired) if candidate.acquired else 0, []).append(
-                candidate
-            )
-        yield from passes.values()
+        yield from _passes(group)
+
+
+def _passes(group: Sequence[Candidate]) -> list[list[Candidate]]:
+    """Divide products wherever there is a long gap between their times. Those without a time join the first pass."""
+    times = sorted(candidate.acquired for candidate in group if candidate.acquired)
+    starts = [later for earlier, later in pairwise(times) if later - earlier > _MAX_GAP_IN_A_PASS]
+    return _grouped(group, lambda candidate: bisect_right(starts, candidate.acquired) if candidate.acquired else 0)
 
 
 def _views_of(acquisition: Sequence[Candidate]) -> Iterator[View]:

@@ -1,6 +1,5 @@
 """Tables of calibration constants: Maxar's published releases, or a user's CSV file."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 from matcli.errors import InputError, listing
 from matcli.io.locations import Location, display_name
 from matcli.satellite.vendors.maxar.metadata import BAND_NAMES
-from matcli.tables.csv_tables import read_small_table
+from matcli.tables.csv_tables import finite_number, read_small_table
 
 BUILT_IN = Path(__file__).with_name("constants.csv")
 
@@ -94,11 +93,7 @@ def _read_rows(source: Location) -> list[BandConstants]:
 
 
 def _number(text: str, name: str) -> float:
-    """Parse a finite number, which may have a decimal comma or a typeset minus sign."""
-    try:
-        value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
+    """Return the number in a cell of the table `name`, or raise InputError."""
+    if (value := finite_number(text)) is None:
         raise InputError(f"{name}: '{text}' is not a number; correct its gain, offset and irradiance columns")
     return value
