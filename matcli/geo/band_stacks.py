@@ -88,7 +88,7 @@ def _has_large_blocks(dataset: DatasetReader) -> bool:
 
 
 def _vrt_root(grid: Grid, rpcs: dict[str, str]) -> Element:
-    """Return a VRT without bands."""
+    """Return the root element of a VRT file with this size, georeferencing and RPCs, for bands to be added to."""
     height, width = grid.shape
     root = Element("VRTDataset", rasterXSize=str(width), rasterYSize=str(height))
     if grid.crs and not grid.transform.is_identity:

@@ -75,7 +75,7 @@ class Patches:
 
     @classmethod
     def of(cls, runs: Runs) -> Patches:
-        """Return the patches that some runs form."""
+        """Join the runs of one class that share a side into patches, and add up each patch's area."""
         parents = np.arange(len(runs.starts))
         for first, second in runs.neighbours():
             _join_sets(parents, first, second, runs.ids)
@@ -86,7 +86,7 @@ class Patches:
 
 
 def read_runs(mapped: ClassMap) -> Runs:
-    """Return all the runs of a map."""
+    """Read a whole map as run lengths: each stretch of one class within a row, with its area, in reading order."""
     width = mapped.raster.grid.shape[1]
 
     def runs_in(tile: Window) -> Runs:

@@ -110,7 +110,7 @@ def _first_span(length: int, origin: float, step: float) -> Span:
 
 
 def _cubic(distance: np.ndarray) -> np.ndarray:
-    """Return the weights of Keys's cubic filter."""
+    """Return the weight that cubic interpolation (Keys, a = -1/2) gives a sample at each distance in pixels."""
     near = np.polyval([1.5, -2.5, 0, 1], distance)
     far = np.polyval([-0.5, 2.5, -4, 2], distance)
     return np.select([distance < 1, distance < _CUBIC_RADIUS], [near, far])

@@ -97,7 +97,7 @@ def _standard_meaning(kind: str, codes: set[int], nodata: float) -> Meaning | No
 
 
 def _hls_fmask(numbers: np.ndarray) -> np.ndarray:
-    """Mark by the Fmask band of NASA's Harmonized Landsat and Sentinel-2 products."""
+    """Return the pixels in or near cloud or its shadow, by the Fmask band of Harmonized Landsat and Sentinel-2."""
     return np.nan_to_num(numbers[0]).astype(np.int16) & _HLS_FMASK_BITS > 0
 
 

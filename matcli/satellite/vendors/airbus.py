@@ -218,7 +218,7 @@ def _top_of_atmosphere(
 
 
 def _angles(root: Element, name: str, satellite: str) -> dict[str, float]:
-    """Return the angles at the middle of the image."""
+    """Return the directions to the sun and the satellite from the image's centre, in degrees, keyed as `ANGLES`."""
     centre = Fields.of_xml(name, root.find(".//Located_Geometric_Values[LOCATION_TYPE='Center']"))
     view_azimuth = centre.number("AZIMUTH_ANGLE")
     if satellite.startswith("PHR"):  # Here it is the direction of the scan, from which the incidences are measured.

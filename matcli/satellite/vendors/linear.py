@@ -106,11 +106,11 @@ class LinearProduct(Product):
 
     @property
     def level(self) -> str:
-        """Which reflectance the product gives."""
+        """Whether calibration gives surface or top-of-atmosphere reflectance."""
         return self.fields.get("level", TOP_OF_ATMOSPHERE)
 
     def acquired(self) -> datetime:
-        """Return the time of the acquisition."""
+        """Return when the satellite took the image, with the time zone."""
         return self._summary.time("acquired")
 
     def angles(self) -> dict[str, float]:
@@ -127,7 +127,7 @@ class LinearProduct(Product):
         return Calibration(scales, offsets, self.constants_source)
 
     def _line(self, quantity: str, band: str) -> tuple[float, float]:
-        """Return a band's scale and offset."""
+        """Return the scale and the offset that turn a band's digital numbers into `quantity`, or raise InputError."""
         if f"{quantity}.{band}" not in self.fields:
             remedy = "use --to radiance" if f"radiance.{band}" in self.fields else "give a band of reflected light"
             raise InputError(f"{self.name}: has no constants for the {quantity} of the {band} band; {remedy}")

@@ -39,7 +39,7 @@ class Fields:
         return bool(self.values.get(key))
 
     def text(self, key: str) -> str:
-        """Return a field that must be present."""
+        """Return the text of a field, or raise InputError if it is missing or empty."""
         if key not in self:
             raise InputError(f"{self.name}: has no {key}; use the vendor's complete file")
         return self.values[key]

@@ -68,7 +68,7 @@ class Candidate:
 
     @property
     def level(self) -> str | None:
-        """Which reflectance it gives, if it has a vendor's metadata."""
+        """Whether it calibrates to surface or top-of-atmosphere reflectance. None if it has no vendor's metadata."""
         return self.product.level if self.product else None
 
 
