@@ -18,6 +18,7 @@ from matcli.imaging.warping import Sampler
 from matcli.satellite.rpc import camera_of
 from matcli.stages.grid import grid
 from matcli.stages.orthorectify import orthorectify
+from tests.deliveries import airbus
 from tests.scenes import UTM, convert_vectors, edit, ground, imd, linear_rpc, read, shifted, texture, write
 from tests.support import modules_loaded_by, refusal, run
 
@@ -282,3 +283,10 @@ def test_opencv_samples_as_the_compiled_loop_does(seed):
 def test_reprojection_does_not_load_numba(here):
     write(here / "image.tif", PICTURE, nodata=0, **UTM)
     assert "numba" not in modules_loaded_by("orthorectify", "image.tif", "--crs", "EPSG:32632", "-o", "out.tif")
+
+
+def test_control_points_name_a_delivery_as_the_user_does(here):
+    airbus(here / "order")
+    as_table(here / "points.csv", "longitude,latitude,column,row,image", [(10, 0, 0, 0, "other")])
+    with pytest.raises(InputError, match="none for order;"):
+        orthorectify("order", "out.tif", height=0, gcps="points.csv")

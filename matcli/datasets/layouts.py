@@ -12,7 +12,7 @@ from matcli.datasets.gtos import GtosOptions, colour_folder, gtos_rows
 from matcli.datasets.kth_tips import POSE_COLUMNS, add_poses, has_kth_samples
 from matcli.datasets.unlisted import unlisted_folders
 from matcli.datasets.voc import OTHER_FOLDERS, voc_root, voc_rows
-from matcli.errors import InputError, UsageError, listing
+from matcli.errors import InputError, InputErrors, UsageError, listing
 from matcli.io.folders import list_folder, subfolders, walk
 from matcli.io.kinds import has_photo_suffix
 from matcli.io.locations import Location, real_path
@@ -279,7 +279,7 @@ def _scenes(root: Path, fold: int | None) -> Listing:
     problems: list[str] = []
     scenes = delivered_scenes(root, problems)
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputErrors(problems)
     rows = [
         (part, scene.name, view.name, scene.labels, view.cloud_cover, view.off_nadir)
         for scene in scenes

@@ -203,7 +203,7 @@ def _part(
         from matcli.satellite.bias import without_bias
         from matcli.satellite.control_points import read_control_points
 
-        points = read_control_points(gcps, None if raster.is_piped else Path(raster.source).name)
+        points = read_control_points(gcps, None if raster.is_piped else Path(raster.name).name)
         camera = without_bias(camera, raster.grid.shape, points, terrain)
     return _Part(raster, camera, terrain)
 
