@@ -1,10 +1,10 @@
 """The table of every `--arch`. It imports nothing heavy, since `matcli train --help` is made from it."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from matcli.errors import UsageError
 
@@ -34,7 +34,7 @@ class Architecture:
         options: The options that it takes and others of its family do not. An option of the family's dataclass that
             no row of the family lists is for all of them.
         defaults: The options whose default differs from the dataclass's.
-        backbones: The timm backbones that it uses without `--backbone`. If it has several, it can take several.
+        backbones: The backbones that it uses without `--backbone`. If it has several, it can take several.
         sizes: The input size of each of those backbones, if they were chosen together.
         paper: Arguments of `two_stream_recipe`, where the thesis trains this architecture differently.
         training_views: For scenes, how many views of each training crop the network sees together.
@@ -55,6 +55,19 @@ class Architecture:
         return pkgutil.resolve_name(self.builder)
 
 
+class TowerShape(NamedTuple):
+    """The size of both transformers of a language-image model."""
+
+    width: int
+    depth: int
+    heads: int
+    vocabulary: int
+
+
+_SIGLIP = "google/siglip-base-patch16-224"
+# The backbones that can match photos with class names, by their repository on huggingface.co. The others are timm's.
+LANGUAGE_IMAGE_MODELS = {_SIGLIP: TowerShape(width=768, depth=12, heads=12, vocabulary=32000)}
+
 DEFAULT_ARCHITECTURE = "probe"
 DEFAULT_SCENE_ARCHITECTURE = "scene-probe"
 
@@ -68,11 +81,11 @@ _SEGMENTER_OPTIONS = ("backbone", "weights", "recipe", "size", "plain", "dilatio
 ARCHITECTURES = {
     "probe": Architecture(
         Family.FROZEN,
-        "A classifier on the features of pretrained networks. It is the most accurate on few photos.",
+        "A classifier on pretrained networks that also reads the class names. It is the most accurate.",
         "matcli.photo.frozen_nets:build_probe",
         options=("stream", "views", "multiview"),
-        backbones=("convnext_tiny.fb_in22k", "vit_base_patch14_dinov2.lvd142m"),
-        sizes=(224, 168),
+        backbones=(_SIGLIP, "convnext_tiny.fb_in22k"),
+        sizes=(224, 160),
     ),
     "fv-cnn": Architecture(
         Family.FROZEN,
@@ -210,3 +223,8 @@ def architecture_named(name: str) -> Architecture:
 def names_in(family: Family) -> list[str]:
     """Return the names of a family's architectures, in the table's order."""
     return [name for name, architecture in ARCHITECTURES.items() if architecture.family is family]
+
+
+def language_model_among(backbones: Iterable[str]) -> str | None:
+    """Return the first of the backbones that can match photos with class names, if any can."""
+    return next((name for name in backbones if name in LANGUAGE_IMAGE_MODELS), None)

@@ -64,6 +64,10 @@ _FRACTION = Range(0, 1, is_open=True)
 # The help of the options that `train` shares with other stages.
 BANDS_HELP = "Use only these bands, by name or number, such as red,green,blue."
 BITS_HELP = "Assume this bit depth, such as 12, for 16-bit photos that do not state theirs."
+CLASSES_HELP = (
+    "The classes, known by their names: a list such as asphalt,gravel,mud, or a text file with one on each line. "
+    "Write 'name: description' to describe one."
+)
 DSM_HELP = "The surface model of the scene, from which a model takes the heights above the ground."
 LEGEND_HELP = "Read the classes from this table, which has the columns id, name and color."
 SKIP_UNREADABLE_HELP = "Leave out the photos that cannot be read, and count them."
@@ -107,6 +111,8 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
         "views": _COUNT,
         "tile": whole(64),
         "format": ["tif", "png"],
+        "fps": POSITIVE,
+        "steady": Range(0, 3600),
     },
     "radiance_calib": {"to": ["reflectance", "radiance"]},
     "show": {"opacity": Range(0, 1), "size": whole(16, 8192)},

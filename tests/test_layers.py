@@ -16,7 +16,7 @@ ROOT = Path(matcli.__file__).parent
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"stages"},
+    {"stages", "loading"},
     {"report", "simulate"},
     {"photo", "scene"},
     {"manifold", "evaluation"},

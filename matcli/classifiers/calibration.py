@@ -24,6 +24,11 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Return the float64 probabilities of logits whose last axis is the classes."""
+    return np.exp(log_softmax(logits.astype(np.float64)))
+
+
 def calibrate(scores: np.ndarray, truth: np.ndarray) -> Calibration:
     """Find the inverse temperature that gives softmax(inverse_temperature * scores) the least log loss.
 
@@ -54,7 +59,11 @@ def calibrate(scores: np.ndarray, truth: np.ndarray) -> Calibration:
 
 
 def choose_setting(
-    scores: Sequence[np.ndarray], labels: np.ndarray, scored: np.ndarray, boost_rare_classes: bool = True
+    scores: Sequence[np.ndarray],
+    labels: np.ndarray,
+    scored: np.ndarray,
+    boost_rare_classes: bool = True,
+    handicaps: np.ndarray | None = None,
 ) -> tuple[int, np.ndarray, float | None]:
     """Choose the setting, such as a penalty, whose held-out scores have the least log loss once they are calibrated.
 
@@ -63,6 +72,7 @@ def choose_setting(
         labels: The class of every row, scored or not.
         scored: The indices of the scored rows.
         boost_rare_classes: Whether to try raising the scores of rare classes as well.
+        handicaps: What to add to the log loss of each setting, to favour some of them.
 
     Returns:
         The index of the best setting, the inverse temperature of each class (its boost included), and the accuracy.
@@ -79,7 +89,8 @@ def choose_setting(
         (setting, boost): calibrate(scores[setting] * boosts[boost], truth)
         for setting, boost in np.ndindex(len(scores), len(boosts))
     }
-    setting, boost = min(calibrations, key=lambda pair: calibrations[pair])
+    added = np.zeros(len(scores)) if handicaps is None else handicaps
+    setting, boost = min(calibrations, key=lambda pair: calibrations[pair].log_loss + added[pair[0]])
     inverse_temperatures = calibrations[setting, boost].inverse_temperature * boosts[boost]
     predicted = (scores[setting] * inverse_temperatures).argmax(1)
     return setting, inverse_temperatures, float(np.mean(predicted == truth))

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.calibration import choose_setting, log_softmax
+from matcli.classifiers.calibration import choose_setting
 from matcli.classifiers.cross_validation import Validation, cross_validated_scores, scored_rows, validation_folds
-from matcli.classifiers.ridge import PENALTIES, KernelRidge
+from matcli.classifiers.ridge import PENALTIES, KernelRidge, one_hot
 from matcli.errors import InputError
 from matcli.kernels import summing_kernel
 from matcli.threads import ordered_map
@@ -41,11 +41,11 @@ class ChiSquared:
         """The number of features that it takes."""
         return self.anchors.shape[1]
 
-    def probabilities(self, vector: np.ndarray) -> np.ndarray:
-        """Return the probability of each class for one vector of features."""
+    def logits(self, vector: np.ndarray) -> np.ndarray:
+        """Return the calibrated logit of each class for one vector of features."""
         [distances] = _distances(_non_negative(vector[None]), self.anchors)
         similarities = np.exp(-self.gamma * distances)
-        return np.exp(log_softmax(self.weight @ similarities + self.bias))
+        return self.weight @ similarities + self.bias
 
 
 def _non_negative(vectors: np.ndarray) -> np.ndarray:
@@ -90,9 +90,10 @@ def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
         # The kernel is scaled so that the rows have a variance of 1 in its feature space, as PENALTIES assume.
         variance = max(1 - similarities.mean(), 1e-9)
         variances.append(variance)
-        solver = KernelRidge(similarities / variance, labels[subset], classes)
+        solver = KernelRidge(similarities / variance, one_hot(labels[subset], classes))
         scores += cross_validated_scores(solver.held_out_scores, held_out, len(PENALTIES), classes)
-    best, inverse_temperatures, accuracy = choose_setting(scores, labels, subset[scored_rows(held_out)])
+    scored = subset[scored_rows(held_out)]
+    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored)
     if held_out:
         gamma_index, penalty_index = divmod(best, len(PENALTIES))
     else:
@@ -105,7 +106,8 @@ def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
     distances *= -gamma
     gram = np.exp(distances, out=distances)
     gram /= variance
-    dual, bias = KernelRidge(gram, labels, classes).solve_dual(penalty)
+    dual, bias = KernelRidge(gram, one_hot(labels, classes)).solve_dual(penalty)
     weight = (dual * inverse_temperatures).T / variance
     classifier = ChiSquared(anchors, np.array(gamma), weight, bias * inverse_temperatures)
-    return classifier, Validation({"penalty": float(penalty), "gamma": float(gamma)}, accuracy)
+    chosen = {"penalty": float(penalty), "gamma": float(gamma)}
+    return classifier, Validation.of(chosen, accuracy, scored, scores[best:], inverse_temperatures)

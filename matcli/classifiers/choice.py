@@ -20,13 +20,13 @@ class Classifier(Protocol):
     def width(self) -> int:
         """The number of features that it takes."""
 
-    def probabilities(self, vector: np.ndarray, /) -> np.ndarray:
-        """Return the probability of each class for one vector of features."""
+    def logits(self, vector: np.ndarray, /) -> np.ndarray:
+        """Return the calibrated logit of each class for one vector of features."""
 
 
-def arrays_of(classifier: Classifier) -> dict[str, np.ndarray]:
-    """Return the arrays that a model file stores of a classifier, by field name."""
-    return {field.name: getattr(classifier, field.name) for field in fields(classifier)}
+def arrays_of(part: Any) -> dict[str, np.ndarray]:
+    """Return what a model file stores of a classifier, or of another dataclass of arrays, by field name."""
+    return {field.name: getattr(part, field.name) for field in fields(part)}
 
 
 def fit_classifier(

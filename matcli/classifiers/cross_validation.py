@@ -33,14 +33,29 @@ class Validation:
     Attributes:
         chosen: The chosen hyperparameters, by name.
         accuracy: The accuracy on held-out rows, or None if no row could be held out.
-        rows: The indices of the rows that were scored. Only the linear classifier gives them.
+        rows: The indices of the rows that were scored.
         logits: The calibrated logits that those rows got while they were held out, as rows x classes.
+        inverse_temperatures: The factor on each class's score that calibrated it.
     """
 
     chosen: dict[str, float]
     accuracy: float | None
-    rows: np.ndarray | None = None
-    logits: np.ndarray | None = None
+    rows: np.ndarray
+    logits: np.ndarray
+    inverse_temperatures: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        chosen: dict[str, float],
+        accuracy: float | None,
+        rows: np.ndarray,
+        scores: Sequence[np.ndarray],
+        inverse_temperatures: np.ndarray,
+    ) -> Validation:
+        """Return the result whose held-out scores are the first of `scores`, which is empty if there are none."""
+        logits = scores[0] * inverse_temperatures if scores else np.zeros((0, len(inverse_temperatures)))
+        return cls(chosen, accuracy, rows, logits, inverse_temperatures)
 
 
 def validation_folds(fold_numbers: np.ndarray, labels: np.ndarray) -> list[Fold]:

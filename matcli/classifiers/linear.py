@@ -5,12 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.calibration import choose_setting, log_softmax
+from matcli.classifiers.calibration import choose_setting
 from matcli.classifiers.cross_validation import Validation, cross_validated_scores, scored_rows, validation_folds
-from matcli.classifiers.ridge import PENALTIES, DualRidge, PrimalRidge
+from matcli.classifiers.ridge import PENALTIES, DualRidge, PrimalRidge, one_hot
 from matcli.classifiers.standardisation import Standardised
 
-_UNVALIDATED_PENALTY = 1.0
+_USUAL_PENALTY = 1.0
+_PHOTOS_WORTH_A_SURFACE = 7  # Further photos of one surface repeat these, so the penalty grows with their number.
+_LOG_PENALTY_STD = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,18 @@ class Linear:
         """The number of features that it takes."""
         return self.weight.shape[1]
 
-    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
-        """Return the float64 probability of each class for one vector, or rows x classes for rows x features."""
-        logits = vectors @ self.weight.T + self.bias
-        return np.exp(log_softmax(logits.astype(np.float64)))
+    def logits(self, vectors: np.ndarray) -> np.ndarray:
+        """Return the calibrated logit of each class for one vector, or rows x classes for rows x features."""
+        return vectors @ self.weight.T + self.bias
 
 
 def fit_linear(
-    vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray, emphasis: np.ndarray | None = None
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    folds: np.ndarray,
+    emphasis: np.ndarray | None = None,
+    prior: np.ndarray | None = None,
+    surfaces: int | None = None,
 ) -> tuple[Linear, Validation]:
     """Fit a linear classifier, and return it with what cross-validation found.
 
@@ -55,17 +61,41 @@ def fit_linear(
         folds: Each row's validation fold, or -1 for a row that is never held out.
         emphasis: The weight of each feature after it is standardised. None weights them equally, and all zeros keeps
             the features' own relative scales.
+        prior: Weights that are known before any row is seen, as classes x some leading features. The regression then
+            fits only what their scores leave of the one-hot labels.
+        surfaces: How many different surfaces the rows show. If it is given, the penalty stays near its usual value
+            unless there are enough of them for cross-validation to show that another is better.
     """
     rows = Standardised(vectors, emphasis)
     classes = labels.max() + 1
-    solver = DualRidge(rows, labels) if rows.count <= rows.width else PrimalRidge(rows, labels)
+    prior = np.zeros((classes, 0)) if prior is None else prior
+    leading = slice(prior.shape[1])
+
+    def prior_scores(indices: np.ndarray) -> np.ndarray:
+        return vectors[indices, leading] @ prior.T
+
+    def targets(indices: np.ndarray) -> np.ndarray:
+        return one_hot(labels[indices], classes) - prior_scores(indices)
+
+    solver = DualRidge(rows, targets) if rows.count <= rows.width else PrimalRidge(rows, targets)
     held_out = validation_folds(folds, labels)
     scored = scored_rows(held_out)
     scores = cross_validated_scores(solver.held_out_scores, held_out, len(PENALTIES), classes)
-    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored)
-    penalty = float(PENALTIES[best]) if held_out else _UNVALIDATED_PENALTY
-    logits = scores[best] * inverse_temperatures if held_out else np.zeros((0, classes))
+    from_prior = prior_scores(scored)
+    for penalty_scores in scores:
+        penalty_scores += from_prior
+    handicaps = _penalty_handicaps(rows.count, surfaces) if surfaces else None
+    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored, handicaps=handicaps)
+    penalty = float(PENALTIES[best]) if held_out else _USUAL_PENALTY
+    validation = Validation.of({"penalty": penalty}, accuracy, scored, scores[best:], inverse_temperatures)
     del scores  # The final solution needs the memory.
     weight, bias = solver.solve(penalty)
     classifier = Linear.from_standardised(rows, weight.T, bias, inverse_temperatures)
-    return classifier, Validation({"penalty": penalty}, accuracy, scored, logits)
+    classifier.weight[:, leading] += inverse_temperatures[:, None] * prior
+    return classifier, validation
+
+
+def _penalty_handicaps(row_count: int, surfaces: int) -> np.ndarray:
+    """Return a log-normal prior on the penalty, as an addition to the mean log loss of so many surfaces."""
+    usual = _USUAL_PENALTY * max(row_count / surfaces / _PHOTOS_WORTH_A_SURFACE, 1)
+    return np.square(np.log(PENALTIES / usual) / _LOG_PENALTY_STD) / (2 * surfaces)

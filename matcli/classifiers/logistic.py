@@ -50,11 +50,11 @@ def fit_logistic(
         path = regularisation_path(fold.training_rows(rows.count), _PENALTIES)
         scores_by_fold.append([inputs[fold.scored] @ weight.T + bias for weight, bias in path])
     scores = [np.concatenate(parts) for parts in zip(*scores_by_fold, strict=True)]
-    best, inverse_temperatures, accuracy = choose_setting(
-        scores, labels, scored_rows(held_out), boost_rare_classes=False
-    )
+    scored = scored_rows(held_out)
+    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored, boost_rare_classes=False)
     weight, bias = regularisation_path(np.arange(rows.count), _PENALTIES[: best + 1])[-1]
     if basis is not None:
         weight = weight @ basis.T
     classifier = Linear.from_standardised(rows, weight, bias, inverse_temperatures)
-    return classifier, Validation({"penalty": float(_PENALTIES[best])}, accuracy)
+    chosen = {"penalty": float(_PENALTIES[best])}
+    return classifier, Validation.of(chosen, accuracy, scored, scores[best:], inverse_temperatures)

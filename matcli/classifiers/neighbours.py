@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.calibration import choose_setting, log_softmax
+from matcli.classifiers.calibration import choose_setting
 from matcli.classifiers.cross_validation import Fold, Validation, scored_rows, validation_folds
 from matcli.classifiers.neighbour_index import NeighbourIndex
 from matcli.classifiers.standardisation import Standardised
@@ -45,12 +45,12 @@ class Neighbours:
     def _index(self) -> NeighbourIndex:
         return NeighbourIndex(self.anchors)
 
-    def probabilities(self, vector: np.ndarray) -> np.ndarray:
-        """Return the probability of each class for one vector of features."""
+    def logits(self, vector: np.ndarray) -> np.ndarray:
+        """Return the calibrated logit of each class for one vector of features."""
         standardised = ((vector - self.mean) * self.scale).astype(np.float32)
         nearest, _ = self._index.nearest(standardised[None], int(self.count))
         [shares] = _vote_shares(self.labels[nearest], classes=len(self.sharpness))
-        return np.exp(log_softmax(self.sharpness * shares))
+        return self.sharpness * shares
 
 
 def _vote_shares(neighbour_labels: np.ndarray, classes: int) -> np.ndarray:
@@ -86,7 +86,7 @@ def fit_neighbours(
     classifier = Neighbours(
         anchors, labels.astype(np.int64), rows.mean, rows.scale, np.array(best_count), inverse_temperatures
     )
-    return classifier, Validation({"neighbours": best_count}, accuracy)
+    return classifier, Validation.of({"neighbours": best_count}, accuracy, scored, best_scores, inverse_temperatures)
 
 
 def _held_out_neighbours(anchors: np.ndarray, labels: np.ndarray, folds: Sequence[Fold], count: int) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""Solvers for ridge regression onto one-hot targets, with a bias that is not penalised.
+"""Solvers for ridge regression, with a bias that is not penalised.
 
 One eigendecomposition for each fold gives the held-out scores of every penalty.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from matcli.classifiers.standardisation import Standardised
 # In units of the rows' mean squared length, which standardising makes 1.
 PENALTIES = np.geomspace(1e-3, 100, 16)
 
+type Targets = Callable[[np.ndarray], np.ndarray]  # Gives rows x classes for the indices of some rows.
 
-def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+
+def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
     """Return rows x classes, with a 1 at each row's class."""
     targets = np.zeros((len(labels), classes))
     targets[np.arange(len(labels)), labels] = 1
@@ -24,9 +26,9 @@ def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
 class KernelRidge:
     """Kernel ridge regression, which works on the Gram matrix of rows x rows."""
 
-    def __init__(self, gram: np.ndarray, labels: np.ndarray, classes: int) -> None:
+    def __init__(self, gram: np.ndarray, targets: np.ndarray) -> None:
         self.gram = gram
-        self.targets = _one_hot(labels, classes)
+        self.targets = targets
 
     def held_out_scores(self, fold: Fold) -> Iterator[np.ndarray]:
         """Yield the fold's scored rows x classes for each penalty, from a fit to the other rows."""
@@ -56,8 +58,8 @@ class KernelRidge:
 class DualRidge(KernelRidge):
     """Linear ridge regression through the Gram matrix, for fewer rows than features."""
 
-    def __init__(self, rows: Standardised, labels: np.ndarray) -> None:
-        super().__init__(np.zeros((rows.count, rows.count)), labels, labels.max() + 1)
+    def __init__(self, rows: Standardised, targets: Targets) -> None:
+        super().__init__(np.zeros((rows.count, rows.count)), targets(np.arange(rows.count)))
         self.rows = rows
         for block in rows.column_blocks():
             self.gram += block @ block.T
@@ -74,34 +76,31 @@ class DualRidge(KernelRidge):
 class PrimalRidge:
     """Linear ridge regression through the scatter matrix of features x features, for more rows than features."""
 
-    def __init__(self, rows: Standardised, labels: np.ndarray) -> None:
+    def __init__(self, rows: Standardised, targets: Targets) -> None:
         self.rows = rows
-        self.labels = labels
-        self.counts = np.bincount(labels)
-        self.scatter, self.class_sums = self._moments(None)
+        self.targets = targets
+        self.scatter, self.products, self.sums, self.target_sums = self._moments(None)
 
-    def _moments(self, indices: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the scatter matrix of these rows, or of all, and their sum in each class as features x classes."""
-        width = self.rows.width
-        classes = len(self.counts)
-        scatter = np.zeros((width, width))
-        class_sums = np.zeros((width, classes))
+    def _moments(self, indices: np.ndarray | None) -> list[np.ndarray]:
+        """Return sums over these rows, or over all: of row x row, of row x target, of the rows and of the targets."""
+        totals: list[np.ndarray] = [np.zeros(())] * 4
         for block_indices, block in self.rows.blocks(indices):
-            scatter += block.T @ block
-            class_sums += block.T @ _one_hot(self.labels[block_indices], classes)
-        return scatter, class_sums
+            targets = self.targets(block_indices)
+            moments = (block.T @ block, block.T @ targets, block.sum(0), targets.sum(0))
+            totals = [np.add(moment, total, out=moment) for moment, total in zip(moments, totals, strict=True)]
+        return totals
 
     def held_out_scores(self, fold: Fold) -> Iterator[np.ndarray]:
         """Yield the fold's scored rows x classes for each penalty, from a fit to the other rows."""
         # The moments of the training rows are those of all the rows, less those of the held-out ones.
-        scatter, class_sums = self._moments(fold.held)
+        scatter, products, sums, target_sums = self._moments(fold.held)
         scatter = self.scatter - scatter
-        class_sums = self.class_sums - class_sums
+        products = self.products - products
         count = self.rows.count - len(fold.held)
-        mean = class_sums.sum(1) / count
-        prior = (self.counts - np.bincount(self.labels[fold.held], minlength=len(self.counts))) / count
+        mean = (self.sums - sums) / count
+        prior = (self.target_sums - target_sums) / count
         eigenvalues, basis = np.linalg.eigh(scatter - count * np.outer(mean, mean))
-        projected_sums = basis.T @ (class_sums - count * np.outer(mean, prior))
+        projected_sums = basis.T @ (products - count * np.outer(mean, prior))
         # As many penalties as fit in memory share a pass over the rows.
         per_pass = max(MAX_SCORES // projected_sums.size, 1)
         for start in range(0, len(PENALTIES), per_pass):
@@ -112,5 +111,5 @@ class PrimalRidge:
 
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the weight as features x classes, and each class's bias."""
-        weight = np.linalg.solve(self.scatter + penalty * np.eye(self.rows.width), self.class_sums)
-        return weight, self.counts / self.rows.count
+        weight = np.linalg.solve(self.scatter + penalty * np.eye(self.rows.width), self.products)
+        return weight, self.target_sums / self.rows.count

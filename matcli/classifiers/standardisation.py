@@ -15,6 +15,7 @@ class Standardised:
         vectors: Rows x features.
         emphasis: The weight of each feature after it is standardised. None weights them equally, and all zeros keeps
             the features' own relative scales.
+        fitted_on: The indices of the rows whose mean and length count, if not all do.
 
     Attributes:
         count: The number of rows.
@@ -23,12 +24,14 @@ class Standardised:
         scale: The factor on each feature, in float64.
     """
 
-    def __init__(self, vectors: np.ndarray, emphasis: np.ndarray | None) -> None:
+    def __init__(self, vectors: np.ndarray, emphasis: np.ndarray | None, fitted_on: np.ndarray | None = None) -> None:
         self._vectors = vectors
         self.count, self.width = vectors.shape
-        self.mean = vectors.mean(0, dtype=np.float64)
+        fitted_count = self.count if fitted_on is None else len(fitted_on)
+        self.mean = np.zeros(self.width)
         self.scale = np.ones(self.width)
-        variance = sum((block * block).sum(0) for _, block in self.blocks()) / self.count
+        self.mean += sum(block.sum(0) for _, block in self.blocks(fitted_on)) / fitted_count
+        variance = sum((block * block).sum(0) for _, block in self.blocks(fitted_on)) / fitted_count
         if emphasis is None or emphasis.any():
             # The floor keeps a feature that is constant but for rounding from being blown up into noise.
             std = np.sqrt(variance + 1e-8 * self.mean**2 + 1e-24)

@@ -14,9 +14,10 @@ from matcli.cli.running import stage
 @click.option("--width", metavar="PIXELS", help="For a scene model, the pictures' width.  [default: as in training]")
 @click.option("--height", metavar="PIXELS", help="For a scene model, the pictures' height.  [default: as in training]")
 def command(**given: Any) -> None:
-    """Write MODEL as ONNX. For a photo model, that takes 8-bit RGB of any size and gives each class's probability.
+    """Write MODEL as ONNX. For a photo model, that takes a batch of 8-bit RGB of any size, and gives each class's
+    probability and the novelty.
 
-    For a scene-probe, it takes pictures of one size and gives the class of each pixel.
+    For a scene-probe, it takes a batch of pictures of one size and gives the class of each pixel.
 
     \b
     Example:

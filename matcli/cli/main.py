@@ -12,9 +12,9 @@ STAGES = {
     "split": "Mark a manifest's rows as train or test, by sample.",
     "frames": "Turn videos into pairs of frames and a manifest.",
     "diffimg": "Subtract a view from its registered neighbour.",
-    "train": "Learn a model from labelled photos, features or scenes.",
+    "train": "Learn a model from names, photos, features or scenes.",
     "features": "Turn photos into the vectors that a model classifies.",
-    "predict": "Name the material in each photo, or map a scene.",
+    "predict": "Name or map the materials in photos, videos or a scene.",
     "evaluate": "Score predictions or maps, and draw a report.",
     "table": "Set metrics beside published figures, as Markdown.",
     "embed-manifold": "Lay features out in two dimensions, or place new ones.",
@@ -68,6 +68,7 @@ def main() -> None:
 
     \b
     Example:
+      matcli predict street.jpg
       matcli train photos/ -o model.safetensors
       matcli predict -m model.safetensors new/*.jpg
     """

@@ -38,8 +38,8 @@ precision = click.option(
     "--precision",
     default="auto",
     show_default=True,
-    help="Compute with this type of number. With auto, bf16 is used where the hardware has it. With int8, a "
-    "fine-tuned convolutional model runs faster on a CPU.",
+    help="Compute with this type of number. With auto, a CPU uses int8 where that leaves a photo model's answers "
+    "alike, and otherwise bf16 is used where the hardware has it.",
 )
 crs = click.option(
     "--crs",

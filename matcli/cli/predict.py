@@ -1,22 +1,30 @@
 """`matcli predict`."""
 
-import sys
 from typing import Any
 
 import click
 
 from matcli.cli import options
 from matcli.cli.running import stage
-from matcli.option_values import DSM_HELP
+from matcli.option_values import CLASSES_HELP, DSM_HELP
 
-_FOR_PHOTOS = ("top_k", "stream", "ignore_labels", "views", "bits", "skip_unreadable")
-_FOR_SCENES = ("dsm", "superpixels", "anghist", "out_dir", "format", "confidence", "crf", "tile", "co")
-_NOT_LIVE = (*_FOR_SCENES, "multiview", "views", "shard")
+_FOR_PHOTOS = ("dense", "top_k", "stream", "ignore_labels", "views", "bits", "skip_unreadable")
+_FOR_VIDEOS = ("overlay", "fps", "steady")
+_FOR_MAPS = ("out_dir", "format", "co")
+_FOR_SCENES = ("dsm", "superpixels", "anghist", "confidence", "crf", "tile")
+_NOT_LIVE = (*_FOR_MAPS, *_FOR_SCENES, "multiview", "views", "shard")
 
 
 @stage
 @click.argument("inputs", nargs=-1, required=True, type=options.PATH)
-@options.model
+@click.option(
+    "-m",
+    "--model",
+    type=options.PATH,
+    metavar="FILE",
+    help="Use this model file, made by `matcli train`.  [default: a built-in list of common materials]",
+)
+@click.option("--classes", metavar="LIST|FILE", help=f"{CLASSES_HELP} No model is needed.")
 @options.output
 @options.split
 @click.option(
@@ -27,6 +35,12 @@ _NOT_LIVE = (*_FOR_SCENES, "multiview", "views", "shard")
 @options.shard
 @options.device
 @options.precision
+@click.option(
+    "--dense", is_flag=True, help="Find the class of each pixel. A photo gets a map, and a frame each class's share."
+)
+@click.option("--overlay", type=options.PATH, metavar="FILE", help="Also write the video with the answers drawn on it.")
+@click.option("--fps", metavar="N", help="Answer for only this many frames a second.  [default: all]")
+@click.option("--steady", metavar="SECONDS", help="Average the answers over this time; 0 turns it off.  [default: 0.3]")
 @click.option(
     "--top-k", metavar="K", default=1, help="Give the K best classes, in the columns pred_2, prob_2 and so on."
 )
@@ -68,17 +82,23 @@ _NOT_LIVE = (*_FOR_SCENES, "multiview", "views", "shard")
 def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: Any) -> None:
     """Name the material in each photo of INPUTS: photos, folders, manifests, path lists or feature files.
 
+    INPUTS may also be videos, or a live pipe of video, and each frame then gets a row.
+
     With a scene model, INPUTS are the aligned views of one scene, or a manifest of scenes, and the result is a map.
     With --out-dir, INPUTS may also be many separate images, or a folder of them.
 
     \b
     Examples:
+      matcli predict street.jpg
+      matcli predict new/ --classes asphalt,gravel,mud
       matcli predict -m model.safetensors new/ -o predictions.csv
       find new/ -name '*.jpg' | matcli predict -m model.safetensors - > predictions.csv
+      matcli predict yard.jpg --dense -o map.tif
+      matcli predict drive.mp4 --dense --overlay out.mp4 -o frames.csv
       matcli predict -m maps.safetensors ortho.tif -o map.tif
       matcli predict -m roads.safetensors frames/ --out-dir maps --format png -o maps.csv
     """
-    from matcli.io.streams import require_standard_output
+    from matcli.io.streams import text_output
     from matcli.stages.predict import predict, predict_stream
 
     if not stream:
@@ -88,10 +108,11 @@ def command(inputs: tuple[str, ...], output: str | None, stream: bool, **given: 
     elif any(given.pop(name) for name in _NOT_LIVE):
         raise click.UsageError("--stream answers for single photos; leave out the options for maps, views and shards")
     else:
-        require_standard_output()
-        with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as answers:
+        with text_output(None, is_live=True) as answers:
             predict_stream(inputs[0], output=answers, **given)
 
 
 command.set_section("Photo models", *_FOR_PHOTOS)
+command.set_section("Videos", *_FOR_VIDEOS)
+command.set_section("Maps, from --dense or a scene model", *_FOR_MAPS)
 command.set_section("Scene models", *_FOR_SCENES)

@@ -48,6 +48,10 @@ def stage(function: Callable[..., object]) -> SectionedCommand:
             _fail(f"{where}: {error.strerror or error}; check the path, its permissions and the free space")
         except UnicodeEncodeError as error:
             _fail(f"{error.object.strip()[:200]!a}: a name that is not UTF-8 cannot be written; rename the file")
+        except ModuleNotFoundError as error:
+            _fail(
+                f"this needs {error.name}, which is not installed; `pip install .` in matcli's folder installs it all"
+            )
         except MemoryError:
             _fail(_OUT_OF_MEMORY)
         except RuntimeError as error:  # torch reports a lack of memory, and every fault of a GPU, as one of these.

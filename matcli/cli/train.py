@@ -19,7 +19,7 @@ def _column_values(context: click.Context, parameter: click.Parameter, pairs: tu
 
 
 @stage
-@click.argument("data", nargs=-1, required=True, type=options.PATH)
+@click.argument("data", nargs=-1, type=options.PATH)
 @options.output
 @click.option(
     "--arch",
@@ -40,12 +40,15 @@ def _column_values(context: click.Context, parameter: click.Parameter, pairs: tu
 def command(**given: Any) -> None:
     """Learn a model from DATA: a folder with one subfolder per class, a manifest or a feature file.
 
-    Where there is a split column, only the train rows are read. For photos, no option but -o is needed. To learn to
+    Where there is a split column, only the train rows are read. For photos, no option but -o is needed, and with
+    --classes no DATA. To learn to
     make maps, give the views of a scene with --labels, or images with their masks as a manifest or a folder.
 
     \b
     Examples:
       matcli train photos/ -o model.safetensors
+      matcli train --classes asphalt,gravel,mud -o model.safetensors
+      matcli train more/ -m model.safetensors --add -o extended.safetensors
       matcli train split.csv --arch dep --multi-scale -o dep.safetensors
       matcli train ortho.tif --labels polygons.gpkg -o maps.safetensors
       matcli train scenes.csv --arch anglnet -o anglnet.safetensors

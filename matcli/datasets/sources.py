@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from io import BufferedReader
 from pathlib import Path
 
 from matcli.datasets.layouts import index_folder
@@ -25,11 +26,14 @@ _WRONG_KINDS = {
 }
 
 
-def open_sources(stack: ExitStack, inputs: Sequence[Location]) -> list[Source]:
-    """Return a `Source` for each input. A pipe is copied to a temporary file, which lasts as long as `stack`."""
+def open_sources(stack: ExitStack, inputs: Sequence[Location], pipe: BufferedReader | None = None) -> list[Source]:
+    """Return a `Source` for each input. A pipe is copied to a temporary file, which lasts as long as `stack`.
+
+    If the only input is a pipe that has been opened already, give that as `pipe`.
+    """
     if sum(map(is_standard, inputs)) > 1:
         raise UsageError("standard input can be read only once; give '-' once")
-    paths = [stack.enter_context(seekable(location)) for location in inputs]
+    paths = [stack.enter_context(seekable(location, pipe)) for location in inputs]
     return [(location, path, kind_of(path)) for location, path in zip(inputs, paths, strict=True)]
 
 

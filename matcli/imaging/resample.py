@@ -9,13 +9,18 @@ from PIL import Image
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
 
 
+def fold_count(height: int, width: int) -> int:
+    """Return how many pieces `fold_to_square` makes of a photo."""
+    return round(math.sqrt(max(height, width) / min(height, width)))
+
+
 def fold_to_square(photo: np.ndarray) -> np.ndarray:
     """Return a long photo cut into pieces that are stacked into a nearly square one. An ordinary photo stays as it is.
 
     A network takes a square. Squeezing a panorama into one would deform its texture, and cropping would lose the ends.
     """
     height, width = photo.shape[:2]
-    pieces = round(math.sqrt(max(height, width) / min(height, width)))
+    pieces = fold_count(height, width)
     if pieces == 1:
         return photo
     along = int(width > height)

@@ -2,11 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import imageio.v3 as iio
 from imageio.plugins.pyav import PyAVPlugin
+
+from matcli.io.kinds import is_jpeg
+
+# A playlist that poses as a video must not make FFmpeg open other files or addresses.
+_NO_OTHER_FILES = {"protocol_whitelist": "none"}
+_SHORT_PROBE = {"analyzeduration": "200000", "fpsprobesize": "2"}  # The usual one holds back seconds of video.
 
 
 class _Plugin(PyAVPlugin):
@@ -30,8 +38,7 @@ def open_container(path: Path) -> Iterator[av.container.InputContainer]:
     """Open a file that has at least one picture. Raises OSError or ValueError if FFmpeg cannot."""
     with path.open("rb") as stream:
         try:
-            # A playlist that poses as a video must not make FFmpeg open other files or addresses.
-            plugin = iio.imopen(stream, "r", plugin=_Plugin, options={"protocol_whitelist": "none"})
+            plugin = iio.imopen(stream, "r", plugin=_Plugin, options=dict(_NO_OTHER_FILES))
         except (OSError, IndexError) as error:
             raise ValueError("it has no picture that FFmpeg can decode") from error
         with plugin:
@@ -39,3 +46,17 @@ def open_container(path: Path) -> Iterator[av.container.InputContainer]:
                 yield plugin.container
             except av.FFmpegError as error:
                 raise ValueError(error.strerror) from error
+
+
+@contextmanager
+def open_live_container(pipe: BufferedReader) -> Iterator[av.container.InputContainer]:
+    """Open a video that is still arriving, as `open_container` does. imageio would wait for its end."""
+    as_it_comes = SimpleNamespace(read=pipe.read1)
+    kind = "mjpeg" if is_jpeg(pipe.peek()) else None
+    try:
+        with av.open(as_it_comes, "r", kind, _NO_OTHER_FILES | _SHORT_PROBE) as container:
+            if not container.streams.video:
+                raise ValueError("it has no picture that FFmpeg can decode")
+            yield container
+    except av.FFmpegError as error:
+        raise ValueError(error.strerror) from error

@@ -20,7 +20,9 @@ TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _RASTER_SIGNATURES = (*TIFF_SIGNATURES, b"NITF0", b"\0\0\0\x0cjP")  # The last is JPEG 2000.
 _IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *_RASTER_SIGNATURES)
 _STILL_BRANDS = (b"heic", b"heix", b"mif1", b"avif")  # HEIC and AVIF share MP4's container.
-_MATROSKA_SIGNATURE = b"\x1a\x45\xdf\xa3"
+# The videos that can be read as they arrive: Matroska, NUT, Y4M, FLV, and bare H.264 or H.265.
+_STREAM_SIGNATURES = (b"\x1a\x45\xdf\xa3", b"nut/multimedia", b"YUV4MPEG2 ", b"FLV\1", b"\0\0\0\1")
+_MPEG_PACKET_BYTES = 188
 _ZIP_SIGNATURES = (b"PK\3\4", b"PK\5\6")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")  # UTF-16 counts as a table, so that the CSV reader can say what is wrong.
 
@@ -34,6 +36,17 @@ def may_be_raster(path: Path) -> bool:
     """Return whether a photo's format is one that can also place it on a map."""
     with path.open("rb") as stream:
         return stream.read(8).startswith(_RASTER_SIGNATURES)
+
+
+def is_video_stream(head: bytes) -> bool:
+    """Return whether these first bytes are those of a video that can be read before it has ended."""
+    is_mpeg_stream = head[: _MPEG_PACKET_BYTES + 1 : _MPEG_PACKET_BYTES] == b"GG" and b"\0" in head[:8]
+    return is_mpeg_stream or head.startswith(_STREAM_SIGNATURES)
+
+
+def is_jpeg(head: bytes) -> bool:
+    """Return whether these first bytes are those of a JPEG, or of a stream of them."""
+    return head.startswith(_IMAGE_SIGNATURES[0])
 
 
 def kind_of(path: Path) -> Kind:
@@ -51,7 +64,7 @@ def kind_of(path: Path) -> Kind:
     is_still = head[8:12] == b"WEBP" or (head[4:8] == b"ftyp" and head[8:12] in _STILL_BRANDS)
     if is_still or head.startswith(_IMAGE_SIGNATURES) or has_photo_suffix(path.name):
         return "photo"
-    is_video = head[4:8] == b"ftyp" or head[8:12] == b"AVI " or head.startswith(_MATROSKA_SIGNATURE)
+    is_video = head[4:8] == b"ftyp" or head[8:12] == b"AVI " or is_video_stream(head)
     if is_video or path.suffix.lower() in VIDEO_SUFFIXES:
         return "video"
     text = head.translate(None, b"\0\xef\xbb\xbf\xfe\xff")  # Without byte-order marks, and UTF-16's zero bytes.

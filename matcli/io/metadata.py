@@ -72,6 +72,7 @@ class FeatureMeta(FileMeta, total=False):
     arch: str
     fingerprint: str
     colour_features: int | None
+    language_model: str
 
 
 class HistogramMeta(FileMeta, total=False):
@@ -121,7 +122,12 @@ class ModelMeta(FileMeta, total=False):
     preprocessing: dict[str, Any]
     precisions: list[str]
     graph_weights: list[str]
+    int8_weights: list[str]
+    prefers_int8: bool
+    pools_regions: bool
     classifier: str
+    descriptions: dict[str, str]
+    embedded_texts: list[str]
     # Of a scene model.
     legend: list[LegendItem]
     units: str | None

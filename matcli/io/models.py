@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -18,13 +19,13 @@ from matcli.io.locations import Location, display_name
 from matcli.io.metadata import ModelMeta
 from matcli.io.streams import seekable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Every file of format 1 is also one of format 2.
 SCENE_KIND = "scene-model"
 
 _HEADER_KEY = "matcli"
 _LENGTH_BYTES = 8  # A .safetensors file starts with the length of its JSON header.
 # The NumPy dtype for each name that safetensors uses.
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1", "BOOL": "?"}
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1", "BOOL": "?"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ class ModelFile:
 
         They are views of the mapped file. The library's reader would copy hundreds of megabytes to classify one photo.
         """
-        data_start = _LENGTH_BYTES + int.from_bytes(self.content[:_LENGTH_BYTES].tobytes(), "little")
-        header = json.loads(self.content[_LENGTH_BYTES:data_start].tobytes())
-        data = self.content[data_start:]
+        header, data = self._header_and_data
         prefix = part + "."
         tensors = {}
         for key, entry in header.items():
@@ -57,6 +56,11 @@ class ModelFile:
                 values = data[start:end].view(_DTYPES[entry["dtype"]])
                 tensors[key.removeprefix(prefix)] = values.reshape(entry["shape"])
         return tensors
+
+    @cached_property
+    def _header_and_data(self) -> tuple[dict[str, Any], np.ndarray]:
+        data_start = _LENGTH_BYTES + int.from_bytes(self.content[:_LENGTH_BYTES].tobytes(), "little")
+        return json.loads(self.content[_LENGTH_BYTES:data_start].tobytes()), self.content[data_start:]
 
 
 def open_model_file(stack: ExitStack, location: Location) -> ModelFile:
@@ -75,7 +79,7 @@ def read_model(path: Path, name: str) -> ModelFile:
         ) from error
     if not isinstance(meta, dict) or "format" not in meta:
         raise InputError(f"{name}: holds weights but is not a matcli model; make one with `matcli train`")
-    if meta["format"] != FORMAT_VERSION:
+    if meta["format"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{name}: has model format {meta['format']}, newer than this matcli; upgrade matcli")
     return ModelFile(name, cast(ModelMeta, meta), np.asarray(np.memmap(path, np.uint8, "c")))
 

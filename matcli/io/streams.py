@@ -9,9 +9,10 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO, cast
 
 from matcli.errors import InputError, UsageError, first_line
 from matcli.io.locations import Location, display_name, is_plain_file, is_standard, is_virtual, real_path
@@ -51,22 +52,34 @@ def _same_target(first: Location | None, second: Location | None) -> bool:
 
 
 @contextmanager
-def seekable(source: Location) -> Iterator[Path]:
-    """Yield a path at which `source` can be read in any order. A pipe is first copied to the temporary folder."""
+def opened(source: Location) -> Iterator[BufferedReader]:
+    """Yield a file, a named pipe or standard input as a stream, whose first bytes can be peeked at."""
+    note_read([source])
+    if not is_standard(source):
+        require_existing(source)
+        with Path(source).open("rb") as stream:
+            yield stream
+    elif sys.stdin is None:
+        raise InputError("standard input: is closed; give a file, or a pipe")
+    else:
+        yield cast(BufferedReader, sys.stdin.buffer)
+
+
+@contextmanager
+def seekable(source: Location, pipe: BufferedReader | None = None) -> Iterator[Path]:
+    """Yield a path at which `source` can be read in any order. A pipe is first copied to the temporary folder.
+
+    If that has been `opened` already, give it as `pipe`.
+    """
     note_read([source])
     if is_plain_file(source):
         if not is_virtual(source):
             require_existing(source)
         yield Path(source)
         return
-    if is_standard(source) and sys.stdin is None:
-        raise InputError("standard input: is closed; give a file, or a pipe")
     with temporary_file() as path, path.open("wb") as spool:
-        if is_standard(source):
-            shutil.copyfileobj(sys.stdin.buffer, spool, 1 << 20)
-        else:
-            with Path(source).open("rb") as pipe:
-                shutil.copyfileobj(pipe, spool, 1 << 20)
+        with nullcontext(pipe) if pipe else opened(source) as stream:
+            shutil.copyfileobj(stream, spool, 1 << 20)
         if not spool.tell():
             raise InputError(f"{display_name(source)}: is empty; check the command that feeds it")
         spool.flush()
@@ -114,6 +127,21 @@ def output(target: Location | None, inputs: Iterable[Location | None] = (), bina
         yield scratch
         scratch.chmod(mode)
         move_into_place(scratch, final)
+
+
+@contextmanager
+def text_output(target: Location | None, is_live: bool) -> Iterator[TextIO]:
+    """Yield a UTF-8 stream for `output`. If it `is_live` and goes to a pipe, it gets there as soon as it is flushed."""
+    with ExitStack() as stack:
+        file: Location | int
+        if not is_live or is_plain_file(target):
+            file = stack.enter_context(output(target))
+        elif target is None or is_standard(target):
+            require_standard_output()
+            file = sys.stdout.fileno()
+        else:
+            file = target
+        yield stack.enter_context(open(file, "a", encoding="utf-8", newline="", closefd=not isinstance(file, int)))
 
 
 def move_into_place(finished: Path, target: Path) -> None:

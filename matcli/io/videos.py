@@ -1,15 +1,18 @@
-"""Reading the frames of a video, upright."""
+"""Reading the frames of a video, upright, from a file or from a live pipe."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 import av
 import numpy as np
 
 from matcli.errors import InputError, first_line
-from matcli.io.ffmpeg import open_container
+from matcli.io.ffmpeg import open_container, open_live_container
 from matcli.threads import thread_count
+
+SLACK_SECONDS = 1e-3  # This allows for the rounding of time stamps.
 
 # Containers state their length only roughly. A file may fall short of it by these seconds plus this share.
 _MAX_MISSING_SECONDS = 0.5
@@ -20,17 +23,26 @@ _USUAL_RATE = 25  # Frames a second, for a stream that states no rate.
 class Video:
     """The first video stream of a file, to be read once from start to end."""
 
-    def __init__(self, container: av.container.InputContainer, name: str) -> None:
+    def __init__(self, container: av.container.InputContainer, name: str, is_live: bool = False) -> None:
         self.name = name
         self._container = container
         self._stream = container.streams.video[0]
-        self._stream.codec_context.thread_type = "AUTO"
+        self._stream.codec_context.thread_type = "SLICE" if is_live else "AUTO"  # The other kind holds frames back.
         self._stream.codec_context.thread_count = thread_count()
         self._frame: av.VideoFrame | None = None
 
+    @property
+    def rate(self) -> float:
+        """Its usual number of frames a second."""
+        return float(self._stream.guessed_rate or _USUAL_RATE)
+
+    def frame_count(self, rate: float) -> int | None:
+        """Return about how many frames it has at `rate` frames a second, if it states its length."""
+        return round(self._stated_seconds() * rate) or None
+
     def times(self) -> Iterator[float]:
         """Yield each frame's time in seconds from the first, as it is reached. Raises if the file is cut off."""
-        interval = 1 / float(self._stream.guessed_rate or _USUAL_RATE)
+        interval = 1 / self.rate
         first = None
         time = -interval
         for frame in self._frames():
@@ -79,11 +91,11 @@ class Video:
 
 
 @contextmanager
-def open_video(path: Path, name: str) -> Iterator[Video]:
-    """Open a video. Damage that shows while it is read raises InputError too."""
+def open_video(source: Path | BufferedReader, name: str) -> Iterator[Video]:
+    """Open a video in a file or a live pipe. Damage that shows while it is read raises InputError too."""
     try:
-        with open_container(path) as container:
-            yield Video(container, name)
+        with open_container(source) if isinstance(source, Path) else open_live_container(source) as container:
+            yield Video(container, name, is_live=not isinstance(source, Path))
     except ValueError as error:
         raise InputError(
             f"{name}: is cut off or is not a video that can be read ({first_line(error)}); copy it again, or save it "

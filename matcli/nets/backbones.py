@@ -140,6 +140,10 @@ class Backbone(nn.Module):
             return patches.transpose(1, 2).unsqueeze(3)
         return features if self._channels_first else features.permute(0, 3, 1, 2)
 
+    def as_features(self, maps: Tensor) -> Tensor:
+        """Undo `as_map` for a convolutional network."""
+        return maps if self._channels_first else maps.permute(0, 2, 3, 1)
+
 
 class _FunctionLayer(nn.Module):
     """A method of a network, wrapped as a layer. `owner` holds the parameters that train with it, if there are any."""

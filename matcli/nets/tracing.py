@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Mapping
 
 import onnx
 import torch
@@ -11,16 +12,24 @@ _OPSET = 20
 
 
 def trace(
-    net: nn.Module, example: Tensor, name: str, with_weights: bool, outputs: list[str] | None = None
+    net: nn.Module,
+    examples: Mapping[str, Tensor],
+    with_weights: bool,
+    outputs: list[str] | None = None,
+    of_any_length: str | None = None,
 ) -> onnx.ModelProto:
-    """Return a network's graph for an input like `example`, called `name`. Without `with_weights` they are inputs."""
+    """Return a network's graph for inputs like the named `examples`. Without `with_weights`, those are inputs too.
+
+    `of_any_length` names an input whose first axis may have any length.
+    """
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), net.register_forward_pre_hook(_silence_exporter):
         torch.onnx.export(
             net,
-            (example,),
+            tuple(examples.values()),
             buffer,  # type: ignore[arg-type]
-            input_names=[name],
+            input_names=list(examples),
+            dynamic_axes={of_any_length: {0: "count"}} if of_any_length else None,
             output_names=outputs,
             opset_version=_OPSET,
             export_params=with_weights,

@@ -7,16 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from matcli.classifiers.choice import arrays_of
+from matcli.classifiers.novelty import NOVEL_ABOVE
 from matcli.errors import InputError, listing
 from matcli.io.content_hashes import PHOTO_HASHES
 from matcli.io.models import fingerprint
 from matcli.photo.memory import remembers
-from matcli.photo.model import Model
+from matcli.photo.model import Answer, Model
 from matcli.tables.csv_tables import Row
 from matcli.tables.labels import class_key
-from matcli.tables.manifests import COLOUR_ONLY, TRAINED_ON, Manifest, is_yes
+from matcli.tables.manifests import BLANK, COLOUR_ONLY, NOVEL, TRAINED_ON, Manifest, is_yes
 
-_ANSWER_COLUMN = re.compile(rf"(pred|prob)(_\d+)?|{COLOUR_ONLY}|{TRAINED_ON}")
+_ANSWER_COLUMN = re.compile(rf"(pred|prob)(_\d+)?|{NOVEL}|novelty|{COLOUR_ONLY}|{TRAINED_ON}")
+_TIE_BREAK = 1e-6  # The weight of the mean probability beside a class's share of the votes.
 
 
 def without_answers(row: Row) -> Row:
@@ -24,14 +26,27 @@ def without_answers(row: Row) -> Row:
     return {column: cell for column, cell in row.items() if not _ANSWER_COLUMN.fullmatch(column)}
 
 
+def require_classifier(model: Model, name: str) -> None:
+    """Raise InputError if the model, which messages call `name`, is only an encoder."""
+    if model.classifier is None:
+        raise InputError(f"{name}: is an encoder with no classifier; train one with `matcli train DATA -m {name}`")
+
+
+def joined_views(answers: Sequence[Answer], voting: bool) -> Answer:
+    """Return one answer for several views: each class's mean probability, or with `voting` its share of the votes."""
+    probabilities = np.array([answer.probabilities for answer in answers])
+    joined = probabilities.mean(0)
+    if voting:
+        joined = np.bincount(probabilities.argmax(1), minlength=len(joined)) / len(answers) + _TIE_BREAK * joined
+    return Answer(joined, float(np.median([answer.novelty for answer in answers])))
+
+
 class Answers:
     """Turns rows with their vectors into rows with a model's answers."""
 
     def __init__(self, model: Model, name: str, top_k: int, ignore_labels: bool) -> None:
-        if model.classifier is None:
-            raise InputError(f"{name}: is an encoder with no classifier; train one with `matcli train DATA -m {name}`")
+        require_classifier(model, name)
         self._model = model
-        self._classifier = model.classifier
         self._ignore_labels = ignore_labels
         last_rank = min(top_k, len(model.classes))
         self._suffixes = ["", *(f"_{rank}" for rank in range(2, last_rank + 1))]
@@ -65,24 +80,22 @@ class Answers:
             columns.append(COLOUR_ONLY)
         if self.checks_memory(given):
             columns.append(TRAINED_ON)
-        return columns
+        return [*columns, NOVEL, "novelty"]
 
-    def scored(self, encoded: Iterable[tuple[Row, np.ndarray]]) -> Iterator[tuple[Row, np.ndarray]]:
-        """Yield each row with the probability of each class."""
-        colour = self._model.colour_classifier
+    def scored(self, encoded: Iterable[tuple[Row, np.ndarray]]) -> Iterator[tuple[Row, Answer]]:
+        """Yield each row with the model's answer."""
         for row, vector in encoded:
-            if colour and is_yes(row, COLOUR_ONLY):
-                yield row, colour.probabilities(vector[: colour.width])
-            else:
-                yield row, self._classifier.probabilities(vector)
+            yield row, self._model.answer(vector, is_yes(row, COLOUR_ONLY), is_yes(row, BLANK))
 
-    def rows(self, scored: Iterable[tuple[Row, np.ndarray]]) -> Iterator[Row]:
-        """Yield each row with its best classes, and with whether the model was trained on it."""
-        for row, probabilities in scored:
+    def rows(self, scored: Iterable[tuple[Row, Answer]]) -> Iterator[Row]:
+        """Yield each row with its best classes, its novelty, and whether the model was trained on it."""
+        for row, (probabilities, novelty) in scored:
             best_first = np.argsort(-probabilities, kind="stable")
             for suffix, class_number in zip(self._suffixes, best_first, strict=False):
                 row[f"pred{suffix}"] = self._model.classes[class_number]
                 row[f"prob{suffix}"] = f"{probabilities[class_number]:.4f}"
+            row[NOVEL] = "yes" if novelty > NOVEL_ABOVE else "no"
+            row["novelty"] = f"{novelty:.4f}"
             if PHOTO_HASHES in row and self._model.trained_photos.size:
                 row[TRAINED_ON] = "yes" if remembers(self._model.trained_photos, row) else "no"
             yield row

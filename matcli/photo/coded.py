@@ -42,20 +42,27 @@ def coded_encoder(spec: EncoderSpec, photos: Iterable[np.ndarray], count: int, c
     )
 
 
-def encode_coded[Item](
-    encoder: Encoder, items: Iterable[Item], load: Loader[Item], is_live: bool, compute: Compute
-) -> Iterator[tuple[Item, np.ndarray]]:
-    """Yield each item with its vector as `inference.encode` does, with a photo on each thread."""
-    code = _coder(encoder.spec, encoder.weights, compute)
+class CodedEngine:
+    """Runs a patch code as an `inference.Engine`, with a photo on each thread."""
 
-    def answer(item: Item) -> tuple[Item, np.ndarray | None]:
-        photo = load(item)
-        return item, None if photo is None else code(photo)
+    def __init__(self, encoder: Encoder, is_live: bool, compute: Compute) -> None:
+        self._code = _coder(encoder.spec, encoder.weights, compute)
+        self._workers = 1 if is_live else None
 
-    reuse_freed_memory()
-    with single_threaded_libraries():
-        answers = ordered_map(answer, items, 1 if is_live else None)
-        yield from ((item, vector) for item, vector in answers if vector is not None)
+    def encode[Item](
+        self, items: Iterable[Item], load: Loader[Item], regions: np.ndarray | None = None
+    ) -> Iterator[tuple[Item, np.ndarray]]:
+        """Yield each item with its vector."""
+        assert regions is None
+
+        def answer(item: Item) -> tuple[Item, np.ndarray | None]:
+            photo = load(item)
+            return item, None if photo is None else self._code(photo)
+
+        reuse_freed_memory()
+        with single_threaded_libraries():
+            answers = ordered_map(answer, items, self._workers)
+            yield from ((item, vector) for item, vector in answers if vector is not None)
 
 
 def _coder(
@@ -79,6 +86,6 @@ def _device_and_dtype(compute: Compute) -> tuple[torch.device, torch.dtype]:
     from matcli.training.placement import place
 
     if compute.precision == "int8":
-        raise InputError("--precision int8 is for fine-tuned convolutional models on a CPU; leave it out")
+        raise InputError("--precision int8 is for networks on a CPU; leave it out")
     placement = place(compute)
     return placement.device, torch.bfloat16 if placement.bf16 else torch.float32

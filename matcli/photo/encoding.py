@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.imaging.blank import is_blank
 from matcli.io.checkpoints import Checkpoint
 from matcli.io.photos import UnreadablePhoto
-from matcli.photo.inference import encode
+from matcli.photo.inference import load_engine
 from matcli.photo.journal import Numbered, journalled
 from matcli.photo.loading import Loader
 from matcli.photo.model import Encoder, Model
@@ -18,7 +19,7 @@ from matcli.photo.row_loading import UnreadablePhotos, load_picture
 from matcli.progress import track
 from matcli.tables.captures import capture_row, captures_of, covering_windows, view_window
 from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import COLOUR_ONLY, is_yes
+from matcli.tables.manifests import BLANK, COLOUR_ONLY, is_yes
 from matcli.training.hardware import Compute
 
 type Encoded[Item] = Iterable[tuple[Item, np.ndarray]]  # Items, each with its vector.
@@ -46,7 +47,7 @@ def encode_rows(
     """Yield each row with its vector, in order. An encoder that pools views gives one row for each capture.
 
     Args:
-        encoder: The encoder. If it has two streams, each row's `colour_only` is set.
+        encoder: The encoder. Each row's `BLANK` is set, and with two streams its `colour_only` too.
         rows: The rows of a manifest.
         count: The number of rows. None stands for a live stream, whose rows are answered one by one.
         compute: The device and the precision.
@@ -59,11 +60,13 @@ def encode_rows(
 
     def load(row: Row) -> np.ndarray | None:
         try:
-            return load_picture(encoder.spec, row)
+            picture = load_picture(encoder.spec, row)
         except UnreadablePhoto as error:
             unreadable.skip(error)
             on_skip(row)
             return None
+        row[BLANK] = "yes" if is_blank(picture) else ""
+        return picture
 
     job = _EncodingJob(encoder, compute, checkpoint, whole_count or count)
     if encoder.spec.pools_views:
@@ -98,18 +101,20 @@ class _EncodingJob:
     ) -> Encoded[Item]:
         """Yield each item with its vector. `rows_of` lists an item's rows, and `may_save` is as in `journalled`."""
 
-        # Loading a pair sets its row's `colour_only`. A resumed job does not load it again, so the journal's record
-        # of an item is its vector followed by that flag for each of its rows.
+        # Loading a row sets these flags. A resumed job does not load it again, so the journal's record of an item is
+        # its vector followed by the flags of each of its rows.
+        flags = [BLANK, COLOUR_ONLY] if self.encoder.spec.stream else [BLANK]
+
         def records(entries: Iterable[Numbered[Item]]) -> Encoded[Numbered[Item]]:
-            encoded = encode(self.encoder, entries, lambda entry: load(entry[1]), self.whole_count, self.compute)
-            for (number, item), vector in encoded:
-                flags = [is_yes(row, COLOUR_ONLY) for row in rows_of(item)] if self.encoder.spec.stream else []
-                yield (number, item), np.append(vector, np.array(flags, vector.dtype))
+            engine = load_engine(self.encoder, self.whole_count, self.compute)
+            for (number, item), vector in engine.encode(entries, lambda entry: load(entry[1])):
+                values = [is_yes(row, flag) for row, flag in product(rows_of(item), flags)]
+                yield (number, item), np.append(vector, np.array(values, vector.dtype))
 
         width = self.encoder.width
         for item, record in track(journalled(items, records, self.checkpoint, may_save), "encoding photos", count):
-            for row, flag in zip(rows_of(item), record[width:], strict=False):
-                row[COLOUR_ONLY] = "yes" if flag else "no"
+            for (row, flag), is_set in zip(product(rows_of(item), flags), record[width:], strict=True):
+                row[flag] = "yes" if is_set else "no" if flag == COLOUR_ONLY else ""
             yield item, record[:width]
 
 

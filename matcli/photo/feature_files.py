@@ -22,7 +22,7 @@ def open_features(sources: Sequence[Source], model: Model | None, shard: str | N
     The files must come from one encoder, which is the model's if one is given. The shards of a run are merged into
     one file, unless the input is the very `shard` to work on.
     """
-    if any(kind != "arrays" for _, _, kind in sources):
+    if not sources or any(kind != "arrays" for _, _, kind in sources):
         return []
     files = [read_features(path, location) for location, path, _ in sources]
     if model:
@@ -34,6 +34,11 @@ def open_features(sources: Sequence[Source], model: Model | None, shard: str | N
     if is_own_shard(manifests, shard):
         return files
     return [_merged_features([files[index] for index in run]) for run in whole_runs(manifests)]
+
+
+def by_kind(sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
+    """Return the sources that are feature files, and the others."""
+    return [one for one in sources if one[2] == "arrays"], [one for one in sources if one[2] != "arrays"]
 
 
 def _require_encoder(files: Sequence[FeatureFile], owner: str, fingerprint: str | None, width: int) -> None:

@@ -32,8 +32,13 @@ _EVALUATION_BATCH = 16
 
 def fine_tune(
     net: PhotoNet, photos: TrainingPhotos, recipe: Recipe, placement: Placement, run: TrainingRun
-) -> tuple[Linear, list[float]]:
-    """Train `net` in place, and return the calibrated classifier on top of it and the loss of each epoch."""
+) -> tuple[Linear, np.ndarray, list[float]]:
+    """Train `net` in place.
+
+    Returns:
+        The calibrated classifier on top of it; the logits of some examples while they were held out, as examples x
+        classes, of which there may be none; and the loss of each epoch.
+    """
     placement.move_module(net.backbone)
     if recipe.streams_alone and isinstance(net.backbone, TwoStreams):
         for index, backbone in enumerate((net.backbone.colour, net.backbone.second)):
@@ -42,7 +47,7 @@ def fine_tune(
     tuner = _FineTuner(net, photos, recipe, placement, run)
     start = tuner.start_in_closed_form() if recipe.warm_start else None
     losses = tuner.train()
-    return tuner.calibrated_classifier(start), losses
+    return *tuner.calibrated_classifier(start), losses
 
 
 @dataclass(frozen=True)
@@ -52,11 +57,13 @@ class _Start:
     Attributes:
         examples: The numbers of the examples that it was fitted to.
         logits: Their logits before any gradient step, as examples x classes.
-        inverse_temperature: The best one for their cross-validated logits, or None if they were too few.
+        held_out_logits: Their cross-validated logits, likewise. They are NaN for an example that was never held out.
+        inverse_temperature: The best one for those, or None if they were too few.
     """
 
     examples: np.ndarray
     logits: np.ndarray
+    held_out_logits: np.ndarray
     inverse_temperature: float | None
 
 
@@ -112,7 +119,7 @@ class _FineTuner:
         maps = self._last_maps(chosen)
         optimism = warm_start(self.head, self.classifier, maps, labels, self.folds[chosen])
         logits = self._logits(maps)
-        return _Start(chosen, logits, best_inverse_temperature(logits - optimism, labels))
+        return _Start(chosen, logits, logits - optimism, best_inverse_temperature(logits - optimism, labels))
 
     def train(self) -> list[float]:
         """Train the new layers alone and then with the free stages, and return the loss of each epoch."""
@@ -124,14 +131,18 @@ class _FineTuner:
             losses += self._train_phase(self.recipe.head_epochs, self.recipe.epochs, trains_backbone=True)
         return losses
 
-    def calibrated_classifier(self, start: _Start | None) -> Linear:
-        """Return the last layer, with its weights scaled by the inverse temperature."""
-        inverse_temperature = self._inverse_temperature(start)
+    def calibrated_classifier(self, start: _Start | None) -> tuple[Linear, np.ndarray]:
+        """Return the last layer scaled by the inverse temperature, and the held-out logits as in `fine_tune`.
+
+        The logits of both add up to zero, since nothing in training has fixed their common level.
+        """
+        inverse_temperature, held_out = self._calibration(start)
         if inverse_temperature is None and self.photos.only_stream is None:  # A single stream's is not kept.
             log.warning("too few photos to hold some out, so prob is not calibrated")
         scale = np.float32(inverse_temperature or 1)
         weight, bias = (tensor.detach().cpu().numpy() * scale for tensor in self.classifier.parameters())
-        return Linear(weight, bias)
+        held_out = held_out[np.isfinite(held_out).all(1)]
+        return Linear(weight - weight.mean(0), bias - bias.mean()), held_out - held_out.mean(1, keepdims=True)
 
     def _train_phase(self, first_epoch: int, epochs: int, trains_backbone: bool) -> list[float]:
         """Run `epochs` with an optimiser and a schedule of their own, and return the loss of each."""
@@ -180,21 +191,27 @@ class _FineTuner:
         colour, second = (functional.linear(half, 2 * weight, self.classifier.bias).float() for half, weight in halves)
         return functional.cross_entropy(colour, labels) + functional.cross_entropy(second, labels)
 
-    def _inverse_temperature(self, start: _Start | None) -> float | None:
-        """Return the inverse temperature from the held-out examples, or else from the warm start, or else None."""
+    def _calibration(self, start: _Start | None) -> tuple[float | None, np.ndarray]:
+        """Return the inverse temperature, with the calibrated logits of the examples that it was found on.
+
+        Those are the held-out examples, or else the warm start's. Without either, the result is None and no logits.
+        """
         if len(self.held_out):
             logits = self._logits(self._last_maps(self.held_out))
-            return best_inverse_temperature(logits, self.labels[self.held_out])
-        if start is None:
-            return None
-        if not (start.inverse_temperature and self.recipe.total_passes):
-            return start.inverse_temperature
+            inverse_temperature = best_inverse_temperature(logits, self.labels[self.held_out])
+            return inverse_temperature, logits * (inverse_temperature or np.nan)
+        if start is None or start.inverse_temperature is None:
+            return None, np.zeros((0, self.classifier.out_features))
+        held_out = start.held_out_logits * start.inverse_temperature
+        if not self.recipe.total_passes:
+            return start.inverse_temperature, held_out
         stride = math.ceil(len(start.examples) / _MAX_SPREAD_EXAMPLES)
         examples = start.examples[::stride]
         logits = self._logits(self._last_maps(examples))
-        return inverse_temperature_after_training(
+        corrected = inverse_temperature_after_training(
             start.inverse_temperature, start.logits[::stride], logits, self.labels[examples]
         )
+        return corrected, held_out
 
     @torch.no_grad()
     def _last_maps(self, chosen: np.ndarray) -> Tensor:

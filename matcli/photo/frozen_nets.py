@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from matcli.nets.backbones import Backbone
 from matcli.nets.encoding import FisherVector
 from matcli.nets.photo import PhotoNet, Probe
+from matcli.nets.siglip import ImageTower
 from matcli.photo.model import EncoderSpec
 
 
-def build_probe(spec: EncoderSpec, backbones: Sequence[Backbone]) -> Probe:
+def build_probe(spec: EncoderSpec, backbones: Sequence[Backbone | ImageTower]) -> Probe:
     """Return the backbones side by side, each with its summary and its texture statistics."""
     return Probe(backbones, spec.sizes, has_stream=spec.stream is not None)
 

@@ -6,15 +6,18 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
+from matcli.classifiers.novelty import novelty_from_logits
 from matcli.nets.encoding import FisherVector
 from matcli.nets.photo import PhotoNet, Probe
 from matcli.photo.encoders import build_network, package_encoder
 from matcli.photo.model import Encoder, EncoderSpec, Model
 from matcli.photo.options import FineTunedOptions
 from matcli.photo.recipes import recipe_for
-from matcli.photo.row_loading import random_pictures
+from matcli.photo.row_loading import load_picture, random_pictures
+from matcli.photo.specs import is_default
 from matcli.photo.training_set import TrainingSet
 from matcli.progress import log, track
+from matcli.tables.captures import captures_of, view_window
 from matcli.tables.csv_tables import Row
 from matcli.training.placement import place
 from matcli.training.pretrained import fetch_weights
@@ -34,7 +37,10 @@ def frozen_encoder(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun) -> 
 
         pictures = random_pictures(spec, rows, PHOTOS_USED, run.seed)
         fit_fisher(net, track(pictures, "fitting the mixture", min(len(rows), PHOTOS_USED)), placement, run.seed)
-    return package_encoder(spec, net)
+    if run.compute.precision != "auto":
+        return package_encoder(spec, net)
+    is_known_to_be_exact = is_default(spec) and not (run.weights and rows)
+    return package_encoder(spec, net, None if is_known_to_be_exact else _int8_pictures(spec, rows, run))
 
 
 def fine_tuned_model(spec: EncoderSpec, examples: TrainingSet, options: FineTunedOptions, run: TrainingRun) -> Model:
@@ -46,16 +52,28 @@ def fine_tuned_model(spec: EncoderSpec, examples: TrainingSet, options: FineTune
     recipe = recipe_for(options)
     net = _pretrained_network(spec, examples.rows, run)
     assert isinstance(net, PhotoNet)
-    classifier, losses = fine_tune(net, TrainingPhotos.of(spec, examples), recipe, placement, run)
-    has_int8_form = not (net.backbone.gives_tokens or spec.stream or spec.pools_views)
-    pictures = list(random_pictures(spec, examples.rows, _INT8_PICTURES, run.seed)) if has_int8_form else []
-    encoder = package_encoder(spec, net, pictures)
+    classifier, held_out_logits, losses = fine_tune(net, TrainingPhotos.of(spec, examples), recipe, placement, run)
+    may_prefer_int8 = run.compute.precision == "auto"
+    has_int8_form = may_prefer_int8 or not (spec.stream or spec.pools_views)
+    pictures = _int8_pictures(spec, examples.rows, run) if has_int8_form else []
+    encoder = package_encoder(spec, net, pictures, may_prefer_int8)
     final_loss = f"; final loss {losses[-1]:.3f}" if losses else ""
     log.info(f"{len(examples.rows)} photos of {len(examples.classes)} classes{final_loss}")
     if examples.validates_by_photo and recipe.warm_start:
         log.warning("with one sample a class, validation is by photo and prob will be too confident")
     training = {**examples.summary(), "recipe": asdict(recipe), "losses": [round(loss, 4) for loss in losses]}
-    return Model(encoder, classifier, examples.classes, training, encoder.fingerprint)
+    novelty = novelty_from_logits(held_out_logits)
+    return Model(encoder, classifier, examples.classes, training, encoder.fingerprint, novelty=novelty)
+
+
+def _int8_pictures(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun) -> list[np.ndarray]:
+    """Return the pictures for `int8_form`. Its error cannot be judged on fewer than two."""
+    if not spec.pools_views:
+        return list(random_pictures(spec, rows, _INT8_PICTURES, run.seed)) if len(rows) > 1 else []
+    captures = captures_of(rows)
+    chosen = np.random.default_rng(run.seed).permutation(len(captures))[: max(_INT8_PICTURES // spec.views, 4)]
+    windows = [view_window(captures[number], 0, spec.views) for number in chosen]
+    return [np.stack([load_picture(spec, rows[member]) for member in window]) for window in windows]
 
 
 def _pretrained_network(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun) -> Probe | PhotoNet:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from matcli.architectures import language_model_among
 from matcli.coding.spec import CodingSpec
 from matcli.errors import UsageError
 from matcli.io.locations import Location
-from matcli.option_values import BITS, BITS_HELP, SKIP_UNREADABLE_HELP, whole
+from matcli.option_values import BITS, BITS_HELP, CLASSES_HELP, SKIP_UNREADABLE_HELP, whole
+from matcli.tables.class_lists import ClassList
 from matcli.training.options import BackboneOptions, GradientOptions, TrainOptions, option
 
 DEFAULT_VIEWS = 4
@@ -23,8 +25,14 @@ class PhotoOptions(TrainOptions):
         flags=("-m", "--model"),
         is_path=True,
     )
+    add: bool = option("With -m, also keep all that the model has learned. Its old photos are not needed.", False)
     bits: int | None = option(BITS_HELP, allowed=BITS, metavar="N")
     skip_unreadable: bool = option(SKIP_UNREADABLE_HELP, False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.add and not self.model:
+            raise UsageError("--add extends a model; give it with -m")
 
     @property
     def needs_labels(self) -> bool:
@@ -46,6 +54,8 @@ class ClassifierOptions(PhotoOptions):
     neighbours: int | None = option(
         "Number of neighbours for knn. By default, cross-validation chooses it.", allowed=whole(1, 1000), metavar="K"
     )
+    classes: ClassList | None = option(CLASSES_HELP + " Classes may have photos as well, or none.", metavar="LIST|FILE")
+    no_names: bool = option("Learn from the photos alone, and not from what the classes are called.", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,6 +63,8 @@ class ClassifierOptions(PhotoOptions):
             raise UsageError("--neighbours is for --classifier knn")
         if self.model and not self.needs_labels:
             raise UsageError("--classifier none makes a new encoder without labels; leave out -m")
+        if self.classes and (self.no_names or self.classifier not in (None, "linear")):
+            raise UsageError("--classes needs the linear classifier, with names; leave out --classifier and --no-names")
 
     @property
     def needs_labels(self) -> bool:
@@ -87,6 +99,8 @@ class FrozenOptions(NetworkOptions, ClassifierOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.arch == "fv-cnn" and (name := language_model_among(self.backbones)):
+            raise UsageError(f"--backbone {name} has no feature map to encode; use it with --arch probe")
         if self.multiview == "filter3d":
             raise UsageError("--multiview filter3d is learned, so it needs a fine-tuned --arch; use pooling")
 
@@ -118,6 +132,8 @@ class FineTunedOptions(GradientOptions, NetworkOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if name := language_model_among(self.backbones):
+            raise UsageError(f"--backbone {name} cannot be fine-tuned; use it with --arch probe")
         if self.fusion == "final" and (self.combine != "sum" or self.fuse_at):
             raise UsageError("--fusion final combines no maps; leave out --combine and --fuse-at")
 

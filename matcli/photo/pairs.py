@@ -38,13 +38,13 @@ def cause_of(error: InputError) -> str:
 
 
 def registered_pair(
-    base: Location | np.ndarray, offset: Location, motion: str, names: Sequence[str], bits: int | None
+    base: Location | np.ndarray, offset: Location | np.ndarray, motion: str, names: Sequence[str], bits: int | None
 ) -> tuple[np.ndarray, Fit, bool]:
     """Register the offset view on the base view, or raise UnusablePair.
 
     Args:
         base: The base view's file, or its pixels as `read_photo` gives them.
-        offset: The offset view's file.
+        offset: The offset view, likewise.
         motion: The kind of transform to fit, as in `diffimg --motion`.
         names: The names of the two views, for messages.
         bits: The bit depth of 16-bit photos that do not state it.
@@ -56,7 +56,7 @@ def registered_pair(
     from matcli.imaging.registration.lucas_kanade import RegistrationError
 
     first = base if isinstance(base, np.ndarray) else read_photo(base, bits=bits)
-    second = read_photo(offset, bits=bits)
+    second = offset if isinstance(offset, np.ndarray) else read_photo(offset, bits=bits)
     try:
         fit = fit_pair(first, second, motion)
     except RegistrationError as error:
@@ -104,8 +104,12 @@ def stream_readers(row: Row, stream: str | None, kind: str | None) -> list[Reade
     except UnusablePair as error:
         log.warning(f"{cause_of(error)}; using its colour view alone")
     row[COLOUR_ONLY] = "yes"
-    blank = np.full((8, 8, 3), 0.5, np.float32)
-    return [photo_reader(photo, bits_of(row), is_cropped=False), lambda _: blank]
+    return [photo_reader(photo, bits_of(row), is_cropped=False), no_partner]
+
+
+def no_partner(min_side: float) -> np.ndarray:
+    """Read the blank second stream of a photo that has no usable pair."""
+    return np.full((8, 8, 3), 0.5, np.float32)
 
 
 def _pair_readers(row: Row, stream: str, kind: str | None) -> list[Reader]:

@@ -1,68 +1,61 @@
 """Building the file of `matcli export`: preprocessing, traced network and classifier, in standard ONNX operators."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+import torch
+from onnx import TensorProto, helper
 
 from matcli.classifiers.linear import Linear
+from matcli.classifiers.novelty import NOVEL_ABOVE, UNVALIDATED_CEILING, Novelty
+from matcli.imaging import blank
 from matcli.io.metadata import Provenance
-from matcli.photo.model import Encoder, EncoderSpec
-from matcli.photo.sessions import INPUT, Session
+from matcli.nets.tracing import trace
+from matcli.photo.encoders import restore_network
+from matcli.photo.model import EncoderSpec, Model
+from matcli.photo.onnx_nodes import Nodes
+from matcli.photo.sessions import INPUT
 
 
-class _Nodes:
-    """The nodes of a graph that is being built. Calling it adds one."""
+def portable_graph(model: Model, meta: Provenance) -> onnx.ModelProto:
+    """Return an ONNX model that gives `probabilities`, `novelty` and `novel` for a batch of examples of any one size.
 
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-
-    def __call__(self, operator: str, *inputs: str | np.ndarray, name: str = "", **attributes: Any) -> str:
-        """Add a node, and return the name of its result. An input is such a name, or an array for a constant."""
-        names = [
-            value if isinstance(value, str) else self("Constant", value=numpy_helper.from_array(value))
-            for value in inputs
-        ]
-        name = name or f"matcli/{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
-        return name
-
-
-def portable_graph(encoder: Encoder, classifier: Linear, classes: Sequence[str], meta: Provenance) -> onnx.ModelProto:
-    """Return an ONNX model that takes one example of any size and gives the probability of each class.
-
-    Its input `photo` is uint8 height x width x RGB, with a first axis of views if the encoder pools them. A second
-    stream adds `offset`, which is alike, or `diff`, which is float32 on -1..1 with NaN where it is unknown.
+    Its input `photo` is uint8 batch x height x width x RGB, with an axis of views after the batch if the encoder pools
+    them. A second stream adds `offset`, which is alike, or `diff`, which is float32 on -1..1 with NaN where unknown.
     """
-    stored = encoder.graphs["float32"].tobytes()
-    Session(stored, encoder.shared_weights)  # Refuses a damaged graph.
-    traced = onnx.load_from_string(stored)
-    add = _Nodes()
-    inputs = _add_preprocessing(add, encoder.spec)
-    _add_network(add, traced.graph)
-    logits = add("Gemm", traced.graph.output[0].name, classifier.weight, classifier.bias, transB=1)
-    add("Squeeze", add("Softmax", logits), np.array([0]), name="probabilities")
-    output = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [len(classes)])
-    weights = [
-        numpy_helper.from_array(encoder.weights[tensor.name], tensor.name) if tensor.external_data else tensor
-        for tensor in traced.graph.initializer
+    encoder = model.encoder
+    assert encoder and isinstance(model.classifier, Linear)
+    examples = torch.rand(2, *encoder.spec.input_shape, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        traced = trace(restore_network(encoder), {INPUT: examples}, with_weights=True, of_any_length=INPUT)
+    add = Nodes()
+    inputs, pictures = _add_preprocessing(add, encoder.spec)
+    add.nodes += traced.graph.node
+    vectors = traced.graph.output[0].name
+    logits = add("Gemm", vectors, model.classifier.weight, model.classifier.bias, transB=1)
+    add("Softmax", logits, name="probabilities")
+    score = _add_novelty(add, model.novelty, vectors, logits)
+    add("Where", _add_blank_test(add, pictures, encoder.spec), _floats(1), score, name="novelty")
+    add("Greater", "novelty", _floats(NOVEL_ABOVE), name="novel")
+    outputs = [
+        helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", len(model.classes)]),
+        helper.make_tensor_value_info("novelty", TensorProto.FLOAT, ["batch"]),
+        helper.make_tensor_value_info("novel", TensorProto.BOOL, ["batch"]),
     ]
-    graph = helper.make_graph(add.nodes, encoder.spec.arch, inputs, [output], weights)
-    standard_opsets = [entry for entry in traced.opset_import if not entry.domain]
-    model = helper.make_model(
-        graph, opset_imports=standard_opsets, ir_version=traced.ir_version, producer_name="matcli"
+    weights = [*traced.graph.initializer, *add.constants]
+    graph = helper.make_graph(add.nodes, encoder.spec.arch, inputs, outputs, weights)
+    result = helper.make_model(
+        graph, opset_imports=traced.opset_import, ir_version=traced.ir_version, producer_name="matcli"
     )
     description = meta | {"encoder": asdict(encoder.spec), "fingerprint": encoder.fingerprint}
-    helper.set_model_props(model, {"classes": json.dumps(list(classes)), "matcli": json.dumps(description)})
-    return model
+    helper.set_model_props(result, {"classes": json.dumps(model.classes), "matcli": json.dumps(description)})
+    return result
 
 
-def _add_preprocessing(add: _Nodes, spec: EncoderSpec) -> list[onnx.ValueInfoProto]:
-    """Add the nodes that make the traced network's input, and return the inputs that they take."""
+def _add_preprocessing(add: Nodes, spec: EncoderSpec) -> tuple[list[onnx.ValueInfoProto], str]:
+    """Add the nodes that make the traced network's input. Return the inputs that they take, and the resized photos."""
     input_types = {"photo": TensorProto.UINT8}
     pictures = [_resampled(add, add("Cast", "photo", to=TensorProto.FLOAT), spec, white=255)]
     if spec.stream == "offset":
@@ -72,44 +65,70 @@ def _add_preprocessing(add: _Nodes, spec: EncoderSpec) -> list[onnx.ValueInfoPro
         input_types["diff"] = TensorProto.FLOAT
         without_nan = add("Where", add("IsNaN", "diff"), _floats(0), "diff")
         pictures.append(_resampled(add, add("Add", without_nan, _floats(1)), spec, white=2))
-    add("Reshape", add("Concat", *pictures, axis=-1), np.array([1, *spec.input_shape]), name=INPUT)
-    shape: list[int | str] = ["height", "width", 3]
+    channels_last = add("Transpose", add("Concat", *pictures, axis=1), perm=[0, 2, 3, 1])
+    add("Reshape", channels_last, np.array([-1, *spec.input_shape]), name=INPUT)
+    shape: list[int | str] = ["batch", "height", "width", 3]
     if spec.pools_views:
-        shape.insert(0, spec.views)
-    return [helper.make_tensor_value_info(name, input_type, shape) for name, input_type in input_types.items()]
+        shape.insert(1, spec.views)
+    return [helper.make_tensor_value_info(name, kind, shape) for name, kind in input_types.items()], pictures[0]
 
 
-def _add_network(add: _Nodes, traced: onnx.GraphProto) -> None:
-    """Add the traced nodes, with ONNX Runtime's own FusedMatMul turned back into standard operators."""
-    for node in traced.node:
-        if node.op_type == "FusedMatMul":
-            node.op_type = "MatMul"
-            node.domain = ""
-            node.input[1] = add("Transpose", node.input[1])
-            del node.attribute[:]
-        add.nodes.append(node)
+def _add_novelty(add: Nodes, novelty: Novelty | None, vectors: str, logits: str) -> str:
+    """Add the nodes that do what `Novelty` does, for each example of the batch."""
+
+    def over_classes(operator: str, scores: str) -> str:
+        return add(operator, scores, np.array([1]), keepdims=0)
+
+    if novelty is None:
+        doubt = add("Sub", _floats(1), over_classes("ReduceMax", "probabilities"))
+        return add("Mul", doubt, _floats(UNVALIDATED_CEILING))
+    score = add("Sub", add("Mul", over_classes("ReduceMax", logits), -novelty.logit_weight[None]), novelty.threshold)
+    if novelty.scale.size:
+        # Measuring from the middle of the centres keeps the sums exact enough in float32.
+        middle = novelty.centres.mean(0)
+        centres = novelty.centres - middle
+        scaled = add("Sub", add("Mul", vectors, novelty.scale), middle)
+        nearest = over_classes("ReduceMin", add("Gemm", scaled, -2 * centres, np.square(centres).sum(1), transB=1))
+        score = add("Sum", score, nearest, over_classes("ReduceSumSquare", scaled))
+    return add("Sigmoid", score)
+
+
+def _add_blank_test(add: Nodes, pictures: str, spec: EncoderSpec) -> str:
+    """Add the nodes that do what `is_blank` does to pictures x 3 x size x size. Pooled views must all be blank."""
+
+    def highest(values: str) -> str:
+        return add("ReduceMax", values, np.array([1, 2, 3]), keepdims=0)
+
+    def has_std_below(planes: str, limit: float) -> str:
+        centred = add("Sub", planes, add("GlobalAveragePool", planes))
+        return add("LessOrEqual", highest(add("GlobalAveragePool", add("Mul", centred, centred))), _floats(limit**2))
+
+    blocks = add("AveragePool", pictures, kernel_shape=[blank.BLOCK] * 2, strides=[blank.BLOCK] * 2)
+    is_dark = add("LessOrEqual", highest(blocks), _floats(blank.MAX_DARK_LEVEL))
+    is_plain = add("And", has_std_below(blocks, blank.MAX_BLANK_STD), has_std_below(pictures, blank.MAX_NOISE_STD))
+    by_view = add("Reshape", add("Or", is_dark, is_plain), np.array([-1, spec.views if spec.pools_views else 1]))
+    return add("ReduceMin", by_view, np.array([1]), keepdims=0)
 
 
 def _floats(*values: float) -> np.ndarray:
     return np.array(values, np.float32)
 
 
-def _resampled(add: _Nodes, photo: str, spec: EncoderSpec, white: float) -> str:
-    """Add the nodes that do what `load_view` does. They give views x size x size x 3, with `white` scaled to 1."""
-    batch = photo if spec.pools_views else add("Unsqueeze", photo, np.array([0]))
-    sides = add("Gather", add("Shape", batch), np.array([1, 2]))
+def _resampled(add: Nodes, photos: str, spec: EncoderSpec, white: float) -> str:
+    """Add the nodes that do what `load_view` does. They give pictures x 3 x size x size, with `white` scaled to 1."""
+    batch = add("Reshape", photos, add("Concat", np.array([-1]), add("Shape", photos, start=-3), axis=0))
+    sides = add("Shape", batch, start=1, end=3)
     cropped = _central_square(add, batch, sides, spec.centre) if spec.centre else _folded(add, batch, sides)
     channels_first = add("Transpose", cropped, perm=[0, 3, 1, 2])
-    shape = np.array([spec.views if spec.pools_views else 1, 3, spec.size, spec.size])
+    shape = add("Concat", add("Shape", channels_first, end=2), np.array([spec.size, spec.size]), axis=0)
     resized = add(
         "Resize", channels_first, "", "", shape, mode="cubic", cubic_coeff_a=-0.5, antialias=1, exclude_outside=1
     )
-    channels_last = add("Transpose", resized, perm=[0, 2, 3, 1])
-    scaled = add("Div", channels_last, _floats(white))
+    scaled = add("Div", resized, _floats(white))
     return add("Min", add("Relu", scaled), _floats(1))  # Cubic resampling overshoots 0..1.
 
 
-def _central_square(add: _Nodes, batch: str, sides: str, share: float) -> str:
+def _central_square(add: Nodes, batch: str, sides: str, share: float) -> str:
     """Add the nodes that cut out the square that spans `share` of the shorter side, rounded to whole pixels."""
     extent = add("Cast", sides, to=TensorProto.FLOAT)
     margins = add("Sub", extent, add("Mul", add("ReduceMin", extent), _floats(share)))
@@ -117,14 +136,14 @@ def _central_square(add: _Nodes, batch: str, sides: str, share: float) -> str:
     return add("Slice", batch, start, add("Sub", sides, start), np.array([1, 2]))
 
 
-def _folded(add: _Nodes, batch: str, sides: str) -> str:
+def _folded(add: Nodes, batch: str, sides: str) -> str:
     """Add the nodes that do what `resample.fold_to_square` does. Along the shorter side there is one piece."""
     extent = add("Cast", sides, to=TensorProto.FLOAT)
     aspects = add("Div", extent, add("ReduceMin", extent))
     pieces = add("Cast", add("Round", add("Sqrt", aspects)), to=TensorProto.INT64)
     piece_sides = add("Div", sides, pieces)
     whole_pieces = add("Slice", batch, np.array([0, 0]), add("Mul", pieces, piece_sides), np.array([1, 2]))
-    # Views x pieces down x a piece's rows x pieces across x a piece's columns x RGB; the two piece axes then swap.
+    # Pictures x pieces down x a piece's rows x pieces across x a piece's columns x RGB; the two piece axes then swap.
     by_piece = add("Gather", add("Concat", pieces, piece_sides, axis=0), np.array([0, 2, 1, 3]))
     apart = add("Reshape", whole_pieces, add("Concat", np.array([-1]), by_piece, np.array([3]), axis=0))
     new_sides = add("Mul", add("Gather", pieces, np.array([1, 0])), piece_sides)

@@ -5,29 +5,25 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, tee
 
-import numpy as np
-
 from matcli.datasets.sources import Source, photo_manifest, with_piped_names
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import Checkpoint, resumable
 from matcli.io.locations import Location
-from matcli.photo.answers import Answers, without_answers
+from matcli.photo.answers import Answers, joined_views, without_answers
 from matcli.photo.encoding import Encoded, encode_rows, photo_encoder
-from matcli.photo.feature_files import one_feature_file, open_features
+from matcli.photo.feature_files import by_kind, one_feature_file, open_features
 from matcli.photo.memory import with_stored_hashes
-from matcli.photo.model import Encoder, Model
+from matcli.photo.model import Answer, Encoder, Model
 from matcli.photo.row_loading import check_long_job, with_hashes, with_partners
 from matcli.tables.captures import capture_columns, capture_row, captures_of, middle_views
 from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, files_read, join_manifests, rows_digest, with_bits, write_manifest
-from matcli.tables.selection import chosen_rows, in_split
+from matcli.tables.selection import chosen_rows, in_split, select_split
 from matcli.tables.sharding import numbered_shard, run_size, select_shard
 from matcli.training.hardware import Compute
-
-_TIE_BREAK = 1e-6  # The weight of the mean probability beside a class's share of the votes.
 
 
 @dataclass(frozen=True)
@@ -48,13 +44,18 @@ class PredictionOptions:
 def predict_photos(
     sources: Sequence[Source], model: Model, name: str, output: Location | None, options: PredictionOptions
 ) -> None:
-    """Write the rows of photos or feature files with the model's answers. `name` is the model's, for messages."""
+    """Write the rows of photos or feature files with the model's answers. `name` is the model's, for messages.
+
+    If both are given, the rows of the feature files come first.
+    """
     answers = Answers(model, name, options.top_k, options.ignore_labels)
-    feature_files = open_features(sources, model, options.shard)
-    if feature_files:
-        manifest = join_manifests([file.manifest for file in feature_files])
-    else:
-        manifest = with_bits(photo_manifest(sources, options.shard), options.bits)
+    feature_sources, photo_sources = by_kind(sources)
+    if feature_sources and photo_sources and options.shard:
+        raise UsageError("--shard takes either photos or feature files; give them to separate runs")
+    feature_files = open_features(feature_sources, model, options.shard)
+    stored = one_feature_file(feature_files) if feature_files else None
+    photos = with_bits(photo_manifest(photo_sources, options.shard), options.bits) if photo_sources else None
+    manifest = join_manifests([part for part in (stored and stored.manifest, photos) if part])
     settings = [
         options.split,
         options.top_k,
@@ -67,27 +68,32 @@ def predict_photos(
     shard_settings = ["predict", settings]
     job = [settings, options.shard, options.skip_unreadable, rows_digest(manifest)]
     with ExitStack() as stack:
-        checkpoint = stack.enter_context(resumable(None if feature_files else output, job, files_read([], manifest)))
+        checkpoint = stack.enter_context(resumable(output if photos else None, job, files_read([], manifest)))
         scratch = stack.enter_context(streams.output(output, files_read([], manifest)))
         refuse_leaks(manifest)
-        chosen = chosen_rows(manifest, options.split)
-        answers.check_labels(chosen)
+        answers.check_labels(chosen_rows(manifest, options.split))
         joining = _view_joining(model, name, options.multiview, options.views)
         needs_hashes = answers.checks_memory(manifest.columns)
         listed: Iterable[Row] = ()
-        if feature_files:
-            columns, numbered = numbered_shard(manifest, options.shard, shard_settings)
-            is_wanted = in_split(manifest, options.split)
+        columns: list[str] = []
+        encoded: Encoded[Row] = ()
+        if stored:
+            columns, numbered = numbered_shard(stored.manifest, options.shard, shard_settings)
+            is_wanted = in_split(stored.manifest, options.split)
             wanted = ((number, row) for number, row in numbered() if is_wanted(row))
-            encoded = _stored_vectors(one_feature_file(feature_files), wanted, needs_hashes)
-        else:
+            encoded = _stored_vectors(stored, wanted, needs_hashes)
+        if photos:
             encoder = photo_encoder(model, name)
-            chosen = with_partners(chosen, encoder.spec)
+            chosen = with_partners(select_split(photos, options.split), encoder.spec)
             shard = select_shard(chosen, options.shard, shard_settings)
-            columns = shard.columns
-            encoded, listed = _encoded_photos(
+            columns = list(dict.fromkeys([*columns, *shard.columns]))
+            from_photos, listed = _encoded_photos(
                 encoder, shard, run_size(chosen), needs_hashes, joining, options, checkpoint
             )
+            if stored and listed:
+                encoded = list(encoded)
+                listed = chain((row for row, _ in encoded), listed)
+            encoded = chain(encoded, from_photos)
         scored = answers.scored(encoded)
         if joining in ("voting", "average"):
             scored = _joined_captures(list(scored), joining == "voting", options.views)
@@ -164,14 +170,9 @@ def _middle_views(rows: Sequence[Row], views: int) -> list[Row]:
 
 
 def _joined_captures(
-    scored: Sequence[tuple[Row, np.ndarray]], voting: bool, views: int | None
-) -> Iterator[tuple[Row, np.ndarray]]:
-    """Yield a row for each capture, with each class's mean probability or with `voting` its share of the votes."""
+    scored: Sequence[tuple[Row, Answer]], voting: bool, views: int | None
+) -> Iterator[tuple[Row, Answer]]:
+    """Yield a row for each capture, with the answers of its views joined."""
     for members in captures_of([row for row, _ in scored]):
-        rows, probabilities = zip(*(scored[number] for number in middle_views(members, views)), strict=True)
-        mean = np.mean(probabilities, axis=0)
-        if voting:
-            votes = np.bincount(np.argmax(probabilities, axis=1), minlength=len(mean))
-            yield capture_row(rows), votes / len(rows) + _TIE_BREAK * mean
-        else:
-            yield capture_row(rows), mean
+        rows, answers = zip(*(scored[number] for number in middle_views(members, views)), strict=True)
+        yield capture_row(rows), joined_views(answers, voting)

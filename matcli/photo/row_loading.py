@@ -54,9 +54,13 @@ def load_picture(spec: EncoderSpec, row: Row) -> np.ndarray:
 
     A network gets size x size x 3, or 6 channels with two streams. A patch code gets height x width x 3.
     """
-    readers = readers_of(spec, row)
+    return picture_from(spec, readers_of(spec, row), row["path"])
+
+
+def picture_from(spec: EncoderSpec, readers: Sequence[Reader], name: str) -> np.ndarray:
+    """Return what `load_picture` does, from a reader for each stream. `name` is the photo's, for messages."""
     if spec.coding:
-        return load_whole(readers[0], spec.size, spec.coding.patch_size, row["path"])
+        return load_whole(readers[0], spec.size, spec.coding.patch_size, name)
     return np.concatenate([load_view(read, spec.size, spec.centre) for read in readers], axis=2)
 
 

@@ -10,6 +10,9 @@ from matcli.errors import InputError, first_line
 from matcli.threads import thread_count
 
 INPUT = "picture"  # The name of a traced graph's first input.
+REGIONS = "regions"  # That of a probe's second, which is regions x `GRID` x `GRID` weights.
+GRID = 14
+WHOLE_PICTURE = np.full((1, GRID, GRID), 1 / GRID**2, np.float32)
 _FATAL_ONLY = 4  # ONNX Runtime's log level. Its errors arrive as exceptions anyway.
 
 
@@ -49,15 +52,20 @@ class Session:
                 options.add_external_initializers(list(weights), self._weights)
             # Its fallback would print to standard output, and then try the same CPU again.
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=0)
+        self._takes_regions = REGIONS in [entry.name for entry in self._session.get_inputs()[:2]]
 
-    def __call__(self, picture: np.ndarray) -> np.ndarray:
-        """Return the vector of a float32 picture of the shape `EncoderSpec.input_shape`."""
-        return self.outputs(picture)[0][0]
+    def __call__(self, picture: np.ndarray, regions: np.ndarray | None = None) -> np.ndarray:
+        """Return the vector of a float32 picture of the shape `EncoderSpec.input_shape`, or regions x features."""
+        vectors = self.outputs(picture, regions)[0][0]
+        return vectors[0] if self._takes_regions and regions is None else vectors
 
-    def outputs(self, picture: np.ndarray) -> list[np.ndarray]:
+    def outputs(self, picture: np.ndarray, regions: np.ndarray | None = None) -> list[np.ndarray]:
         """Return every output of the graph for one picture, each with a batch axis."""
+        inputs = {INPUT: picture[None], **self._inputs}
+        if self._takes_regions:
+            inputs[REGIONS] = WHOLE_PICTURE if regions is None else regions
         with _runtime_errors():
-            return self._session.run(None, {INPUT: picture[None], **self._inputs})
+            return self._session.run(None, inputs)
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """Turning the options of `train` into the description of the encoder that they ask for."""
 
+from matcli.architectures import DEFAULT_ARCHITECTURE
 from matcli.coding.codes import code_of
 from matcli.coding.spec import CodingSpec
 from matcli.photo.model import EncoderSpec
-from matcli.photo.options import DEFAULT_VIEWS, FineTunedOptions, NetworkOptions, PatchCodeOptions
+from matcli.photo.options import DEFAULT_VIEWS, FineTunedOptions, FrozenOptions, NetworkOptions, PatchCodeOptions
 from matcli.training.options import takes
 
 # Input sizes, in pixels.
@@ -14,6 +15,16 @@ _PATCH_CODE_SIZE = 512
 _PAPER_CENTRE = 224 / 256  # The thesis resizes a photo to 256 pixels and crops the central 224.
 _AUTO_PATCH_SIZES = (6, 12, 24)
 _MIN_PHOTO_SIDE = 7  # It stands in for the patch size of a code that has no patches.
+
+
+def default_spec() -> EncoderSpec:
+    """Return the description of the encoder that `train` makes when no option is given."""
+    return network_spec(FrozenOptions(arch=DEFAULT_ARCHITECTURE))
+
+
+def is_default(spec: EncoderSpec) -> bool:
+    """Return whether a description is that of the default encoder."""
+    return spec == default_spec()
 
 
 def network_spec(options: NetworkOptions) -> EncoderSpec:

@@ -31,8 +31,6 @@ class TrainingSet:
         self.rows = rows
         self.name = name
         self.classes = class_names((row["label"] for row in rows), name)
-        if len(self.classes) < 2:
-            raise InputError(f"{name}: has only the class '{self.classes[0]}' to train on; give at least two")
         numbers = class_numbers((row["label"] for row in rows), self.classes)
         self.labels = np.array(numbers)
         labels = [self.classes[number] for number in numbers]
@@ -51,3 +49,9 @@ class TrainingSet:
     def summary(self) -> dict[str, int]:
         """Return the counts that a model file records."""
         return {"photos": len(self.rows), "samples": self.sample_count}
+
+
+def require_two_classes(classes: Sequence[str], source: str) -> None:
+    """Raise InputError if there is only one class to tell apart."""
+    if len(classes) < 2:
+        raise InputError(f"{source}: has only the class '{classes[0]}' to train on; give at least two")

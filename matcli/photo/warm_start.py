@@ -63,7 +63,6 @@ class _Examples:
         """Fit a cross-validated linear classifier to `vectors`, which are examples x features."""
         emphasis = None if standardise else np.zeros(vectors.shape[1])
         linear, validation = fit_linear(vectors, self.labels, self.folds, emphasis)
-        assert validation.rows is not None and validation.logits is not None
         logits = vectors @ linear.weight.T + linear.bias
         optimism = np.full(logits.shape, np.nan, np.float32)
         optimism[validation.rows] = logits[validation.rows] - validation.logits

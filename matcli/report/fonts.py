@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import cast
 
 from PIL import ImageFont
 from PIL.ImageFont import FreeTypeFont
@@ -18,7 +19,7 @@ def legible(text: str, size: int) -> tuple[str, FreeTypeFont]:
 
     If no font has all its characters, those that the default font lacks are written as code points, with a warning.
     """
-    default = ImageFont.truetype(_default_font_path(), size)
+    default = _default_font(size)
     missing = _missing_characters(text, default)
     if not missing:
         return text, default
@@ -30,18 +31,20 @@ def legible(text: str, size: int) -> tuple[str, FreeTypeFont]:
     return " ".join(spelt.split()), default
 
 
-def _default_font_path() -> Path:
+def _default_font(size: int) -> FreeTypeFont:
     """Return the DejaVu Sans that comes with matplotlib, without the time that it takes to import matplotlib.
 
-    Pillow's own font has no accents. This one also has Greek, Cyrillic, Hebrew and Arabic.
+    It has accents, Greek, Cyrillic, Hebrew and Arabic. Without matplotlib, Pillow's own font has to do.
     """
-    spec = find_spec("matplotlib")
-    assert spec and spec.origin
-    return Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    if (spec := find_spec("matplotlib")) and spec.origin:
+        return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+    return cast(FreeTypeFont, ImageFont.load_default(size))
 
 
 def _system_fonts(size: int) -> Iterator[FreeTypeFont]:
     """Yield the machine's fonts. Regular ones come before their bold and italic forms, which have longer names."""
+    if not find_spec("matplotlib"):
+        return
     from matplotlib.font_manager import findSystemFonts
 
     for path in sorted(findSystemFonts(), key=lambda path: (len(Path(path).stem.replace("Regular", "")), path)):

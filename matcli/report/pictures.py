@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from skimage.util import montage
 
 from matcli.geo.legends import rgb
 from matcli.io.bands import RGB, match_bands
@@ -82,6 +81,8 @@ def checkered(pictures: Sequence[np.ndarray]) -> np.ndarray:
 
 def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
     """Return a montage of the pictures on white: up to three in a row, and more in a nearly square grid."""
+    from skimage.util import montage
+
     columns = len(pictures) if len(pictures) <= 3 else math.ceil(math.sqrt(len(pictures)))
     rows = math.ceil(len(pictures) / columns)
     height, width = np.max([picture.shape[:2] for picture in pictures], axis=0)

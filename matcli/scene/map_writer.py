@@ -101,7 +101,7 @@ class MapWriter:
         with ExitStack() as stack:
             rasters = [stack.enter_context(open_raster(view, self.local_paths.get(view))) for view in scene.views]
             first = rasters[0]
-            views = self._views(stack, scene, rasters)
+            views = self.views(stack, scene, rasters)
             if is_png(target):
                 if not first.is_photo or self.options.co:
                     raise UsageError(f"{target}: a PNG holds neither a place on the ground nor --co; name the map .tif")
@@ -131,7 +131,7 @@ class MapWriter:
             if not mapped_pixels and not self.options.maps_each_view:
                 raise InputError(f"{scene.name}: no view has a valid pixel; check the stages that made them")
 
-    def _views(self, stack: ExitStack, scene: Scene, rasters: Sequence[Raster]) -> Views:
+    def views(self, stack: ExitStack, scene: Scene, rasters: Sequence[Raster]) -> Views:
         """Check a scene against the model, and return all that the model reads of it."""
         model = self.model
         first = rasters[0]

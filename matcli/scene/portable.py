@@ -21,6 +21,8 @@ from matcli.scene.probe.network import SceneProbe
 from matcli.scene.segmenters import build_segmenter
 from matcli.tiles import Shape, Window
 
+_OUTPUTS = ("probabilities", "class_ids", "confidence")
+
 
 class _PictureMapper(nn.Module):
     """Does what `Mapper` does for one whole picture of a fixed `shape`."""
@@ -53,9 +55,9 @@ class _PictureMapper(nn.Module):
 
 @torch.no_grad()
 def portable_scene_graph(model: SceneModel, name: str, shape: Shape, meta: Provenance) -> onnx.ModelProto:
-    """Return an ONNX model that maps one picture of `shape`. Messages call the model `name`.
+    """Return an ONNX model that maps a batch of pictures of `shape`. Messages call the model `name`.
 
-    Its input `photo` is height x width x bands: uint8 for 8-bit imagery, and otherwise float32.
+    Its input `photo` is batch x height x width x bands: uint8 for 8-bit imagery, and otherwise float32.
     """
     probe = build_segmenter(model)
     if not isinstance(probe, SceneProbe) or model.spec.heights or model.spec.several_views:
@@ -66,7 +68,8 @@ def portable_scene_graph(model: SceneModel, name: str, shape: Shape, meta: Prove
     dtype = np.uint8 if model.imagery.units == "8-bit" else np.float32
     picture = torch.from_numpy(np.zeros((*shape, len(model.mean)), dtype))
     mapper = _PictureMapper(model, probe, shape).eval()
-    graph = trace(mapper, picture, "photo", with_weights=True, outputs=["probabilities", "class_ids", "confidence"])
+    graph = trace(mapper, {"one photo": picture}, with_weights=True, outputs=[f"one {name}" for name in _OUTPUTS])
+    _add_batch_axis(graph.graph)
     classes = [class_title(*item) for item in model.legend.items()]
     description = meta | {
         "arch": model.spec.arch,
@@ -75,3 +78,18 @@ def portable_scene_graph(model: SceneModel, name: str, shape: Shape, meta: Prove
     }
     onnx.helper.set_model_props(graph, {"classes": json.dumps(classes), "matcli": json.dumps(description)})
     return graph
+
+
+def _add_batch_axis(graph: onnx.GraphProto) -> None:
+    """Make the graph of one picture run on each picture of a batch in turn, which also bounds its memory."""
+
+    def batched(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        tensor = value.type.tensor_type
+        shape = ["batch", *(side.dim_value or None for side in tensor.shape.dim)]
+        return onnx.helper.make_tensor_value_info(value.name.removeprefix("one "), tensor.elem_type, shape)
+
+    body = onnx.helper.make_graph(graph.node, "picture", graph.input, graph.output)
+    del graph.node[:], graph.input[:], graph.output[:]
+    graph.node.append(onnx.helper.make_node("Scan", ["photo"], _OUTPUTS, body=body, num_scan_inputs=1))
+    graph.input.extend(map(batched, body.input))
+    graph.output.extend(map(batched, body.output))

@@ -11,7 +11,6 @@ from matcli.io.locations import Location
 from matcli.io.metadata import provenance
 from matcli.io.models import SCENE_KIND, ModelFile, open_model_file
 from matcli.photo.model import load_model
-from matcli.photo.portable import portable_graph
 from matcli.stages import stage_function
 
 _MAX_PICTURE_PIXELS = 2048 * 2048  # The graph of a scene model grows with the picture.
@@ -49,7 +48,9 @@ def _photo_graph(file: ModelFile) -> onnx.ModelProto:
             f"{file.name}: only a network that can be traced, with a linear or logistic classifier, can be exported; "
             "train one, such as --arch probe or dep"
         )
-    return portable_graph(loaded.encoder, loaded.classifier, loaded.classes, provenance("export"))
+    from matcli.photo.portable import portable_graph
+
+    return portable_graph(loaded, provenance("export"))
 
 
 def _scene_graph(file: ModelFile, width: int | None, height: int | None) -> onnx.ModelProto:

@@ -96,4 +96,6 @@ def _description(encoder: Encoder, made_by: Provenance) -> FeatureMeta:
     meta: FeatureMeta = {"kind": "features", **made_by, "arch": encoder.spec.arch, "fingerprint": encoder.fingerprint}
     if encoder.spec.stream:
         meta["colour_features"] = encoder.colour_features
+    if encoder.spec.language_model:
+        meta["language_model"] = encoder.spec.language_model
     return meta

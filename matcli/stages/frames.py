@@ -13,14 +13,12 @@ from matcli.hashing import short_hash
 from matcli.io import streams
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.names import plain_name
-from matcli.io.videos import Video, open_video
+from matcli.io.videos import SLACK_SECONDS, Video, open_video
 from matcli.progress import log, track
 from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import absolute, write_manifest
 from matcli.threads import ordered_map
-
-_SLACK_SECONDS = 1e-3  # This allows for the rounding of time stamps.
 
 
 @stage_function
@@ -83,11 +81,11 @@ def _extract(video: Video, folder: Path, fps: float, gap: float, size: int | Non
         last_interval = -1
         for number, time in enumerate(video.times()):
             path = absolute(f"{number:06}.jpg", folder)
-            due = [row for start, row in unpaired if time + _SLACK_SECONDS >= start + gap]
+            due = [row for start, row in unpaired if time + SLACK_SECONDS >= start + gap]
             unpaired = unpaired[len(due) :]
             for row in due:
                 row["offset"] = path
-            interval = int((time + _SLACK_SECONDS) * fps)
+            interval = int((time + SLACK_SECONDS) * fps)
             is_base = interval > last_interval
             if is_base:
                 last_interval = interval

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # The entries of a raster's description that are too long to print.
 _BULKY_KEYS = ("vendor", "source_rpc", "trained_pixels", "footprints")
+_WEIGHT_LISTS = ("graph_weights", "int8_weights")  # Likewise for a model.
 
 
 @stage_function
@@ -55,7 +56,7 @@ def _describe(source: Source) -> dict[str, Any]:
     if kind == "model":
         from matcli.io.models import read_model
 
-        return {key: value for key, value in read_model(path, name).meta.items() if key != "graph_weights"}
+        return {key: value for key, value in read_model(path, name).meta.items() if key not in _WEIGHT_LISTS}
     if kind == "arrays":
         return _describe_arrays(location, path)
     if kind == "photo":

@@ -1,35 +1,58 @@
 """The `predict` stage, for files and for a live stream."""
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from io import BufferedReader, TextIOWrapper
+from os import PathLike
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from matcli.datasets.sources import open_sources
 from matcli.errors import UsageError
+from matcli.io import streams
 from matcli.io.checkpoints import Checkpoint
-from matcli.io.locations import Location, as_list, display_name, is_standard
-from matcli.io.models import SCENE_KIND, open_model_file
+from matcli.io.kinds import is_jpeg, is_video_stream
+from matcli.io.locations import Location, as_list, display_name, is_plain_file
+from matcli.io.models import SCENE_KIND, ModelFile, open_model_file
 from matcli.option_values import flag_of, given
 from matcli.photo.answers import Answers, without_answers
 from matcli.photo.encoding import encode_rows, photo_encoder
-from matcli.photo.model import load_model, open_model
+from matcli.photo.model import Model, load_model
+from matcli.photo.named_classes import model_of_names
 from matcli.photo.prediction import PredictionOptions, predict_photos
 from matcli.photo.row_loading import with_hashes
 from matcli.stages import stage_function
-from matcli.tables.csv_tables import Row, open_text, table_writer
-from matcli.tables.manifests import COLOUR_ONLY, Manifest, base_folder, parse_manifest, with_bits
+from matcli.tables.class_lists import ClassList
+from matcli.tables.csv_tables import Row, table_writer
+from matcli.tables.manifests import (
+    COLOUR_ONLY,
+    NOVEL,
+    Manifest,
+    base_folder,
+    is_yes,
+    parse_manifest,
+    rebased,
+    with_bits,
+)
 from matcli.tables.selection import select_split
 from matcli.training.hardware import Compute
+
+if TYPE_CHECKING:
+    from matcli.photo.video_answers import Frame
+    from matcli.photo.video_prediction import Drawer, VideoInput
 
 
 @stage_function
 def predict(
     inputs: Location | Sequence[Location],
-    model: Location,
+    model: Location | None = None,
     output: Location | None = None,
     *,
+    classes: ClassList | None = None,
+    dense: bool = False,
+    overlay: Location | None = None,
+    fps: float | None = None,
+    steady: float | None = None,
     split: str | None = None,
     shard: str | None = None,
     top_k: int = 1,
@@ -50,13 +73,19 @@ def predict(
     device: str = "auto",
     precision: str = "auto",
 ) -> None:
-    """With a photo model, write the input rows with `pred` and `prob`. With a scene model, write maps.
+    """Write the rows of photos or frames with `pred`, `prob` and `novel`; or with `dense` or a scene model, maps.
 
     Args:
-        inputs: Photos, folders, manifests, lists of paths or feature files. For a scene model, the aligned views of
-            one scene, a manifest of scenes, or with `out_dir` many separate images.
-        model: A model file made by `train`.
+        inputs: Photos, folders, manifests, lists of paths or feature files; or videos. For a scene model, the
+            aligned views of one scene, a manifest of scenes, or with `out_dir` many separate images.
+        model: A model file made by `train`. Without it and without `classes`, a built-in list of materials is used.
         output: The table or the map to write. None or `-` is standard output.
+        classes: Classes that are known by their names, in place of a model: a list, a mapping of names to
+            descriptions, names parted by commas, or a text file.
+        dense: With a photo model, find the class of each pixel. Photos then get maps, and frames each class's share.
+        overlay: For a video, also write this video with the answers drawn on it.
+        fps: For a video, answer for this many frames a second. The default is all of them.
+        steady: For a video, the seconds over which answers are averaged. The default is 0.3, and 0 turns it off.
         split: Answer only for the rows of this split.
         shard: Do only this part of the work, given as `I/N` with I from 0.
         top_k: How many classes to give for each photo, best first.
@@ -78,71 +107,106 @@ def predict(
         precision: `auto`, `fp32`, `bf16`, or for some photo models `int8`.
     """
     compute = Compute(device, precision)
-    for_scenes = given(superpixels=superpixels, anghist=anghist, out_dir=out_dir, confidence=confidence)
-    for_scenes |= given(dsm=dsm, format=format, crf=crf or None, tile=tile, co=co)
+    for_videos = given(overlay=overlay, fps=fps, steady=steady)
+    for_maps = given(out_dir=out_dir, format=format, co=co)
+    for_scenes = given(superpixels=superpixels, anghist=anghist, confidence=confidence, dsm=dsm, tile=tile)
+    for_scenes |= given(crf=crf or None)
+    for_rows = given(split=split, shard=shard, multiview=multiview)
+    for_photos = given(views=views, bits=bits, skip_unreadable=skip_unreadable or None)
+    inputs = as_list(inputs)
     with ExitStack() as stack:
-        file = open_model_file(stack, model)
-        sources = open_sources(stack, as_list(inputs))
-        if file.meta.get("kind") == SCENE_KIND:
+        file = _model_file(stack, model, classes)
+        is_one_pipe = len(inputs) == 1 and not is_plain_file(inputs[0])
+        pipe = stack.enter_context(streams.opened(inputs[0])) if is_one_pipe else None
+        videos: list[VideoInput] = [(inputs[0], pipe)] if pipe and is_video_stream(pipe.peek()) else []
+        sources = [] if videos else open_sources(stack, inputs, pipe)
+        if all(kind == "video" for _, _, kind in sources):
+            videos += [(location, path) for location, path, _ in sources]
+        if file and file.meta.get("kind") == SCENE_KIND:
             from matcli.scene.map_writer import MapOptions
             from matcli.scene.model import load_scene_model
             from matcli.scene.prediction import predict_scenes
 
-            if top_k > 1 or ignore_labels or skip_unreadable or views or bits:
+            if top_k > 1 or ignore_labels or for_photos:
                 raise UsageError("--top-k, --views, --bits, --ignore-labels and --skip-unreadable are for photo models")
-            for_scenes |= given(multiview=multiview, shard=shard, split=split)
-            predict_scenes(sources, load_scene_model(file), output, compute, MapOptions(**for_scenes))
-        elif for_scenes:
-            raise UsageError(f"{flag_of(next(iter(for_scenes)))} is for scene models, and {file.name} is not one")
-        else:
-            options = PredictionOptions(
-                split, shard, top_k, ignore_labels, bits, skip_unreadable, multiview, views, compute
-            )
-            predict_photos(sources, load_model(file), file.name, output, options)
+            if videos or for_videos:
+                raise UsageError(f"{file.name} is a scene model, and takes no videos; cut them up with `matcli frames`")
+            map_options = MapOptions(**for_scenes, **for_maps, **for_rows)
+            return predict_scenes(sources, load_scene_model(file), output, compute, map_options)
+
+        _refuse(for_scenes, f"scene models, and {file.name if file else 'a list of classes'} is not one")
+        if videos:
+            _refuse(for_maps | for_rows | for_photos, "photos, and not for videos")
+            options = {"top_k": top_k, "dense": dense, "fps": fps, "steady": steady, "compute": compute}
+            return _predict_videos(videos, *_photo_model(file, classes), output, overlay, options)
+        _refuse(for_videos, "videos; `matcli show PHOTO MAP --overlay` draws the map of a photo")
+        _refuse(given(multiview=multiview, views=views) if dense else {}, "whole photos; leave out --dense")
+        _refuse({} if dense else for_maps, "maps; add --dense, or give a scene model")
+        # Subfolders that the user did not name as classes are no labels of the built-in list.
+        ignore_labels = ignore_labels or not (file or classes)
+        photo_options = PredictionOptions(
+            split, shard, top_k, ignore_labels, bits, skip_unreadable, multiview, views, compute
+        )
+        if dense:
+            from matcli.photo.dense_maps import DenseOutputs, map_photos
+
+            return map_photos(sources, *_photo_model(file, classes), DenseOutputs(output, **for_maps), photo_options)
+        predict_photos(sources, *_photo_model(file, classes), output, photo_options)
 
 
 @stage_function
 def predict_stream(
     source: Location,
-    model: Location,
+    model: Location | None,
     output: TextIO,
     *,
+    classes: ClassList | None = None,
     split: str | None = None,
     top_k: int = 1,
     ignore_labels: bool = False,
     bits: int | None = None,
     skip_unreadable: bool = False,
+    dense: bool = False,
+    overlay: Location | None = None,
+    fps: float | None = None,
+    steady: float | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> None:
-    """Answer each line of a live manifest or path list before reading the next.
+    """Answer each line of a live manifest or path list, or each frame of a live video, before reading the next.
 
     Args:
         source: A file, a named pipe, or `-` for standard input.
-        model: A photo model made by `train` that does not join the views of a capture.
+        model: A photo model made by `train` that does not join the views of a capture, or None as in `predict`.
         output: An open text stream. Each answer is flushed to it.
+        classes: Classes that are known by their names, as in `predict`.
         split: Answer only for the rows of this split.
         top_k: How many classes to give for each photo, best first.
         ignore_labels: Accept labels that are not classes of the model.
         bits: The bit depth of 16-bit photos that do not state it.
         skip_unreadable: Leave out the photos that cannot be read, instead of stopping. An unreadable pair gets a
             line without an answer.
+        dense: For a video, as in `predict`.
+        overlay: For a video, as in `predict`.
+        fps: For a video, as in `predict`.
+        steady: For a video, as in `predict`.
         device: `auto`, `cpu` or `cuda`.
         precision: `auto`, `fp32`, `bf16`, or for some models `int8`.
     """
+    compute = Compute(device, precision)
     with ExitStack() as stack:
-        loaded = open_model(stack, model)
-        answers = Answers(loaded, display_name(model), top_k, ignore_labels)
-        manifest = select_split(with_bits(_live_manifest(stack, source), bits), split)
-        encoder = photo_encoder(loaded, display_name(model))
+        loaded, name = _photo_model(_model_file(stack, model, classes), classes)
+        pipe = stack.enter_context(streams.opened(source))
+        if is_video_stream(pipe.peek()) or is_jpeg(pipe.peek()) or pipe.peek()[4:8] == b"ftyp":
+            options = {"top_k": top_k, "dense": dense, "fps": fps, "steady": steady, "compute": compute}
+            return _predict_videos([(source, pipe)], loaded, name, output, overlay, options)
+        _refuse(given(dense=dense or None, overlay=overlay, fps=fps, steady=steady), "videos under --stream")
+        answers = Answers(loaded, name, top_k, ignore_labels or not (model or classes))
+        manifest = select_split(with_bits(_live_manifest(stack, source, pipe), bits), split)
+        encoder = photo_encoder(loaded, name)
         if encoder.spec.multiview:
-            raise UsageError(f"--stream answers line by line, and {display_name(model)} takes whole captures")
-        write = table_writer(output, answers.columns(manifest.columns))
-        output.flush()
-
-        def send(row: Row) -> None:
-            write(row)
-            output.flush()
+            raise UsageError(f"--stream answers line by line, and {name} takes whole captures")
+        send = _flushing_writer(output, answers.columns(manifest.columns))
 
         def on_skip(row: Row) -> None:
             if encoder.spec.stream:  # Whoever sent an unreadable pair is still waiting for a line.
@@ -151,14 +215,93 @@ def predict_stream(
         rows: Iterator[Row] = (row | {COLOUR_ONLY: ""} for row in answers.with_known_labels(manifest))
         if answers.checks_memory(manifest.columns):
             rows = with_hashes(rows, encoder.spec)
-        encoded = encode_rows(encoder, rows, None, Compute(device, precision), Checkpoint(), skip_unreadable, on_skip)
+        encoded = encode_rows(encoder, rows, None, compute, Checkpoint(), skip_unreadable, on_skip)
         for row in answers.rows(answers.scored(encoded)):
             send(row)
 
 
-def _live_manifest(stack: ExitStack, source: Location) -> Manifest:
+def _refuse(options: Mapping[str, Any], purpose: str) -> None:
+    """Raise UsageError if any of these options is given, and say what it is for."""
+    for name in options:
+        raise UsageError(f"{flag_of(name)} is for {purpose}")
+
+
+def _model_file(stack: ExitStack, model: Location | None, classes: ClassList | None) -> ModelFile | None:
+    """Open the model's file, if one is given."""
+    if model is not None and classes is not None:
+        raise UsageError("give either -m or --classes; `matcli train --classes LIST -m MODEL --add` joins the two")
+    return None if model is None else open_model_file(stack, model)
+
+
+def _photo_model(file: ModelFile | None, classes: ClassList | None) -> tuple[Model, str]:
+    """Return the model in a file, or else one that knows classes by name, and what messages call it."""
+    return (load_model(file), file.name) if file else (model_of_names(classes), "the list of classes")
+
+
+def _live_manifest(stack: ExitStack, source: Location, pipe: BufferedReader) -> Manifest:
     """Return a manifest that reads each line only when its row is asked for, and so can be read only once."""
     name = display_name(source)
-    lines = stack.enter_context(open_text(sys.stdin.fileno() if is_standard(source) else source))
+    lines = TextIOWrapper(pipe, "utf-8-sig", newline="")
+    stack.callback(lines.detach)  # The pipe is for its opener to close.
     columns, rows = parse_manifest(lines, name, base_folder(source) or Path.cwd())
     return Manifest(name, columns, lambda: rows)
+
+
+def _flushing_writer(output: TextIO, columns: Sequence[str]) -> Callable[[Row], None]:
+    """Write the header, and return a function that sends one row at once."""
+    write = table_writer(output, columns)
+    output.flush()
+
+    def send(row: Row) -> None:
+        write(row)
+        output.flush()
+
+    return send
+
+
+def _predict_videos(
+    videos: Sequence[VideoInput],
+    model: Model,
+    name: str,
+    output: Location | TextIO | None,
+    overlay: Location | None,
+    options: Mapping[str, Any],
+) -> None:
+    """Write a row for each frame, and the overlay video. `options` are the fields of `VideoOptions`."""
+    from matcli.photo.video_prediction import VideoOptions, VideoPredictor
+
+    if overlay and len(videos) > 1:
+        raise UsageError("--overlay takes one video")
+    predictor = VideoPredictor(videos, model, name, VideoOptions(**options))
+    stop = None
+    with ExitStack() as stack:
+        if isinstance(output, str | PathLike | None):
+            streams.require_distinct_outputs(overlay, output, "--overlay")
+            base = base_folder(output)
+            output = stack.enter_context(streams.text_output(output, predictor.is_live))
+        else:
+            base = None
+        draw = _overlay_drawer(stack, overlay, model) if overlay else None
+        send = _flushing_writer(output, predictor.columns)
+        try:
+            for row in predictor.rows(draw):
+                send(rebased(row, base) if base else row)
+        except (SystemExit, KeyboardInterrupt) as signalled:
+            if not predictor.is_live:
+                raise
+            stop = signalled  # A live video usually ends in this way, so its outputs are finished first.
+    if stop:
+        raise stop
+
+
+def _overlay_drawer(stack: ExitStack, target: Location, model: Model) -> Drawer:
+    """Open the overlay video, and return the function that adds a frame to it."""
+    from matcli.report.video_overlay import overlay_video
+
+    video = stack.enter_context(overlay_video(target, model.classes))
+
+    def draw(frame: Frame, row: Row, rate: float) -> None:
+        caption = "unknown" if is_yes(row, NOVEL) else f"{row['pred']} {float(row['prob']):.0%}"
+        video.add(frame.pixels, frame.time, rate, caption, frame.classes)
+
+    return draw

@@ -14,12 +14,13 @@ from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name, is_virtual
 from matcli.io.metadata import provenance
 from matcli.option_values import flag_of, given
-from matcli.photo.feature_files import open_features
+from matcli.photo.feature_files import by_kind, open_features
 from matcli.photo.model import open_model, save_model
 from matcli.photo.options import ClassifierOptions, PhotoOptions
 from matcli.photo.training import PhotoTrainer
 from matcli.scene.options import SceneOptions
 from matcli.stages import stage_function
+from matcli.tables.class_lists import read_classes
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, absolute, files_read, join_manifests, rows_digest, with_bits
 from matcli.tables.selection import select_where
@@ -30,7 +31,7 @@ from matcli.training.run import TrainingRun
 
 @stage_function
 def train(
-    data: Location | Sequence[Location],
+    data: Location | Sequence[Location] = (),
     output: Location | None = None,
     *,
     arch: str | None = None,
@@ -40,11 +41,12 @@ def train(
     precision: str = "auto",
     **options: Any,
 ) -> None:
-    """Learn a model from labelled photos, features or scenes.
+    """Learn a model from class names, labelled photos, features or scenes.
 
     Args:
         data: Folders with a subfolder for each class, manifests or feature files. If they have a `split` column,
-            only the `train` rows are read. With the option `labels`, the aligned views of one scene.
+            only the `train` rows are read. With the option `labels`, the aligned views of one scene. With the
+            option `classes`, there may be no data.
         output: The model file to write. None or `-` is standard output.
         arch: A name from `matcli.architectures.ARCHITECTURES`. The default is `probe` for photos, and
             `scene-probe` for scenes.
@@ -56,6 +58,10 @@ def train(
             are the fields of the dataclasses in `matcli.photo.options` and `matcli.scene.options`.
     """
     options = given(**options)
+    if "classes" in options:
+        options["classes"] = read_classes(options["classes"])
+    elif not as_list(data):
+        raise UsageError("give photos to learn from, or name the classes with --classes")
     if arch:
         train_options(arch, options)  # Refuses wrong options before any input is read.
     if precision == "int8":
@@ -64,19 +70,13 @@ def train(
     with ExitStack() as stack:
         base = open_model(stack, options["model"]) if "model" in options else None
         sources = open_sources(stack, as_list(data))
-        feature_files = open_features(sources, base)
+        feature_sources, others = ([], sources) if "labels" in options else by_kind(sources)
+        feature_files = open_features(feature_sources, base)
         if base or feature_files:
             _refuse_new_encoder(given(arch=arch) | options)
-        if feature_files:
-            manifest = join_manifests([file.manifest for file in feature_files])
-        elif "labels" in options:
-            manifest = _scene_manifest(stack, sources, options["labels"], options.get("dsm"))
-        else:
-            manifest = with_bits(photo_manifest(sources), options.get("bits"))
-            if "dsm" in options:
-                raise UsageError(
-                    "--dsm goes with --labels; a manifest names each scene's surface model in a dsm column"
-                )
+        images = _image_manifest(stack, others, options) if others else None
+        parts = [*(file.manifest for file in feature_files), *([images] if images else [])]
+        manifest = join_manifests(parts) if parts else Manifest("--classes", [], lambda: iter(()))
         has_masks = "mask" in manifest.columns and "label" not in manifest.columns and not (base or feature_files)
         chosen = train_options(arch or (DEFAULT_SCENE_ARCHITECTURE if has_masks else DEFAULT_ARCHITECTURE), options)
         rank, processes = process_rank_and_count()
@@ -95,7 +95,7 @@ def train(
             streams.output(os.devnull if rank else output, files_read(chosen.files(), manifest), binary=True)
         )
         refuse_leaks(manifest)
-        manifest = select_where(manifest, where or {})
+        images = images and select_where(images, where or {})
         weights = [stack.enter_context(streams.seekable(file)) for file in as_list(options.get("weights", ()))]
         run = TrainingRun(weights, compute, seed, checkpoint)
         made_by = provenance("train", **settings)
@@ -103,12 +103,24 @@ def train(
             from matcli.scene.model import save_scene_model
             from matcli.scene.training import train_scene_model
 
-            save_scene_model(scratch, train_scene_model(manifest, chosen, run), made_by)
+            assert images
+            save_scene_model(scratch, train_scene_model(images, chosen, run), made_by)
             return
         assert isinstance(chosen, PhotoOptions)
-        trainer = PhotoTrainer(manifest, chosen, run)
-        model = trainer.from_feature_files(feature_files, base, where or {}) if feature_files else trainer.train(base)
-        save_model(scratch, model, made_by)
+        trainer = PhotoTrainer(images, chosen, run, manifest.name)
+        if base or feature_files:
+            save_model(scratch, trainer.with_given_encoder(base, feature_files, where or {}), made_by)
+        else:
+            save_model(scratch, trainer.with_new_encoder(), made_by)
+
+
+def _image_manifest(stack: ExitStack, sources: Sequence[Source], options: Mapping[str, Any]) -> Manifest:
+    """Return the manifest of the photos or the scenes that the sources give."""
+    if "labels" in options:
+        return _scene_manifest(stack, sources, options["labels"], options.get("dsm"))
+    if "dsm" in options:
+        raise UsageError("--dsm goes with --labels; a manifest names each scene's surface model in a dsm column")
+    return with_bits(photo_manifest(sources), options.get("bits"))
 
 
 def _scene_manifest(stack: ExitStack, views: Sequence[Source], labels: Location, dsm: Location | None) -> Manifest:

@@ -7,7 +7,7 @@ from matcli.errors import InputError
 from matcli.io.content_hashes import PHOTO_HASHES
 from matcli.tables.csv_tables import Row
 from matcli.tables.labels import class_key
-from matcli.tables.manifests import COLOUR_ONLY, REGISTERED, is_yes
+from matcli.tables.manifests import BLANK, COLOUR_ONLY, REGISTERED, is_yes
 from matcli.tables.shards import shard_column
 
 PER_VIEW_COLUMNS = ("view", "offset", "diff", REGISTERED)
@@ -76,6 +76,8 @@ def capture_row(rows: Sequence[Row]) -> Row:
         row[PHOTO_HASHES] = " ".join(view.get(PHOTO_HASHES, "") for view in rows)
     if COLOUR_ONLY in row:
         row[COLOUR_ONLY] = "yes" if all(is_yes(view, COLOUR_ONLY) for view in rows) else "no"
+    if not all(view.get(BLANK) for view in rows):
+        row.pop(BLANK, None)
     if column := shard_column(row):
         row[column] = min((view[column] for view in rows), key=int)
     return row

@@ -14,13 +14,13 @@ from matcli.io.content_hashes import PHOTO_HASHES
 from matcli.io.locations import Location, display_name
 from matcli.io.metadata import FeatureMeta
 from matcli.tables.csv_tables import Row
-from matcli.tables.manifests import Manifest, absolute, base_folder, split_name
+from matcli.tables.manifests import BLANK, Manifest, absolute, base_folder, split_name
 from matcli.tables.shards import shard_column
 
 _ROWS_AT_ONCE = 1024  # The vectors may be larger than memory, so they are checked in blocks.
 _HASHES = re.compile(r"[0-9a-f]{16}( +[0-9a-f]{16})* *")
 # The names of the file's own arrays, which a manifest's columns cannot take.
-_RESERVED = ("features", "emphasis", "encoder_photos", PHOTO_HASHES, "meta")
+_RESERVED = ("features", "emphasis", "encoder_photos", PHOTO_HASHES, BLANK, "meta")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class FeatureFile:
     Attributes:
         vectors: Rows x features.
         emphasis: How much the encoder wants each feature to count in a classifier, or None for equal weights.
-        manifest: A row for each vector. The rows carry the hashes of their photos, which are not among the columns.
+        manifest: A row for each vector. Beside their columns, the rows carry `PHOTO_HASHES` and `BLANK`.
         meta: The file's description.
         encoder_photos: The hashes, as int64, of the photos that the encoder was fine-tuned on.
     """
@@ -46,8 +46,7 @@ def write_features(path: Path, file: FeatureFile) -> None:
     """Write a feature file as .npz, with an array of strings for each of the manifest's columns."""
     rows = list(file.manifest)
     columns = [column for column in file.manifest.columns if column not in _RESERVED]
-    if any(PHOTO_HASHES in row for row in rows):
-        columns.append(PHOTO_HASHES)
+    columns += [key for key in (PHOTO_HASHES, BLANK) if any(row.get(key) for row in rows)]
     arrays = {"features": file.vectors}
     if file.emphasis is not None:
         arrays["emphasis"] = file.emphasis
@@ -90,7 +89,7 @@ def read_features(path: Path, source: Location) -> FeatureFile:
                 row["split"] = split_name(row["split"])
             yield row
 
-    columns = [column for column in texts if column != PHOTO_HASHES]
+    columns = [column for column in texts if column not in (PHOTO_HASHES, BLANK)]
     return FeatureFile(vectors, emphasis, Manifest(name, columns, rows), cast(FeatureMeta, meta), encoder_photos)
 
 

@@ -24,11 +24,13 @@ REGISTERED = "registered"
 COLOUR_ONLY = "colour_only"
 TRAINED_ON = "trained_on"
 SIMULATED = "simulated"
+NOVEL = "novel"
 FLAG_COLUMNS = (REGISTERED, COLOUR_ONLY, TRAINED_ON, SIMULATED)
 
 KNOWN_COLUMNS = frozenset(
     {*PATH_COLUMNS, *FLAG_COLUMNS, "label", "sample", "capture", "view", "bits", "split", "pred", "prob"}
 )
+BLANK = "blank_photo"  # The key under which a row says that its photo shows nothing. It is not a column.
 SPLITS = ("train", "val", "test")
 MAX_ROWS = 10_000_000
 _SPLIT_SPELLINGS = {"training": "train", "testing": "test", "valid": "val", "validate": "val", "validation": "val"}
@@ -168,10 +170,10 @@ def write_manifest(scratch: Path, target: Location | None, columns: list[str], r
     """Write to `scratch` the table that will become `target`."""
     with scratch.open("w", encoding="utf-8", newline="") as stream:
         base = base_folder(target)
-        write_table(stream, columns, (_rebased(row, base) for row in rows) if base else rows)
+        write_table(stream, columns, (rebased(row, base) for row in rows) if base else rows)
 
 
-def _rebased(row: Row, base: Path) -> Row:
+def rebased(row: Row, base: Path) -> Row:
     """Return the row with its paths relative to `base`."""
     paths = [
         column for column in PATH_COLUMNS if row.get(column, "").startswith(os.sep) and not is_virtual(row[column])

@@ -114,7 +114,9 @@ class BackboneOptions(TrainOptions):
     heading = "Pretrained networks"
 
     backbone: tuple[str, ...] = option(
-        "The pretrained network, by its name in timm. Repeat it to give probe several.", (), metavar="NAME"
+        "The pretrained network, by its name in timm. Repeat it to give probe several, among which may be SigLIP.",
+        (),
+        metavar="NAME",
     )
     weights: tuple[Location, ...] = option(
         "Read a backbone's weights from this file instead of downloading them. Give one for each backbone.",
