@@ -85,7 +85,7 @@ ARCHITECTURES = {
         "matcli.photo.frozen_nets:build_probe",
         options=("stream", "views", "multiview"),
         backbones=(_SIGLIP, "convnext_tiny.fb_in22k"),
-        sizes=(224, 160),
+        sizes=(224, 128),
     ),
     "fv-cnn": Architecture(
         Family.FROZEN,

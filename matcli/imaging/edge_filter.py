@@ -13,7 +13,7 @@ from matcli.tiles import Shape
 
 # Each pass has the side of its square's worth of pixels, its reach as a share of that side, and the step in colour, on
 # 0..1, that counts as much as that reach. The first makes regions agree, and the second finds their outlines.
-_PASSES = ((56, 0.25, 0.6), (320, 0.05, 0.25))
+_PASSES = ((56, 0.35, 0.6), (320, 0.05, 0.25))
 _SWEEPS = 2
 _OPPONENT_COLOURS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
 

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
+from torch.nn import functional
 
 from matcli.nets.backbones import Backbone
 from matcli.nets.siglip import ImageTower
@@ -53,6 +55,7 @@ class Probe(nn.Module):
 
     Attributes:
         sizes: The input size of each backbone, in pixels. Pictures come at the largest of them.
+        has_embedding: Whether a language-image model is among the backbones. The others are then there for texture.
         gain: The factor on the contrast of the second stream. It exists only with `has_stream`.
     """
 
@@ -64,6 +67,7 @@ class Probe(nn.Module):
         super().__init__()
         self.backbones = nn.ModuleList(backbones)
         self.sizes = list(sizes)
+        self.has_embedding = any(isinstance(backbone, ImageTower) for backbone in backbones)
         if has_stream:
             self.register_buffer("gain", torch.ones(1))
 
@@ -89,9 +93,9 @@ class Probe(nn.Module):
         parts = []
         for images, stream_weight in streams:
             for backbone, size in sized:
-                resized = images if size == max(self.sizes) else _resized(images, size)
+                resized = self._at_size(images, size)
                 if isinstance(backbone, Backbone):
-                    pooled = _pooled_features(backbone, resized, regions)
+                    pooled = _pooled_features(backbone, resized, regions, self.has_embedding)
                 else:
                     assert isinstance(backbone, ImageTower)
                     patch_weights = _weights_on_grid(regions, (backbone.grid, backbone.grid), resized.device)
@@ -102,6 +106,12 @@ class Probe(nn.Module):
             return [(part.reshape(-1, views, *part.shape[1:]).mean(1), weight) for part, weight in parts]
         return parts
 
+    def _at_size(self, images: Tensor, size: int) -> Tensor:
+        if size == max(self.sizes):
+            return images
+        # The stored classifiers of probes without an embedding were fitted to this plainer resampling.
+        return _resized(images, size) if self.has_embedding else functional.interpolate(images, size, mode="bicubic")
+
 
 def _as_images(pictures: Tensor) -> Tensor:
     """Turn batch [x views] x height x width x channels into (batch * views) x channels x height x width."""
@@ -109,35 +119,26 @@ def _as_images(pictures: Tensor) -> Tensor:
 
 
 def _resized(images: Tensor, size: int) -> Tensor:
-    """Resize square images bicubically. ONNX Runtime does it far faster as two products than with its own operator."""
+    """Resize square images without aliasing. ONNX Runtime does it far faster as two products than with its operator."""
     side = int(images.shape[3])
-    matrix = torch.from_numpy(_bicubic_matrix(side, size)).to(images.device)
+    weights = Image.fromarray(np.eye(side, dtype=np.float32)).resize((size, side), Image.Resampling.BICUBIC)
+    matrix = torch.from_numpy(np.array(weights)).to(images.device)
     with torch.autocast(images.device.type, enabled=False):
         return matrix.T @ (images @ matrix)
 
 
-def _bicubic_matrix(side: int, size: int) -> np.ndarray:
-    """Return the side x size weights of `interpolate(mode="bicubic")`, which is Keys's kernel with a = -0.75."""
-    centres = (np.arange(size) + 0.5) * side / size - 0.5
-    taps = np.floor(centres).astype(int) + np.arange(-1, 3)[:, None]
-    distances = np.abs(taps - centres)
-    weights = np.where(
-        distances <= 1, np.polyval([1.25, -2.25, 0, 1], distances), np.polyval([-0.75, 3.75, -6, 3], distances)
-    )
-    matrix = np.zeros((side, size), np.float32)
-    np.add.at(matrix, (taps.clip(0, side - 1), np.arange(size)), weights)
-    return matrix
-
-
-def _pooled_features(backbone: Backbone, images: Tensor, regions: Tensor | None) -> list[tuple[Tensor, float]]:
+def _pooled_features(
+    backbone: Backbone, images: Tensor, regions: Tensor | None, for_texture: bool
+) -> list[tuple[Tensor, float]]:
     """Return one backbone's groups of features as batch x regions x features, each with its weight.
 
     A network's last layers describe objects, so some groups come from a little earlier, where more texture is left.
+    `for_texture` takes those of a convolutional network from earlier still.
     """
     net = backbone.net
     images = backbone.normalise(images)
     if hasattr(net, "forward_intermediates"):
-        depth = 3 if backbone.gives_tokens else 2  # Blocks or stages from the end.
+        depth = 3 if backbone.gives_tokens or for_texture else 2  # Blocks or stages from the end.
         features, (earlier, *_) = net.forward_intermediates(images, indices=depth, norm=True)
     else:
         features = net.forward_features(images)

@@ -21,7 +21,7 @@ _PATCH = 16  # In pixels.
 _PRETRAINED_GRID = 14  # The side of the picture in patches.
 _NORM_EPSILON = 1e-6
 # The share of the image tokens that is merged away, by the number of the block. Merging earlier costs accuracy.
-_MERGED_SHARES = {5: 0.33, 7: 0.3}
+_MERGED_SHARES = {4: 0.17, 5: 0.17, 6: 0.17, 7: 0.17, 8: 0.17}
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, log_weights: Tensor | None) -> Tensor:

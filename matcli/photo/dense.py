@@ -1,10 +1,10 @@
 """Asking a model that was trained on whole photos what each part of a photo shows.
 
-A probe pools its features around each cell of a grid, which costs hardly more than one answer. Any other model is shown
-overlapping crops.
+The encoder sees windows of the photo, and their logits are averaged where they overlap. A probe pools its features
+around each cell of a window, so one window is enough for it. Any other model gives one answer for each of many.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -19,13 +19,15 @@ from matcli.photo.array_input import lone_picture
 from matcli.photo.inference import Engine
 from matcli.photo.model import Answer, Model
 from matcli.photo.sessions import GRID, WHOLE_PICTURE
+from matcli.tiles import Window
 
-_POOLING_SIGMA = 1.0  # In cells.
+_POOLING_SIGMA = 0.8  # In cells.
 # A cell's logits are averaged with those of the cells that are near it and like it.
-_NEIGHBOUR_SIGMA = 0.25  # As a share of the grid's side.
-_LIKENESS_GAIN = 6.0
-_CROP_GRID = 5
-_CROP_SHARE = 0.35  # Of the photo's side.
+_NEIGHBOUR_SIGMA = 3.0  # In cells.
+_LIKENESS_GAIN = 3.0
+_CROP_GRID = 12
+_CROP_SIDE = 4
+_MAX_TILES = 32
 
 
 class CellAnswers(NamedTuple):
@@ -36,50 +38,9 @@ class CellAnswers(NamedTuple):
     is_blank: bool
 
 
-def pictures_per_photo(model: Model) -> int:
-    """Return how many pictures the encoder sees to map an ordinary photo."""
-    assert model.encoder
-    return 1 if model.encoder.pools_regions else 1 + _CROP_GRID**2
-
-
-def cell_answers[Item](
-    model: Model, engine: Engine, items: Iterable[Item], photo_of: Callable[[Item], np.ndarray], name: str
-) -> Iterator[tuple[Item, CellAnswers]]:
-    """Yield each item with the answers for its photo. `name` is what messages call the photos."""
-    encoder = model.encoder
-    assert encoder
-    pools_regions = encoder.pools_regions
-
-    def parts() -> Iterator[_Part[Item]]:
-        for item in items:
-            tiles, axis = _tiles(photo_of(item))
-            pieces = tiles if pools_regions else [piece for tile in tiles for piece in (tile, *_crops(tile))]
-            for number, piece in enumerate(pieces):
-                yield _Part(item, piece, axis, is_last=number == len(pieces) - 1)
-
-    def load(part: _Part[Item]) -> np.ndarray:
-        picture = lone_picture(encoder.spec, part.pixels, name)
-        part.is_blank = is_blank(picture)
-        return picture
-
-    vectors: list[np.ndarray] = []
-    all_blank = True
-    for part, part_vectors in engine.encode(parts(), load, _regions() if pools_regions else None):
-        vectors.append(part_vectors)
-        all_blank &= part.is_blank
-        if part.is_last:
-            side = GRID if pools_regions else _CROP_GRID
-            by_tile = np.stack(vectors).reshape(-1, 1 + side**2, encoder.width)
-            whole = model.answer(by_tile[:, 0].mean(0), colour_only=True, is_blank=all_blank)
-            cells = np.concatenate([_cell_probabilities(model, tile[1:], side) for tile in by_tile], part.axis)
-            yield part.item, CellAnswers(whole, cells, all_blank)
-            vectors = []
-            all_blank = True
-
-
 @dataclass
 class _Part[Item]:
-    """A tile or a crop of an item's photo, whose tiles lie along `axis`."""
+    """One window of one tile of an item's photo. The tiles lie along `axis`."""
 
     item: Item
     pixels: np.ndarray
@@ -88,23 +49,84 @@ class _Part[Item]:
     is_blank: bool = False
 
 
+def windows_for(model: Model, quick: bool) -> list[Window]:
+    """Return the windows that the encoder sees of an ordinary photo, in cells. The first is the whole photo."""
+    assert model.encoder
+    if not model.encoder.pools_regions:
+        grid, side = _CROP_GRID, _CROP_SIDE
+    elif quick:
+        return [Window(0, 0, GRID, GRID)]
+    else:
+        grid, side = GRID * 3 // 2, GRID
+    starts = range(0, grid - side + 1, side // 2)
+    return [Window(0, 0, grid, grid), *(Window(top, left, side, side) for top, left in product(starts, starts))]
+
+
+def cell_answers[Item](
+    model: Model, engine: Engine, items: Iterable[Item], photo_of: Callable[[Item], np.ndarray], quick: bool
+) -> Iterator[tuple[Item, CellAnswers]]:
+    """Yield each item with the answers for its photo. If `quick`, a probe looks at each photo only once."""
+    encoder = model.encoder
+    assert encoder
+    windows = windows_for(model, quick)
+
+    def parts() -> Iterator[_Part[Item]]:
+        for item in items:
+            tiles, axis = _tiles(photo_of(item))
+            pieces = [_cut(tile, window, windows[0].height) for tile in tiles for window in windows]
+            for number, piece in enumerate(pieces):
+                yield _Part(item, piece, axis, is_last=number == len(pieces) - 1)
+
+    def load(part: _Part[Item]) -> np.ndarray:
+        picture = lone_picture(encoder.spec, part.pixels, "a part of the photo")
+        part.is_blank = is_blank(picture)
+        return picture
+
+    wholes, grids = [], []
+    by_window: list[np.ndarray] = []
+    all_blank = True
+    for part, vectors in engine.encode(parts(), load, _regions() if encoder.pools_regions else None):
+        vectors = np.atleast_2d(vectors)
+        if not by_window:
+            wholes.append(vectors[0])
+            all_blank &= part.is_blank
+        by_window.append(_cell_logits(model, vectors))
+        if len(by_window) == len(windows):
+            grids.append(_mean_over_windows(by_window, windows))
+            by_window = []
+        if part.is_last:
+            whole = model.answer(np.mean(wholes, axis=0), colour_only=True, is_blank=all_blank)
+            yield part.item, CellAnswers(whole, softmax(np.concatenate(grids, part.axis)), all_blank)
+            wholes, grids = [], []
+            all_blank = True
+
+
 def _tiles(photo: np.ndarray) -> tuple[list[np.ndarray], int]:
     """Return a long photo as nearly square tiles, or an ordinary one whole, and the axis along which they lie."""
     height, width = photo.shape[:2]
     axis = int(width > height)
-    count = 1 if fold_count(height, width) == 1 else round(max(height, width) / min(height, width))
+    count = 1 if fold_count(height, width) == 1 else min(round(max(height, width) / min(height, width)), _MAX_TILES)
     return np.array_split(photo, count, axis), axis
 
 
-def _crops(tile: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield a crop around each cell of a tile, row by row. Those at its edges are moved inwards."""
+def _cut(tile: np.ndarray, window: Window, grid: int) -> np.ndarray:
+    """Return the pixels under a window of a tile that is `grid` cells a side. There is at least one."""
+    rows, columns = (
+        slice(cells.start * length // grid, -(-cells.stop * length // grid))
+        for cells, length in zip(window.slices(), tile.shape, strict=False)
+    )
+    return tile[rows, columns]
 
-    def spans(length: int) -> list[slice]:
-        side = max(round(_CROP_SHARE * length), 1)
-        starts = ((np.arange(_CROP_GRID) + 0.5) * length / _CROP_GRID - side / 2).clip(0, length - side)
-        return [slice(start, start + side) for start in starts.round().astype(int)]
 
-    return (tile[window] for window in product(*map(spans, tile.shape[:2])))
+def _mean_over_windows(logits: Sequence[np.ndarray], windows: Sequence[Window]) -> np.ndarray:
+    """Return the mean logits of each cell, from each window's own rows x columns x classes."""
+    total = np.zeros((*windows[0].shape, logits[0].shape[2]))
+    counts = np.zeros((*windows[0].shape, 1))
+    for window, values in zip(windows, logits, strict=True):
+        nearest = (np.arange(window.height) * 2 + 1) * len(values) // (2 * window.height)
+        total[window.slices()] += values[np.ix_(nearest, nearest)]
+        counts[window.slices()] += 1
+    return total / counts
 
 
 @cache
@@ -121,12 +143,14 @@ def _regions() -> np.ndarray:
     return np.concatenate([WHOLE_PICTURE, windows.reshape(-1, GRID, GRID).astype(np.float32)])
 
 
-def _cell_probabilities(model: Model, vectors: np.ndarray, side: int) -> np.ndarray:
-    """Turn the cells x features of one tile into side x side x classes."""
-    logits = np.array([model.logits(vector, colour_only=True) for vector in vectors])
-    centred = vectors - vectors.mean(0)
+def _cell_logits(model: Model, vectors: np.ndarray) -> np.ndarray:
+    """Return one window's logits as rows x columns x classes, from its vector and any of its cells after that."""
+    if len(vectors) == 1:
+        return model.logits(vectors[0], colour_only=True)[None, None]
+    cells = vectors[1:]
+    logits = np.array([model.logits(vector) for vector in cells])
+    centred = cells - cells.mean(0)
     centred /= centred.std(0) + 1e-12
     centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12
-    nearness = _squared_distances(side) / (-2 * (_NEIGHBOUR_SIGMA * side) ** 2)
-    weights = softmax(_LIKENESS_GAIN * centred @ centred.T + nearness)
-    return softmax(weights @ logits).reshape(side, side, -1).astype(np.float32)
+    weights = softmax(_LIKENESS_GAIN * centred @ centred.T - _squared_distances(GRID) / (2 * _NEIGHBOUR_SIGMA**2))
+    return (weights @ logits).reshape(GRID, GRID, -1)

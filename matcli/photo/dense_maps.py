@@ -22,7 +22,7 @@ from matcli.io.metadata import RasterMeta, provenance
 from matcli.io.names import distinct_names
 from matcli.io.photos import UnreadablePhoto, read_with_alpha
 from matcli.photo.answers import Answers
-from matcli.photo.dense import cell_answers, pictures_per_photo
+from matcli.photo.dense import cell_answers, windows_for
 from matcli.photo.encoding import photo_encoder
 from matcli.photo.inference import load_engine
 from matcli.photo.loading import bits_of
@@ -104,9 +104,9 @@ def _write_maps(
             except UnreadablePhoto as error:
                 unreadable.skip(error)
 
-    engine = load_engine(encoder, len(rows) * pictures_per_photo(model), options.compute)
+    engine = load_engine(encoder, len(rows) * len(windows_for(model, quick=False)), options.compute)
     meta: RasterMeta = {"kind": MAP, **provenance("predict", arch=encoder.spec.arch, dense=True)}
-    answered = cell_answers(model, engine, readable(), lambda entry: entry[1], "a crop of the photo")
+    answered = cell_answers(model, engine, readable(), lambda entry: entry[1], quick=False)
     kept = 0
     for (row, photo, alpha), answers in track(answered, "mapping photos", len(rows)):
         ids = class_map(answers.cells, photo, (photo.shape[0], photo.shape[1])) + 1

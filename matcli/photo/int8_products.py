@@ -12,6 +12,7 @@ import onnx
 from matcli.photo.onnx_nodes import RUNTIME_DOMAIN, Nodes
 
 _MIN_SIDE = 16  # Smaller matrices gain nothing.
+_MIN_UNEVEN_INPUTS = 1024
 _MAX_PAIR_SUM = 127  # AVX2 adds the products of two neighbouring weights in 16 bits, which more would overflow.
 
 
@@ -44,8 +45,7 @@ def with_int8_products(
         if node.output[0] in layers:
             bias, result = _bias_after(node, users[node.output[0]], weights)
             name = f"{node.input[1]}.int8"
-            int8_weights[name], scales = _rounded(weights[node.input[1]])
-            _add_int8_layer(add, node.input[0], (name, scales, bias), len(int8_weights[name]) > len(scales), result)
+            int8_weights[name] = _add_int8_layer(add, node.input[0], weights[node.input[1]], bias, (name, result))
             replaced.add(result)
         elif node.output[0] not in replaced:
             add.nodes.append(node)
@@ -83,14 +83,18 @@ def _rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _add_int8_layer(
-    add: Nodes, tokens: str, layer: tuple[str, np.ndarray, np.ndarray], narrows: bool, result: str
-) -> None:
-    """Add the nodes of a linear layer, given as the name of its 8-bit weight, that weight's scales and its bias."""
-    rounded, scales, bias = layer
-    if not narrows:
-        add("DynamicQuantizeMatMul", tokens, rounded, scales, "", bias, name=result, domain=RUNTIME_DOMAIN)
-        return
-    # In the second layer of an MLP a few tokens are far larger than the rest, so each is brought to the same range.
-    largest = add("Max", add("ReduceMax", add("Abs", tokens), np.array([-1])), np.ones(1, np.float32))
-    product = add("DynamicQuantizeMatMul", add("Div", tokens, largest), rounded, scales, domain=RUNTIME_DOMAIN)
+    add: Nodes, tokens: str, weight: np.ndarray, bias: np.ndarray, names: tuple[str, str]
+) -> np.ndarray:
+    """Add the nodes of a linear layer, and return its 8-bit weight. `names` are those of that weight and the result."""
+    weight_name, result = names
+    rounded, scales = _rounded(weight)
+    outputs, inputs = weight.shape
+    if inputs <= outputs or inputs < _MIN_UNEVEN_INPUTS:
+        add("DynamicQuantizeMatMul", tokens, weight_name, scales, "", bias, name=result, domain=RUNTIME_DOMAIN)
+        return rounded
+    # In the second layer of a wide MLP a few tokens are far larger than the rest, so all are brought to one range.
+    largest = add("Max", add("ReduceMax", tokens, np.array([-1])), np.ones(1, np.float32))
+    evened = add("Mul", tokens, add("Reciprocal", largest))
+    product = add("DynamicQuantizeMatMul", evened, weight_name, scales, domain=RUNTIME_DOMAIN)
     add("Add", add("Mul", product, largest), bias, name=result)
+    return rounded

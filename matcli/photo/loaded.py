@@ -78,11 +78,14 @@ class LoadedPhotoModel:
         probabilities = np.array([answer.probabilities for answer in answers]).reshape(-1, len(self.classes))
         return (probabilities, np.array([answer.novelty for answer in answers])) if return_novelty else probabilities
 
-    def segment(self, image: Image) -> np.ndarray:
-        """Return the class of each pixel, as height x width indices into `classes`."""
+    def segment(self, image: Image, *, quick: bool = False) -> np.ndarray:
+        """Return the class of each pixel, as height x width indices into `classes`.
+
+        With `quick`, a probe takes a fifth of the time and gives a coarser map, as it does for a video.
+        """
         photo = as_photo(image, "the image")
         engine = self._engine(is_single=photo_encoder(self._model, self._name).pools_regions)
-        [(_, answers)] = cell_answers(self._model, engine, [photo], lambda same: same, "a crop of the image")
+        [(_, answers)] = cell_answers(self._model, engine, [photo], lambda same: same, quick)
         return class_map(answers.cells, photo, (photo.shape[0], photo.shape[1]))
 
     def _engine(self, is_single: bool) -> Engine:

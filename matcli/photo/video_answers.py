@@ -56,7 +56,7 @@ def frames_of(video: Video, fps: float | None) -> Iterator[Frame]:
 def answered(frames: Iterator[Frame], model: Model, engine: Engine, dense: bool, name: str) -> Iterator[Frame]:
     """Yield the frames with their answers, and if `dense` with those of their cells. `name` is the video's."""
     if dense:
-        for frame, answers in cell_answers(model, engine, frames, lambda one: one.pixels, name):
+        for frame, answers in cell_answers(model, engine, frames, lambda one: one.pixels, quick=True):
             frame.answer, frame.cells, frame.is_blank = answers
             yield frame
         return
