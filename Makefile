@@ -4,13 +4,14 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
 WORKFLOWS := gtos satellite s3c
-.PHONY: demo install test test-oldest lint $(WORKFLOWS)
+.PHONY: demo install install-predict test test-predict test-oldest lint $(WORKFLOWS)
 
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := out/demo
 OLDEST := out/oldest
+PREDICT_VENV ?= .venv-predict
 
 demo: $(DEMO)/metrics.json
 	@$(BIN)/python -c 'import json, sys; m = json.load(sys.stdin); \
@@ -28,6 +29,15 @@ else
 endif
 
 install: $(INSTALLED)
+
+# Install only what prediction with a photo model needs, which leaves out torch.
+install-predict:
+	$(PYTHON) -m venv --clear $(PREDICT_VENV)
+	$(PREDICT_VENV)/bin/pip install --quiet --group predict
+	$(PREDICT_VENV)/bin/pip install --quiet --no-deps .
+
+test-predict: install-predict
+	tests/predict_install.sh $(PREDICT_VENV)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile

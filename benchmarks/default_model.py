@@ -8,7 +8,6 @@ Usage: MATCLI_DATA=... python benchmarks/default_model.py WORK [names] [trained]
 
 import csv
 import logging
-import os
 import sys
 from itertools import combinations
 from pathlib import Path
@@ -19,13 +18,13 @@ from sklearn.metrics import roc_auc_score
 from timing import DATA, describe_machine
 
 import matcli
-from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.predict import predict
 from matcli.stages.train import train
 
 WORK = Path(sys.argv[1]).resolve()
 ENCODER, MODEL, ROWS, PREDICTIONS = (WORK / name for name in ("encoder", "model", "rows.npz", "predictions.csv"))
+NAMES_ENCODER = WORK / "names"
 TUNED_ON_EVERY = {"fmd": 3, "kth6": 5, "trashnet": 8}
 USED_EVERY = {"fmd": 1, "kth6": 1, "trashnet": 3}
 DRAWS = 10
@@ -42,20 +41,22 @@ class DataSet:
         self.labels = np.array([parts[0] for parts in folders])
         self.samples = np.array(["/".join(parts) if len(parts) > 1 else "" for parts in folders])
         self.classes = np.unique(self.labels)
-        file = WORK / f"{name}.npz"
-        if not file.exists():
-            features(self.paths.tolist(), ENCODER, file)
-        self.arrays = dict(np.load(file))
+        self.name = name
 
-    def write(self, rows, labels=None):
-        per_row = {key: self.arrays[key][rows] for key in ("features", "path", "photo_hashes")}
-        labels = self.labels if labels is None else labels
-        np.savez(ROWS, **self.arrays | per_row, label=labels[rows], sample=self.samples[rows])
+    def write(self, rows, labels=None, encoder=ENCODER):
+        """A feature file of these rows."""
+        file = WORK / f"{self.name}-{encoder.name}.npz"
+        if not file.exists():
+            features(self.paths.tolist(), encoder, file)
+        arrays = dict(np.load(file))
+        arrays |= {key: arrays[key][rows] for key in ("features", "path", "photo_hashes")}
+        np.savez(ROWS, **arrays, label=(self.labels if labels is None else labels)[rows], sample=self.samples[rows])
         return ROWS
 
     def answers(self, rows, labels=None, **model):
         """The rows that `predict` writes, by default with the latest model."""
-        predict(self.write(rows, labels), output=PREDICTIONS, ignore_labels=True, **model or {"model": MODEL})
+        file = self.write(rows, labels, NAMES_ENCODER if "classes" in model else ENCODER)
+        predict(file, output=PREDICTIONS, ignore_labels=True, **model or {"model": MODEL})
         with PREDICTIONS.open() as stream:
             return list(csv.DictReader(stream))
 
@@ -75,12 +76,11 @@ def summary(values):
 def names():
     for name, data in SETS.items():
         rows = data.answers(np.flatnonzero(data.is_scored), classes=data.classes.tolist())
-        scores = evaluate(PREDICTIONS, os.devnull)
+        right = np.mean([row["pred"] == row["label"] for row in rows])
         novel = np.mean([row["novel"] == "yes" for row in rows])
-        print(f"{name}, names alone: {scores['accuracy']:.1%} of {len(rows)} photos; {novel:.1%} are called novel")
-    predict(SETS["fmd"].write(np.flatnonzero(SETS["fmd"].is_scored)), output=PREDICTIONS)
-    with PREDICTIONS.open() as stream:
-        hits = [row["pred"] == row["label"].replace("stone", "rock") for row in csv.DictReader(stream)]
+        print(f"{name}, names alone: {right:.1%} of {len(rows)} photos; {novel:.1%} are called novel")
+    rows = SETS["fmd"].answers(np.flatnonzero(SETS["fmd"].is_scored), classes=None)
+    hits = [row["pred"] == row["label"].replace("stone", "rock") for row in rows]
     print(f"fmd, the built-in list: {np.mean(hits):.1%} get the very name of their class")
 
 
@@ -157,7 +157,6 @@ def dense():
     unseen = np.setdiff1d(np.flatnonzero(data.is_scored), half)
     examples = list(collages(data.paths[unseen], data.labels[unseen], count=100, seed=1))
     train(data.write(half), MODEL, model=ENCODER)
-    train([], WORK / "names", classes=data.classes.tolist())
     (WORK / "half.csv").write_text("path,label\n" + "".join(f"{data.paths[n]},{data.labels[n]}\n" for n in half))
     train(WORK / "half.csv", WORK / "small", backbone="convnext_tiny.fb_in22k")
     for file, quick in (("model", False), ("model", True), ("names", False), ("small", True)):
@@ -182,6 +181,7 @@ if __name__ == "__main__":
     describe_machine()
     logging.getLogger("matcli").setLevel(logging.ERROR)
     train(DATA / "fmd", ENCODER, classifier="none")
+    train([], NAMES_ENCODER, classes=sorted(folder.name for folder in (DATA / "fmd").iterdir() if folder.is_dir()))
     SETS = {name: DataSet(name) for name in TUNED_ON_EVERY}
     parts = {part.__name__: part for part in (names, trained, added, unknown, dense, int8)}
     for name in sys.argv[2:] or parts:

@@ -64,9 +64,9 @@ class TowerShape(NamedTuple):
     vocabulary: int
 
 
-_SIGLIP = "google/siglip-base-patch16-224"
+SIGLIP = "google/siglip-base-patch16-224"
 # The backbones that can match photos with class names, by their repository on huggingface.co. The others are timm's.
-LANGUAGE_IMAGE_MODELS = {_SIGLIP: TowerShape(width=768, depth=12, heads=12, vocabulary=32000)}
+LANGUAGE_IMAGE_MODELS = {SIGLIP: TowerShape(width=768, depth=12, heads=12, vocabulary=32000)}
 
 DEFAULT_ARCHITECTURE = "probe"
 DEFAULT_SCENE_ARCHITECTURE = "scene-probe"
@@ -84,7 +84,7 @@ ARCHITECTURES = {
         "A classifier on pretrained networks that also reads the class names. It is the most accurate.",
         "matcli.photo.frozen_nets:build_probe",
         options=("stream", "views", "multiview"),
-        backbones=(_SIGLIP, "convnext_tiny.fb_in22k"),
+        backbones=(SIGLIP, "convnext_tiny.fb_in22k"),
         sizes=(224, 128),
     ),
     "fv-cnn": Architecture(

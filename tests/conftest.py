@@ -25,6 +25,11 @@ def one_core_for_each_worker():
         threads._chosen = 2
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["MATCLI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("MATCLI_DATA")

@@ -125,7 +125,8 @@ def test_export_takes_the_difference(pairs, tean, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     for row in answers(pairs, tean)[0][:6]:
         inputs = {"photo": read_photo(pairs.parent / row["path"]), "diff": tifffile.imread(pairs.parent / row["diff"])}
-        assert session.run(None, inputs)[0].max() == pytest.approx(float(row["prob"]), abs=2e-3)
+        batch = {name: np.stack([array, array[::-1], array]) for name, array in inputs.items()}
+        assert session.run(None, batch)[0][[0, 2]].max(1) == pytest.approx(float(row["prob"]), abs=2e-3)
 
 
 def test_shards_of_diffimg_join_to_the_single_run(pairs, tean, tmp_path):

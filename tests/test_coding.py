@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import chi2_kernel
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import KernelCenterer
 
+from matcli.classifiers.calibration import softmax
 from matcli.classifiers.choice import fit_classifier
 from matcli.coding.dictionaries import L1_PENALTY, LASSO
 from matcli.coding.lbp import binary_patterns, pattern_numbers
@@ -133,7 +134,7 @@ def test_classifiers_give_probabilities_from_any_number_of_rows(name, rows):
     vectors, labels, folds = blobs(2)
     classifier, _ = fit_classifier(name, vectors[:rows], labels[:rows], folds[:rows], None)
     probabilities = np.array(
-        [classifier.probabilities(vector) for vector in (vectors[:2] if rows == 2 else 0.5 + 0.6 * np.eye(8)[:2])]
+        [softmax(classifier.logits(vector)) for vector in (vectors[:2] if rows == 2 else 0.5 + 0.6 * np.eye(8)[:2])]
     )
     assert np.allclose(probabilities.sum(1), 1)
     assert probabilities.argmax(1).tolist() == [0, 1]
@@ -147,10 +148,10 @@ def test_kernel_and_neighbour_classifiers_agree_with_scikit_learn():
     centre = KernelCenterer().fit(gram)
     ridge = KernelRidge(validation.chosen["penalty"] * (1 - gram.mean()), kernel="precomputed")
     expected = ridge.fit(centre.transform(gram), np.eye(3)[labels[:90]] - 1 / 3).predict(centre.transform(across))
-    logits = np.log([classifier.probabilities(vector) for vector in new])
+    logits = np.log([softmax(classifier.logits(vector)) for vector in new])
     assert np.corrcoef((logits - logits.mean(1, keepdims=True)).ravel(), expected.ravel())[0, 1] > 0.9999
     with pytest.raises(InputError, match="negative"):
-        classifier.probabilities(-new[0])
+        softmax(classifier.logits(-new[0]))
     classifier, _ = fit_classifier("knn", known, labels[:90], folds[:90], np.zeros(8), 3)
     shares = KNeighborsClassifier(3).fit(known, labels[:90]).predict_proba(new)
-    assert all(own[classifier.probabilities(one).argmax()] == own.max() for one, own in zip(new, shares, strict=True))
+    assert all(own[softmax(classifier.logits(one)).argmax()] == own.max() for one, own in zip(new, shares, strict=True))

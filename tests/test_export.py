@@ -2,6 +2,7 @@ import json
 import logging
 import os
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -36,7 +37,11 @@ def test_onnx_runtime_answers_as_predict_does(manifest, photos, tiny, tmp_path, 
         top_k=3,
     )
     for row in rows_of(tmp_path / "p.csv"):
-        [probabilities] = session.run(None, {"photo": read_photo(tmp_path / row["path"])})
+        photo = read_photo(tmp_path / row["path"])
+        batch = np.stack([np.full_like(photo, 128), photo, photo // 32])
+        (_, probabilities, _), novelty, novel = session.run(None, {"photo": batch})
+        assert novelty == pytest.approx([1, float(row["novelty"]), 1], abs=0.05)
+        assert novel.tolist() == [True, novelty[1] > 0.5, True]
         for rank in ("", "_2", "_3"):
             assert probabilities[classes.index(row[f"pred{rank}"])] == pytest.approx(
                 float(row[f"prob{rank}"]), abs=0.02

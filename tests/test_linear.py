@@ -7,6 +7,7 @@ import pytest
 from sklearn.linear_model import Ridge, RidgeClassifier
 
 from matcli.classifiers import standardisation
+from matcli.classifiers.calibration import softmax
 from matcli.classifiers.choice import fit_classifier
 from matcli.classifiers.cross_validation import Fold
 from matcli.classifiers.linear import fit_linear
@@ -31,7 +32,7 @@ def test_solvers_agree_with_scikit_learn(count, width, monkeypatch):
     held = np.arange(0, count, 3)
     kept = np.setdiff1d(np.arange(count), held)
     for solver in (DualRidge, PrimalRidge):
-        scores = list(solver(Standardised(vectors, None), labels).held_out_scores(Fold(held, held[1:])))
+        scores = list(solver(Standardised(vectors, None), targets.__getitem__).held_out_scores(Fold(held, held[1:])))
         expected = Ridge(PENALTIES[7]).fit(standard[kept], targets[kept]).predict(standard[held[1:]])
         np.testing.assert_allclose(scores[7], expected, atol=1e-5)
     fitted, validation = fit_linear(vectors, labels, np.arange(count) % 5)
@@ -40,11 +41,22 @@ def test_solvers_agree_with_scikit_learn(count, width, monkeypatch):
     assert np.corrcoef(logits.ravel(), expected.ravel())[0, 1] > 0.99999
 
 
+@pytest.mark.parametrize(("count", "width"), [(40, 100), (100, 30)])
+def test_a_prior_leaves_its_residuals_to_the_regression(count, width):
+    vectors, labels = gaussian_classes(count, width, 1, spread=3)
+    prior = np.random.default_rng(0).normal(0, 0.02, (4, 10))
+    fitted, validation = fit_linear(vectors, labels, np.arange(count) % 5, prior=prior)
+    standard = (vectors - vectors.mean(0)) / vectors.std(0) / np.sqrt(width)
+    known = vectors[:, :10] @ prior.T
+    expected = known + Ridge(validation.chosen["penalty"]).fit(standard, np.eye(4)[labels] - known).predict(standard)
+    np.testing.assert_allclose(fitted.logits(vectors) / validation.inverse_temperatures, expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("spread", [1, 2, 4])
 def test_probabilities_are_calibrated_on_new_rows(spread):
     fitted, _ = fit_linear(*gaussian_classes(600, 50, 1, spread), np.arange(600) % 5)
     vectors, labels = gaussian_classes(8000, 50, 2, spread)
-    probabilities = fitted.probabilities(vectors)
+    probabilities = softmax(fitted.logits(vectors))
     assert calibration_error(probabilities.max(1), probabilities.argmax(1) == labels) < 0.04
 
 
@@ -52,7 +64,7 @@ def test_constant_features_and_single_photos_are_sound():
     vectors = np.array([[1, 0, 7], [0, 1, 7]], np.float32)
     fitted, validation = fit_linear(vectors, np.array([0, 1]), np.array([-1, -1]))
     assert validation.accuracy is None
-    assert fitted.probabilities(vectors).argmax(1).tolist() == [0, 1]
+    assert softmax(fitted.logits(vectors)).argmax(1).tolist() == [0, 1]
 
 
 def test_rare_classes_are_not_drowned():
@@ -61,7 +73,7 @@ def test_rare_classes_are_not_drowned():
     fitted, _ = fit_linear(vectors[kept], labels[kept], np.arange(kept.sum()) // 4 % 5)
     plain = RidgeClassifier(600).fit(vectors[kept], labels[kept])
     vectors, labels = gaussian_classes(400, 600, 2, spread=8)
-    assert np.mean(fitted.probabilities(vectors).argmax(1) == labels) > plain.score(vectors, labels) + 0.05
+    assert np.mean(softmax(fitted.logits(vectors)).argmax(1) == labels) > plain.score(vectors, labels) + 0.05
 
 
 @pytest.mark.parametrize("name", ["linear", "knn"])
@@ -75,4 +87,4 @@ def test_memory_does_not_grow_with_rows_times_classes(name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 400e6 and validation.accuracy > 0.95
-    assert classifier.probabilities(centres[1234]).argmax() == 1234
+    assert softmax(classifier.logits(centres[1234])).argmax() == 1234

@@ -20,7 +20,6 @@ from matcli.photo import graph
 from matcli.stages.align import align
 from matcli.stages.evaluate import evaluate
 from matcli.stages.example import example
-from matcli.stages.export import export
 from matcli.stages.features import features
 from matcli.stages.index import index
 from matcli.stages.info import info
@@ -327,8 +326,6 @@ def test_a_damaged_graph_is_one_line(model, photos):
     parts["graph"] = {name: content[: len(content) // 2] for name, content in parts["graph"].items()}
     write_model(Path("m"), parts, file.meta)
     assert "network is damaged" in refusal("predict", "-m", "m", photos / "bars/00.jpg")
-    with pytest.raises(InputError, match="network is damaged"):
-        export("m", "m.onnx")
 
 
 def test_labels_stored_as_bytes_are_text():

@@ -303,6 +303,6 @@ def test_messages_say_what_a_file_really_is(here, model):
     Path("clip.mp4").write_bytes(b"\0\0\0\x18ftypmp42" + bytes(100))
     Path("raw.cr3").write_bytes(bytes(range(256)))
     Path("listed.txt").write_text("path\nclip.mp4\n")
-    for name in ("clip.mp4", "listed.txt"):
-        assert "is a video; take photos from it with `matcli frames`" in refusal("predict", "-m", model, name)
+    for stage, name in (("features", "clip.mp4"), ("predict", "listed.txt")):
+        assert "is a video; take photos from it with `matcli frames`" in refusal(stage, "-m", model, name)
     assert "neither a table nor a photo" in refusal("predict", "-m", model, "raw.cr3")

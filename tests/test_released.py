@@ -81,6 +81,8 @@ def test_feature_files_fit_their_model_and_can_be_trained_on(version, released, 
     predict(released / "inputs/photos.csv", tmp_path / "again.safetensors", tmp_path / "q.csv", split="test")
     assert_same_answers(tmp_path / "q.csv", folder / "probe.csv", tolerance=0.01)
     export(model, tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="keeps no features"):
+        train(stored, tmp_path / "more.safetensors", model=model, add=True)
 
 
 @pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])

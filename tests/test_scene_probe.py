@@ -9,6 +9,7 @@ import pytest
 import rasterio
 from PIL import Image
 
+import matcli
 from matcli.errors import InputError, UsageError
 from matcli.scene import label_density
 from matcli.stages.evaluate import evaluate
@@ -245,7 +246,13 @@ def test_photos_with_masks_go_to_png_maps_and_to_onnx(is_dense, streets, random_
 
     export("m", "m.onnx")
     session = onnxruntime.InferenceSession("m.onnx")
-    probabilities, ids, confidence = session.run(None, {"photo": np.array(Image.open(photos[0]))})
+    photo = np.array(Image.open(photos[0]))
+    probabilities, ids, confidence = (
+        batch[1] for batch in session.run(None, {"photo": np.stack([photo[::-1], photo])})
+    )
+    loaded = matcli.load("m")
+    assert np.array_equal(loaded.segment(photo), classes)
+    assert loaded.predict([photo, photos[0]])[:, 1] == pytest.approx(np.mean(classes == 1))
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["verge", "road", "line"]
     assert np.mean(ids == classes) > 0.999 and (probabilities.argmax(0) == ids).all()
     with rasterio.open("confidence/0.tif") as file:

@@ -238,7 +238,7 @@ def test_unknown_label_is_refused(manifest, model, tmp_path):
 def test_bad_model_files_are_refused(manifest, model, tiny, tmp_path):
     (tmp_path / "cut").write_bytes(model.read_bytes()[:-100])
     save_file({"a": np.zeros(1)}, tmp_path / "kind", {"matcli": '{"format": 1, "kind": "manifold"}'})
-    save_file({"a": np.zeros(1)}, tmp_path / "newer", {"matcli": '{"format": 2}'})
+    save_file({"a": np.zeros(1)}, tmp_path / "newer", {"matcli": '{"format": 3}'})
     causes = {"cut": "cut off", "kind": "is a manifold", "newer": "upgrade", "gone": "no such file"}
     for path, cause in (causes | {tiny["weights"]: "not a matcli model", manifest: "not a model"}).items():
         assert cause in refusal("predict", "-m", tmp_path / path, manifest)
@@ -258,13 +258,14 @@ def test_weights_that_cannot_be_fetched(manifest, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path)}
+        hub["MATCLI_CACHE"] = str(tmp_path)
         assert "--weights" in refusal("train", manifest, "-o", tmp_path / "m", env=os.environ | hub, timeout=120)
 
 
 def test_top_k_and_other_columns(model, photos):
     table = f"path,note,pred_3\n{photos / 'dots/00.jpg'},keep me,stale\n".encode()
     [row] = rows_of(run("predict", "-m", model, "-", "--top-k", 2, stdin=table).stdout)
-    assert list(row) == ["path", "note", "pred", "prob", "pred_2", "prob_2"]
+    assert list(row) == ["path", "note", "pred", "prob", "pred_2", "prob_2", "novel", "novelty"]
     assert (row["note"], row["pred"]) == ("keep me", "dots") and float(row["prob"]) > float(row["prob_2"])
 
 
@@ -281,7 +282,7 @@ def test_stream_answers_each_line_as_it_arrives(model, photos):
         for number, name in enumerate(["waves", "bars"]):
             process.stdin.write(f"{photos / name / '00.jpg'}\n")
             if not number:
-                assert process.stdout.readline() == "path,pred,prob\n"
+                assert process.stdout.readline() == "path,pred,prob,novel,novelty\n"
             assert process.stdout.readline().split(",")[1] == name
     assert process.returncode == 0
 

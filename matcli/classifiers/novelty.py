@@ -21,6 +21,7 @@ _NORMAL_QUANTILE = 1.645  # The same rate, in standard deviations.
 _MIN_ROWS = 4
 _MIN_ROWS_FOR_QUANTILE = 40  # With fewer, the scores are taken to be normally distributed.
 _DISTANCE_WEIGHT = 0.4  # Beside the logit's 1, once both are standardised.
+_CEILING_QUANTILE = 0.75
 _MAX_ROWS = 2000  # At most this many rows set the threshold.
 _MIN_RELATIVE_STD = 0.05  # Rows that all score alike, as copies do, must not make every other photo novel.
 UNVALIDATED_CEILING = 0.499
@@ -32,6 +33,7 @@ class Novelty:
 
     Attributes:
         logit_weight: An array of no dimensions.
+        logit_ceiling: Likewise. A higher logit counts as this, since a photo far from all others may get any logit.
         threshold: Likewise.
         scale: The factor on each of the leading features. It is empty if the distance does not count.
         centres: The classes' mean features times `scale`, as classes x features. The distance is the squared one from
@@ -39,6 +41,7 @@ class Novelty:
     """
 
     logit_weight: np.ndarray
+    logit_ceiling: np.ndarray
     threshold: np.ndarray
     scale: np.ndarray
     centres: np.ndarray
@@ -46,8 +49,8 @@ class Novelty:
     @classmethod
     def of_logits(cls, logit_weight: float, threshold: float) -> Novelty:
         """Return a score in which the distance does not count."""
-        numbers = (np.array(number, np.float32) for number in (logit_weight, threshold))
-        return cls(*numbers, np.zeros(0, np.float32), np.zeros((1, 0), np.float32))  # type: ignore[call-arg]
+        parts = (logit_weight, np.inf, threshold, np.zeros(0), np.zeros((1, 0)))
+        return cls(*(np.array(part, np.float32) for part in parts))
 
     @staticmethod
     def unvalidated(probabilities: np.ndarray) -> float:
@@ -63,7 +66,8 @@ class Novelty:
         """Return the novelty of one photo, from 0 to 1."""
         scaled = vector[: len(self.scale)] * self.scale.astype(np.float64)
         distance = (self.squared_lengths - 2 * (self.centres @ scaled)).min() + scaled @ scaled
-        return 0.5 + 0.5 * math.tanh((distance - self.logit_weight * logits.max() - self.threshold) / 2)
+        best = np.minimum(logits.max(), self.logit_ceiling)
+        return 0.5 + 0.5 * math.tanh((distance - self.logit_weight * best - self.threshold) / 2)
 
 
 def novelty_from_logits(held_out_logits: np.ndarray) -> Novelty | None:
@@ -93,10 +97,12 @@ def fit_novelty(
         distances[in_fold] = squared.min(1)
     logit_weight = 1 / _spread(best)
     distance_weight = _DISTANCE_WEIGHT / _spread(distances)
-    threshold = _threshold(distance_weight * distances - logit_weight * best)
+    ceiling = np.quantile(best, _CEILING_QUANTILE)
+    threshold = _threshold(distance_weight * distances - logit_weight * np.minimum(best, ceiling))
     scale, centres = _class_centres(vectors, labels, emphasis, np.arange(len(labels)))
     root = math.sqrt(distance_weight)
-    return Novelty(*(np.array(part, np.float32) for part in (logit_weight, threshold, root * scale, root * centres)))
+    parts = (logit_weight, ceiling, threshold, root * scale, root * centres)
+    return Novelty(*(np.array(part, np.float32) for part in parts))
 
 
 def _class_centres(

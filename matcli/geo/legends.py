@@ -38,6 +38,14 @@ _MATERIAL_COLOURS = {
     "building": "#c22f45",
     "vegetation": "#4ca64c",
     "forest": "#0f4d2a",
+    "foliage": "#23913c",
+    "sky": "#a6cdff",
+    "wood": "#e8a13a",
+    "gravel": "#a08fb0",
+    "sand": "#f0dc96",
+    "mud": "#5a3a1e",
+    "snow": "#f4f8ff",
+    "brick": "#a8321e",
 }
 
 

@@ -1,6 +1,6 @@
 """Enlarging coarse class probabilities into a map whose edges are those of the photo.
 
-The filter is the recursive form of the domain transform (Gastal and Oliveira, 2011). It needs only NumPy.
+The filter is a domain transform (Gastal and Oliveira, 2011) with an exponential kernel. It needs only NumPy.
 """
 
 import math
@@ -13,7 +13,7 @@ from matcli.tiles import Shape
 
 # Each pass has the side of its square's worth of pixels, its reach as a share of that side, and the step in colour, on
 # 0..1, that counts as much as that reach. The first makes regions agree, and the second finds their outlines.
-_PASSES = ((56, 0.35, 0.6), (320, 0.05, 0.25))
+_PASSES = ((56, 0.2, 0.4), (320, 0.05, 0.25))
 _SWEEPS = 2
 _OPPONENT_COLOURS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
 
@@ -69,14 +69,19 @@ def _filtered(planes: np.ndarray, guide: np.ndarray, reach: float, colour_step: 
         # The variances of the sweeps add up to that of the whole blur.
         sigma = reach * math.sqrt(3 / (4**_SWEEPS - 1)) * 2 ** (_SWEEPS - sweep - 1)
         for distance in distances:
-            _blur_down_and_up(planes, np.exp(-math.sqrt(2) / sigma * distance)[..., None])
-            planes = np.ascontiguousarray(planes.transpose(1, 0, 2))
+            blurred = _blurred_down_and_up(planes, np.exp(-math.sqrt(2) / sigma * distance))
+            planes = blurred.transpose(1, 0, 2)
     return planes
 
 
-def _blur_down_and_up(planes: np.ndarray, links: np.ndarray) -> None:
-    """Pull each row towards the one before it by the share `links`, in place, and then towards the one after it."""
-    links = np.repeat(links, planes.shape[2], axis=2)
-    for rows, shares in ((planes, links), (planes[::-1], links[::-1])):
-        for before, row, share in zip(rows, rows[1:], shares, strict=False):
-            row += share * (before - row)
+def _blurred_down_and_up(planes: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """Return each pixel's weighted mean over its column. A weight is the product of the `links` between the rows."""
+    counted = np.concatenate([planes, np.ones_like(planes[..., :1])], axis=2)
+    # The sums from above and those from below stand side by side, so that one loop makes both.
+    sums = np.concatenate([counted, counted[::-1]], axis=1)
+    both_links = np.concatenate([links, links[::-1]], axis=1)[..., None].repeat(sums.shape[2], axis=2)
+    for before, row, link in zip(sums, sums[1:], both_links, strict=False):
+        row += link * before
+    from_above, from_below = np.split(sums, 2, axis=1)
+    total = from_above + from_below[::-1] - counted
+    return total[..., :-1] / total[..., -1:]

@@ -19,7 +19,6 @@ from matcli.nets.streams import TwoStreams, ViewPool
 
 # Weights in the classifier, where the usual output of a backbone on the photo itself has 1.
 _TEXTURE_WEIGHT = 0.3
-_EMBEDDING_WEIGHT = 0.5  # The class names add to what it counts for.
 _SECOND_STREAM_WEIGHT = 0.5
 _PHOTO_STD = 0.225  # The standard deviation of the photos that backbones are pretrained on.
 _ZERO_DIFFERENCE = 0.5  # The value of a differential image where the two views agree.
@@ -67,7 +66,10 @@ class Probe(nn.Module):
         super().__init__()
         self.backbones = nn.ModuleList(backbones)
         self.sizes = list(sizes)
-        self.has_embedding = any(isinstance(backbone, ImageTower) for backbone in backbones)
+        towers = [backbone for backbone in backbones if isinstance(backbone, ImageTower)]
+        self.has_embedding = bool(towers)
+        for tower in towers:  # It pays for the time that the other backbones take. Alone, it stays exact.
+            tower.merges_tokens = len(backbones) > 1
         if has_stream:
             self.register_buffer("gain", torch.ones(1))
 
@@ -99,7 +101,7 @@ class Probe(nn.Module):
                 else:
                     assert isinstance(backbone, ImageTower)
                     patch_weights = _weights_on_grid(regions, (backbone.grid, backbone.grid), resized.device)
-                    pooled = [(backbone(resized, patch_weights), _EMBEDDING_WEIGHT)]
+                    pooled = [(backbone(resized, patch_weights), 1.0)]
                 parts += [(part, stream_weight * weight) for part, weight in pooled]
         if pictures.ndim == 5:
             views = int(pictures.shape[1])

@@ -103,12 +103,14 @@ class ImageTower(nn.Module):
 
     Attributes:
         grid: The side of its input in patches.
+        merges_tokens: Whether to save time by merging similar tokens. That is off until it is set.
     """
 
     def __init__(self, name: str, size: int, weights: Path | None = None) -> None:
         super().__init__()
         shape = LANGUAGE_IMAGE_MODELS[name]
         self.grid = size // _PATCH
+        self.merges_tokens = False
         self.embeddings = nn.ModuleDict(
             {
                 "patch_embedding": nn.Conv2d(3, shape.width, _PATCH, _PATCH),
@@ -132,7 +134,7 @@ class ImageTower(nn.Module):
         patches = self.embeddings["patch_embedding"](2 * images - 1).flatten(2).transpose(1, 2)
         tokens = Tokens(patches + self.embeddings["position_embedding"].weight)
         for number, block in enumerate(self.encoder["layers"].children()):
-            tokens = block(tokens, _MERGED_SHARES.get(number, 0))
+            tokens = block(tokens, _MERGED_SHARES.get(number, 0) if self.merges_tokens else 0)
         pooled = self.head(self.post_layernorm(tokens.vectors), tokens.weights_in(regions))
         return functional.normalize(pooled.float(), dim=2)
 

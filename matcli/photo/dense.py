@@ -21,10 +21,12 @@ from matcli.photo.model import Answer, Model
 from matcli.photo.sessions import GRID, WHOLE_PICTURE
 from matcli.tiles import Window
 
-_POOLING_SIGMA = 0.8  # In cells.
+_POOLING_SIGMA = 0.5  # In cells.
 # A cell's logits are averaged with those of the cells that are near it and like it.
-_NEIGHBOUR_SIGMA = 3.0  # In cells.
-_LIKENESS_GAIN = 3.0
+_NEIGHBOUR_SIGMA = 2.5  # In cells.
+_LIKENESS_GAIN = 6.0
+# A network spreads the gist of a photo into every cell, so this share of the mean logits is taken out again.
+_GIST_SHARE = 0.3
 _CROP_GRID = 12
 _CROP_SIDE = 4
 _MAX_TILES = 32
@@ -92,7 +94,8 @@ def cell_answers[Item](
             all_blank &= part.is_blank
         by_window.append(_cell_logits(model, vectors))
         if len(by_window) == len(windows):
-            grids.append(_mean_over_windows(by_window, windows))
+            logits = _mean_over_windows(by_window, windows)
+            grids.append(logits - _GIST_SHARE * logits.mean((0, 1)))
             by_window = []
         if part.is_last:
             whole = model.answer(np.mean(wholes, axis=0), colour_only=True, is_blank=all_blank)

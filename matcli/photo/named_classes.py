@@ -9,24 +9,26 @@ from pathlib import Path
 
 import numpy as np
 
+from matcli.architectures import LANGUAGE_IMAGE_MODELS
 from matcli.classifiers.cross_validation import Validation
 from matcli.classifiers.linear import Linear
 from matcli.classifiers.name_trust import name_trust
 from matcli.classifiers.novelty import Novelty
 from matcli.errors import InputError, listing
-from matcli.photo.default_encoder import default_encoder
 from matcli.photo.model import Model
+from matcli.photo.prepared_encoders import prepared_encoder
 from matcli.photo.text_embeddings import NEUTRAL_TEXT, TextEncoder, has_words, text_of
 from matcli.photo.training_set import TrainingSet, require_two_classes
 from matcli.progress import log
 from matcli.tables.class_lists import ClassList, Descriptions, read_classes
+from matcli.tables.features import FeatureFile
 
 BUILT_IN_CLASSES = Path(__file__).with_name("materials.txt")
 
 _INVERSE_TEMPERATURE = 100.0  # On the cosines, where there are no photos to calibrate them.
-_MIN_KNOWN_SCORE = 0.005  # Without photos, one whose best name scores less is novel.
+_MIN_KNOWN_SCORE = 0.002  # Without photos, one whose best name scores less is novel.
 _SCORE_STD = 0.015
-_PRIOR_WEIGHT = 10.0  # Brings the cosines to the scale of one-hot labels.
+_PRIOR_WEIGHT = 8.0  # Brings the cosines to the scale of one-hot labels.
 _MIN_TRUST_TO_MENTION = 0.5
 
 
@@ -114,11 +116,17 @@ def report_names(trust: Mapping[str, float], without_photos: Sequence[str]) -> N
         log.info(f"these names do not describe their photos: {listing(doubted)}; --classes can add descriptions")
 
 
-def model_of_names(classes: ClassList | None) -> Model:
-    """Return the default encoder with a classifier of these classes, or of the built-in ones."""
+def model_of_names(classes: ClassList | None, features: FeatureFile | None = None) -> Model:
+    """Return a model of these classes, or of the built-in ones. It takes photos, or else vectors like `features`."""
     descriptions = read_classes(classes or BUILT_IN_CLASSES)
     require_two_classes(list(descriptions), "--classes")
-    encoder = default_encoder()
-    assert encoder.spec.language_model
-    names = NamedClasses(descriptions, TextEncoder(encoder.spec.language_model))
-    return names.without_photos(Model(encoder, fingerprint=encoder.fingerprint), list(descriptions), encoder.width)
+    if features is None:
+        encoder = prepared_encoder("names")
+        model = Model(encoder, fingerprint=encoder.fingerprint)
+        language_model, width = encoder.spec.language_model, encoder.width
+    else:
+        model = Model(None, fingerprint=features.meta.get("fingerprint"))
+        language_model, width = features.meta.get("language_model"), features.vectors.shape[1]
+    if language_model not in LANGUAGE_IMAGE_MODELS:
+        raise InputError("these features cannot be matched with class names; give a model for them with -m")
+    return NamedClasses(descriptions, TextEncoder(language_model)).without_photos(model, list(descriptions), width)

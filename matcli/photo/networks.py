@@ -14,7 +14,7 @@ from matcli.photo.model import Encoder, EncoderSpec, Model
 from matcli.photo.options import FineTunedOptions
 from matcli.photo.recipes import recipe_for
 from matcli.photo.row_loading import load_picture, random_pictures
-from matcli.photo.specs import is_default
+from matcli.photo.specs import prepared_purpose
 from matcli.photo.training_set import TrainingSet
 from matcli.progress import log, track
 from matcli.tables.captures import captures_of, view_window
@@ -39,7 +39,7 @@ def frozen_encoder(spec: EncoderSpec, rows: Sequence[Row], run: TrainingRun) -> 
         fit_fisher(net, track(pictures, "fitting the mixture", min(len(rows), PHOTOS_USED)), placement, run.seed)
     if run.compute.precision != "auto":
         return package_encoder(spec, net)
-    is_known_to_be_exact = is_default(spec) and not (run.weights and rows)
+    is_known_to_be_exact = prepared_purpose(spec) and not (run.weights and rows)
     return package_encoder(spec, net, None if is_known_to_be_exact else _int8_pictures(spec, rows, run))
 
 

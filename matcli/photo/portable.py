@@ -82,7 +82,8 @@ def _add_novelty(add: Nodes, novelty: Novelty | None, vectors: str, logits: str)
     if novelty is None:
         doubt = add("Sub", _floats(1), over_classes("ReduceMax", "probabilities"))
         return add("Mul", doubt, _floats(UNVALIDATED_CEILING))
-    score = add("Sub", add("Mul", over_classes("ReduceMax", logits), -novelty.logit_weight[None]), novelty.threshold)
+    best = add("Min", over_classes("ReduceMax", logits), novelty.logit_ceiling)
+    score = add("Sub", add("Mul", best, -novelty.logit_weight[None]), novelty.threshold)
     if novelty.scale.size:
         # Measuring from the middle of the centres keeps the sums exact enough in float32.
         middle = novelty.centres.mean(0)

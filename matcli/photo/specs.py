@@ -1,6 +1,6 @@
 """Turning the options of `train` into the description of the encoder that they ask for."""
 
-from matcli.architectures import DEFAULT_ARCHITECTURE
+from matcli.architectures import DEFAULT_ARCHITECTURE, SIGLIP
 from matcli.coding.codes import code_of
 from matcli.coding.spec import CodingSpec
 from matcli.photo.model import EncoderSpec
@@ -17,14 +17,18 @@ _AUTO_PATCH_SIZES = (6, 12, 24)
 _MIN_PHOTO_SIDE = 7  # It stands in for the patch size of a code that has no patches.
 
 
-def default_spec() -> EncoderSpec:
-    """Return the description of the encoder that `train` makes when no option is given."""
-    return network_spec(FrozenOptions(arch=DEFAULT_ARCHITECTURE))
+def prepared_specs() -> dict[str, EncoderSpec]:
+    """Return the encoders that are kept in the cache: the default for `photos`, and that for `names` without photos."""
+    backbones = {"photos": (), "names": (SIGLIP,)}
+    return {
+        purpose: network_spec(FrozenOptions(arch=DEFAULT_ARCHITECTURE, backbone=names))
+        for purpose, names in backbones.items()
+    }
 
 
-def is_default(spec: EncoderSpec) -> bool:
-    """Return whether a description is that of the default encoder."""
-    return spec == default_spec()
+def prepared_purpose(spec: EncoderSpec) -> str | None:
+    """Return the key of a description in `prepared_specs`, if it is among them."""
+    return next((purpose for purpose, prepared in prepared_specs().items() if prepared == spec), None)
 
 
 def network_spec(options: NetworkOptions) -> EncoderSpec:

@@ -18,7 +18,7 @@ from matcli.progress import track
 NEUTRAL_TEXT = "some material"  # What a class's name is measured against.
 
 # A text's embedding is the mean over these sentences.
-_TEMPLATES = ("a surface made of {}", "an object made of {}", "a photo of something made of {}", "the material is {}")
+_TEMPLATES = ("a photo of {}", "an object made of {}", "a photo of an object made of {}", "the texture of {}")
 _TOKENIZER_FILE = "tokenizer.json"
 _WITHOUT_NETWORK = "run this once on a machine with a network and copy its cache, or train with --no-names"
 

@@ -20,7 +20,6 @@ from matcli.photo.classifier_fitting import (
     with_colour_classifier,
 )
 from matcli.photo.coded import coded_encoder
-from matcli.photo.default_encoder import default_encoder
 from matcli.photo.encoding import encode_rows, photo_encoder
 from matcli.photo.feature_files import stored_rows
 from matcli.photo.kept_examples import KeptExamples
@@ -28,8 +27,9 @@ from matcli.photo.memory import memory_of, with_stored_hashes
 from matcli.photo.model import Encoder, EncoderSpec, Model
 from matcli.photo.options import ClassifierOptions, FineTunedOptions, NetworkOptions, PatchCodeOptions, PhotoOptions
 from matcli.photo.pairs import difference_kind, has_partner
+from matcli.photo.prepared_encoders import prepared_encoder
 from matcli.photo.row_loading import random_pictures, readable_rows, with_hashes, with_partners
-from matcli.photo.specs import is_default, network_spec, patch_code_specs
+from matcli.photo.specs import network_spec, patch_code_specs, prepared_purpose
 from matcli.photo.training_set import TrainingSet, require_two_classes
 from matcli.progress import log
 from matcli.tables.captures import captures_of
@@ -114,7 +114,7 @@ class PhotoTrainer:
             return base.encoder if base else None
         if base:
             return photo_encoder(base, display_name(self.options.model or ""))
-        encoder = default_encoder() if files[0].meta.get("language_model") else None
+        encoder = prepared_encoder("photos") if files[0].meta.get("language_model") else None
         if not encoder or any(file.meta.get("fingerprint") != encoder.fingerprint for file in files):
             raise InputError(f"{self.source}: photos beside feature files need the encoder of those; give it with -m")
         return encoder
@@ -141,8 +141,8 @@ class PhotoTrainer:
     def _frozen(self, spec: EncoderSpec, rows: Sequence[Row]) -> Model:
         """Return a model of a frozen pretrained network."""
         self._check_labels(spec, rows)
-        if is_default(spec) and not self.run.weights:
-            encoder = replace(default_encoder(), prefers_int8=self.run.compute.precision == "auto")
+        if (purpose := prepared_purpose(spec)) and not self.run.weights:
+            encoder = replace(prepared_encoder(purpose), prefers_int8=self.run.compute.precision == "auto")
         else:
             from matcli.photo.networks import frozen_encoder
 

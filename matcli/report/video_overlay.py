@@ -48,8 +48,8 @@ class OverlayVideo:
                 "libx264", Fraction(rate).limit_denominator(1001), {"preset": "veryfast"}
             )
             assert isinstance(stream, av.VideoStream)
-            stream.width, stream.height = sheet.size
-            stream.pix_fmt = "yuv420p"
+            stream.codec_context.width, stream.codec_context.height = sheet.size
+            stream.codec_context.pix_fmt = "yuv420p"
             stream.codec_context.time_base = _TIME_BASE
             stream.codec_context.thread_count = thread_count()
             self._stream = stream

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from matcli.datasets.sources import open_sources
+from matcli.datasets.sources import Source, open_sources
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import Checkpoint
@@ -24,6 +24,7 @@ from matcli.photo.row_loading import with_hashes
 from matcli.stages import stage_function
 from matcli.tables.class_lists import ClassList
 from matcli.tables.csv_tables import Row, table_writer
+from matcli.tables.features import read_features
 from matcli.tables.manifests import (
     COLOUR_ONLY,
     NOVEL,
@@ -151,7 +152,7 @@ def predict(
             from matcli.photo.dense_maps import DenseOutputs, map_photos
 
             return map_photos(sources, *_photo_model(file, classes), DenseOutputs(output, **for_maps), photo_options)
-        predict_photos(sources, *_photo_model(file, classes), output, photo_options)
+        predict_photos(sources, *_photo_model(file, classes, sources), output, photo_options)
 
 
 @stage_function
@@ -233,9 +234,17 @@ def _model_file(stack: ExitStack, model: Location | None, classes: ClassList | N
     return None if model is None else open_model_file(stack, model)
 
 
-def _photo_model(file: ModelFile | None, classes: ClassList | None) -> tuple[Model, str]:
+def _photo_model(
+    file: ModelFile | None, classes: ClassList | None, sources: Sequence[Source] = ()
+) -> tuple[Model, str]:
     """Return the model in a file, or else one that knows classes by name, and what messages call it."""
-    return (load_model(file), file.name) if file else (model_of_names(classes), "the list of classes")
+    if file:
+        return load_model(file), file.name
+    features = None
+    if sources and all(kind == "arrays" for _, _, kind in sources):
+        location, path, _ = sources[0]
+        features = read_features(path, location)
+    return model_of_names(classes, features), "the list of classes"
 
 
 def _live_manifest(stack: ExitStack, source: Location, pipe: BufferedReader) -> Manifest:

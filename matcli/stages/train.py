@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
-from matcli.architectures import DEFAULT_ARCHITECTURE, DEFAULT_SCENE_ARCHITECTURE
+from matcli.architectures import DEFAULT_ARCHITECTURE, DEFAULT_SCENE_ARCHITECTURE, SIGLIP
 from matcli.datasets.sources import Source, open_sources, photo_manifest
 from matcli.errors import UsageError
 from matcli.io import streams
@@ -60,6 +60,8 @@ def train(
     options = given(**options)
     if "classes" in options:
         options["classes"] = read_classes(options["classes"])
+        if not as_list(data) and not {"model", "backbone"} & set(options) and arch in (None, DEFAULT_ARCHITECTURE):
+            options["backbone"] = SIGLIP  # The other default backbone serves only to learn from photos.
     elif not as_list(data):
         raise UsageError("give photos to learn from, or name the classes with --classes")
     if arch:
