@@ -13,9 +13,13 @@ DEMO := out/demo
 OLDEST := out/oldest
 PREDICT_VENV ?= .venv-predict
 
-demo: $(DEMO)/metrics.json
+demo: $(DEMO)/cup-materials.png
+	@echo "With no training and no labels:"
+	@$(BIN)/matcli predict $(DEMO)/gravel.png
+	@echo "a map of ceramic, wood and metal: $<"
+	@$(MAKE) --silent $(DEMO)/metrics.json
 	@$(BIN)/python -c 'import json, sys; m = json.load(sys.stdin); \
-		print("accuracy {accuracy:.1%} on {n} held-out photos".format(**m))' < $<
+		print("accuracy {accuracy:.1%} on {n} held-out photos".format(**m))' < $(DEMO)/metrics.json
 	@echo "report: $(DEMO)/report.html"
 	@$(MAKE) --silent gtos MODELS=tean MULTIVIEW='single voting'
 	@echo "simulated pairs of views; manifold: out/example-gtos/out/manifold.html"
@@ -59,8 +63,16 @@ $(INSTALLED): pyproject.toml setup.py .python-version
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-$(DEMO)/split.csv: examples/demo_photos.py $(INSTALLED)
-	$(BIN)/python $< $(DEMO)/photos
+$(DEMO)/cup.png: examples/demo_photos.py $(INSTALLED)
+	$(BIN)/python $< $(DEMO)
+
+$(DEMO)/cup-map.png: $(DEMO)/cup.png
+	$(BIN)/matcli predict $< --classes ceramic,wood,metal --dense -o $@
+
+$(DEMO)/cup-materials.png: $(DEMO)/cup.png $(DEMO)/cup-map.png
+	$(BIN)/matcli show $^ --size 300 -o $@
+
+$(DEMO)/split.csv: $(DEMO)/cup.png
 	$(BIN)/matcli split $(DEMO)/photos --test 0.5 -o $@
 
 $(DEMO)/model.safetensors: $(DEMO)/split.csv

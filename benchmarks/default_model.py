@@ -8,6 +8,7 @@ Usage: MATCLI_DATA=... python benchmarks/default_model.py WORK [names] [trained]
 
 import csv
 import logging
+import os
 import sys
 from itertools import combinations
 from pathlib import Path
@@ -18,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 from timing import DATA, describe_machine
 
 import matcli
+from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.predict import predict
 from matcli.stages.train import train
@@ -98,7 +100,7 @@ def trained():
         data = SETS[name]
         numbers = np.searchsorted(data.classes, data.labels)
         half = len(data.classes) // 2
-        results = {}
+        results, gaps = {}, []
         for seed, rows in enumerate(splits):
             shuffled = np.random.default_rng(seed).permutation(data.classes)
             half_wrong = np.concatenate([shuffled[:half], np.roll(shuffled[half:], 1)])[np.argsort(shuffled)]
@@ -112,7 +114,10 @@ def trained():
             }.items():
                 train(data.write(rows, labels), MODEL, no_names=kind == "--no-names")
                 results.setdefault(kind, []).append(data.accuracy(rows, labels))
-        print(f"{name}, {title}:", "; ".join(f"{kind} {summary(values)}" for kind, values in results.items()))
+                if kind == "names":
+                    gaps.append(100 * evaluate(PREDICTIONS, os.devnull)["calibration_error"])
+        figures = "; ".join(f"{kind} {summary(values)}" for kind, values in results.items())
+        print(f"{name}, {title}: {figures}; calibration error {np.mean(gaps):.1f}")
 
 
 def added():

@@ -1,15 +1,23 @@
 """Time and memory of the photo stages, as whole processes.
 
-Usage: MATCLI_DATA=... python benchmarks/photo_speed.py WORK_DIR [start-up] [dep] [default] [memory]
+Usage: MATCLI_DATA=... python benchmarks/photo_speed.py WORK_DIR [start-up] [dep] [default] [names] [video] [memory]
+
+The part `default` needs RELEASE, a checkout of version 0.2.0.
 """
 
 import os
+import shutil
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
+import imageio.v3 as iio
+import numpy as np
 from PIL import Image
 from timing import DATA, PEERS, PYTHON, compare, cost, describe_machine
 
+import matcli
 from matcli.stages.evaluate import evaluate
 from matcli.stages.split import split
 
@@ -37,7 +45,7 @@ def dep() -> None:
         return result
 
     plain = min(scored(f"plain, {stages}", PYTHON, PLAIN, "predict", HALVES, WORK / stages) for stages in theirs)
-    for precision in ("auto", "fp32", "int8"):
+    for precision in ("auto", "fp32"):
         ours = scored(precision, "matcli predict -q", HALVES, f"--split test --precision {precision} -m", model, "-o")
         compare(f"predict 500, {precision}", ours, plain=plain)
     (WORK / "one.csv").write_text(f"path,label,split\n{PHOTO},wood,test\n" + "".join(f"x,{n},val\n" for n in range(9)))
@@ -46,9 +54,49 @@ def dep() -> None:
 
 
 def default() -> None:
-    model = WORK / "default.safetensors"
-    print("train the default model on 500 photos:", cost("matcli train -q", HALVES, "-o", model))
-    print("predict one photo with it:", cost("matcli predict", PHOTO, "-m", model, runs=5))
+    """Both versions have their weights downloaded. The class names are new, but the encoder is prepared already."""
+    model, earlier = WORK / "default.safetensors", WORK / "earlier.safetensors"
+    release = ("env", f"PYTHONPATH={os.environ['RELEASE']}", PYTHON, "-P -m matcli")
+    cache = WORK / "cache"
+    shutil.rmtree(cache, ignore_errors=True)
+    ours = ("env", f"MATCLI_CACHE={cache}", "matcli")
+    print("prepare the encoder:", cost(*ours, "train -q", HALVES, "--classifier none -o", model))
+    train = ("train -q", HALVES, "-o")
+    before = cost(*release, *train, earlier, "--precision fp32")
+    compare("train on 500", cost(*ours, *train, model), release=before)
+    predict = ("predict -q", HALVES, "--split test -m")
+    compare("predict 500", cost(*ours, *predict, model), release=cost(*release, *predict, earlier, "--precision fp32"))
+    one = ("predict", PHOTO, "-m")
+    compare("predict one", cost(*ours, *one, model, runs=7), release=cost(*release, *one, earlier, runs=7))
+
+
+def names() -> None:
+    cost("matcli predict -q", PHOTO)
+    print("one photo, the built-in list:", cost("matcli predict", PHOTO, runs=7))
+    print("its map:", cost("matcli predict", PHOTO, "--dense -o", WORK / "map.tif", runs=3))
+
+
+def video() -> None:
+    """The first 150 frames of road-surfaces, at 640 x 480."""
+    paths = sorted((DATA / "road-surfaces/images").iterdir())[:150]
+    frames = [np.asarray(Image.open(path).resize((640, 480))) for path in paths]
+    iio.imwrite(WORK / "drive.mp4", frames, plugin="pyav", codec="libx264")
+    split(DATA / "fmd", WORK / "few.csv", test=0.9)
+    for title, options in (("default", ""), ("small", "--backbone convnext_tiny.fb_in22k")):
+        model = WORK / f"video-{title}.safetensors"
+        cost("matcli train -q", WORK / "few.csv", options, "-o", model)
+        for mode in ("", "--dense", f"--dense --overlay {WORK / 'overlay.mp4'}"):
+            taken = cost("matcli predict -q", WORK / "drive.mp4", "-m", model, mode)
+            print(f"{title} {mode}: {len(frames) / taken.seconds:.1f} frames a second, {taken.megabytes:.0f} MB")
+        loaded = matcli.load(model)
+        for call, answer in {
+            "predict": lambda frame, loaded=loaded: loaded.predict([frame]),
+            "segment, quick": partial(loaded.segment, quick=True),
+        }.items():
+            started = time.perf_counter()
+            for frame in frames[::5]:
+                answer(frame)
+            print(f"{title}, {call}, frame by frame: {len(frames[::5]) / (time.perf_counter() - started):.1f} a second")
 
 
 def memory() -> None:
@@ -64,6 +112,6 @@ def memory() -> None:
 if __name__ == "__main__":
     describe_machine()
     split(DATA / "fmd", HALVES, test=0.5)
-    parts = {"start-up": start_up, "dep": dep, "default": default, "memory": memory}
+    parts = {"start-up": start_up, "dep": dep, "default": default, "names": names, "video": video, "memory": memory}
     for name in sys.argv[2:] or parts:
         parts[name]()

@@ -40,7 +40,7 @@ def test_blank_and_dark_frames_are_told_from_faint_textures():
 def test_predict_flags_them_from_photos_and_from_features_alike(model, manifest, here):
     Image.new("RGB", (96, 72), "grey").save("grey.png")
     Image.new("RGB", (96, 72), (4, 3, 6)).save("dark.png")
-    textured_photo(0).save("other.png")
+    Image.fromarray(np.uint8(np.indices((72, 96))[1, ..., None] // 12 % 2 * [255, 0, 0])).save("other.png")
     inputs = ["grey.png", "dark.png", "other.png", manifest]
     predict(inputs, model, "p.csv")
     rows = rows_of(here / "p.csv")

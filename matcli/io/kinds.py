@@ -44,6 +44,11 @@ def is_video_stream(head: bytes) -> bool:
     return is_mpeg_stream or head.startswith(_STREAM_SIGNATURES)
 
 
+def may_be_video_stream(head: bytes) -> bool:
+    """Return the same for a pipe that is known to be live. JPEG and MP4 count then, though they may be whole files."""
+    return is_video_stream(head) or is_jpeg(head) or head[4:8] == b"ftyp"
+
+
 def is_jpeg(head: bytes) -> bool:
     """Return whether these first bytes are those of a JPEG, or of a stream of them."""
     return head.startswith(_IMAGE_SIGNATURES[0])

@@ -184,7 +184,7 @@ def int8_form(
         log.warning(f"the network cannot be quantised to 8 bits ({_cause(error)}); {_WITHOUT_INT8}")
         return None
     spread = exact.std(0)
-    scale = spread + spread.mean()  # A classifier standardises the features, so the small ones count too.
+    scale = spread + spread.mean() + 1e-12  # A classifier standardises the features, so the small ones count too.
     rounding_error = _relative_error(rounded / scale, exact / scale, scale=(exact - exact.mean(0)) / scale)
     log.debug(f"the 8-bit graph's error is {rounding_error:.1%} of the spread between photos")
     if not rounding_error <= _MAX_INT8_ERROR:  # NaN fails too.

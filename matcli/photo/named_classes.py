@@ -118,7 +118,7 @@ def report_names(trust: Mapping[str, float], without_photos: Sequence[str]) -> N
 
 def model_of_names(classes: ClassList | None, features: FeatureFile | None = None) -> Model:
     """Return a model of these classes, or of the built-in ones. It takes photos, or else vectors like `features`."""
-    descriptions = read_classes(classes or BUILT_IN_CLASSES)
+    descriptions = read_classes(BUILT_IN_CLASSES if classes is None else classes)
     require_two_classes(list(descriptions), "--classes")
     if features is None:
         encoder = prepared_encoder("names")

@@ -13,6 +13,7 @@ from matcli.errors import InputError
 from matcli.hashing import digest
 from matcli.io.cache import cache_path, write_to_cache
 from matcli.io.locations import file_states
+from matcli.io.protection import note_read
 from matcli.progress import track
 
 NEUTRAL_TEXT = "some material"  # What a class's name is measured against.
@@ -79,6 +80,7 @@ class TextEncoder:
         from matcli.nets.siglip import TEXT_TOKENS, TextTower
 
         weights, tokenizer_file = self._files()
+        note_read([tokenizer_file])
         try:
             tokenizer = Tokenizer.from_file(str(tokenizer_file)).compile()
         except Exception as error:  # The library raises nothing more specific.

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from matcli.architectures import Family, names_in
+from matcli.architectures import Family, language_model_among, names_in
 from matcli.classifiers.linear import fit_linear
 from matcli.classifiers.novelty import fit_novelty
 from matcli.errors import InputError, UsageError
@@ -97,7 +97,7 @@ class PhotoTrainer:
             language_model = encoder.spec.language_model
         else:
             model = Model(None, fingerprint=base.fingerprint if base else files[0].meta.get("fingerprint"))
-            language_model = files[0].meta.get("language_model")
+            language_model = language_model_among([files[0].meta.get("language_model", "")])
         fitter = self._fitter(base or model, language_model)
         fitter.check([*stored, *rows])
         from_files = (

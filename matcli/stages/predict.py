@@ -1,9 +1,8 @@
 """The `predict` stage, for files and for a live stream."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from io import BufferedReader, TextIOWrapper
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -11,7 +10,7 @@ from matcli.datasets.sources import Source, open_sources
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import Checkpoint
-from matcli.io.kinds import is_jpeg, is_video_stream
+from matcli.io.kinds import is_video_stream, may_be_video_stream
 from matcli.io.locations import Location, as_list, display_name, is_plain_file
 from matcli.io.models import SCENE_KIND, ModelFile, open_model_file
 from matcli.option_values import flag_of, given
@@ -23,24 +22,20 @@ from matcli.photo.prediction import PredictionOptions, predict_photos
 from matcli.photo.row_loading import with_hashes
 from matcli.stages import stage_function
 from matcli.tables.class_lists import ClassList
-from matcli.tables.csv_tables import Row, table_writer
+from matcli.tables.csv_tables import Row, flushing_writer
 from matcli.tables.features import read_features
 from matcli.tables.manifests import (
     COLOUR_ONLY,
-    NOVEL,
     Manifest,
     base_folder,
-    is_yes,
     parse_manifest,
-    rebased,
     with_bits,
 )
 from matcli.tables.selection import select_split
 from matcli.training.hardware import Compute
 
 if TYPE_CHECKING:
-    from matcli.photo.video_answers import Frame
-    from matcli.photo.video_prediction import Drawer, VideoInput
+    from matcli.photo.video_prediction import VideoInput
 
 
 @stage_function
@@ -138,8 +133,10 @@ def predict(
         _refuse(for_scenes, f"scene models, and {file.name if file else 'a list of classes'} is not one")
         if videos:
             _refuse(for_maps | for_rows | for_photos, "photos, and not for videos")
-            options = {"top_k": top_k, "dense": dense, "fps": fps, "steady": steady, "compute": compute}
-            return _predict_videos(videos, *_photo_model(file, classes), output, overlay, options)
+            from matcli.report.video_results import VideoOptions, write_video_results
+
+            options = VideoOptions(top_k, dense, fps, steady, compute)
+            return write_video_results(videos, *_photo_model(file, classes), output, overlay, options)
         _refuse(for_videos, "videos; `matcli show PHOTO MAP --overlay` draws the map of a photo")
         _refuse(given(multiview=multiview, views=views) if dense else {}, "whole photos; leave out --dense")
         _refuse({} if dense else for_maps, "maps; add --dense, or give a scene model")
@@ -198,16 +195,18 @@ def predict_stream(
     with ExitStack() as stack:
         loaded, name = _photo_model(_model_file(stack, model, classes), classes)
         pipe = stack.enter_context(streams.opened(source))
-        if is_video_stream(pipe.peek()) or is_jpeg(pipe.peek()) or pipe.peek()[4:8] == b"ftyp":
-            options = {"top_k": top_k, "dense": dense, "fps": fps, "steady": steady, "compute": compute}
-            return _predict_videos([(source, pipe)], loaded, name, output, overlay, options)
+        if may_be_video_stream(pipe.peek()):
+            from matcli.report.video_results import VideoOptions, write_video_results
+
+            options = VideoOptions(top_k, dense, fps, steady, compute)
+            return write_video_results([(source, pipe)], loaded, name, output, overlay, options)
         _refuse(given(dense=dense or None, overlay=overlay, fps=fps, steady=steady), "videos under --stream")
         answers = Answers(loaded, name, top_k, ignore_labels or not (model or classes))
         manifest = select_split(with_bits(_live_manifest(stack, source, pipe), bits), split)
         encoder = photo_encoder(loaded, name)
         if encoder.spec.multiview:
             raise UsageError(f"--stream answers line by line, and {name} takes whole captures")
-        send = _flushing_writer(output, answers.columns(manifest.columns))
+        send = flushing_writer(output, answers.columns(manifest.columns))
 
         def on_skip(row: Row) -> None:
             if encoder.spec.stream:  # Whoever sent an unreadable pair is still waiting for a line.
@@ -254,63 +253,3 @@ def _live_manifest(stack: ExitStack, source: Location, pipe: BufferedReader) -> 
     stack.callback(lines.detach)  # The pipe is for its opener to close.
     columns, rows = parse_manifest(lines, name, base_folder(source) or Path.cwd())
     return Manifest(name, columns, lambda: rows)
-
-
-def _flushing_writer(output: TextIO, columns: Sequence[str]) -> Callable[[Row], None]:
-    """Write the header, and return a function that sends one row at once."""
-    write = table_writer(output, columns)
-    output.flush()
-
-    def send(row: Row) -> None:
-        write(row)
-        output.flush()
-
-    return send
-
-
-def _predict_videos(
-    videos: Sequence[VideoInput],
-    model: Model,
-    name: str,
-    output: Location | TextIO | None,
-    overlay: Location | None,
-    options: Mapping[str, Any],
-) -> None:
-    """Write a row for each frame, and the overlay video. `options` are the fields of `VideoOptions`."""
-    from matcli.photo.video_prediction import VideoOptions, VideoPredictor
-
-    if overlay and len(videos) > 1:
-        raise UsageError("--overlay takes one video")
-    predictor = VideoPredictor(videos, model, name, VideoOptions(**options))
-    stop = None
-    with ExitStack() as stack:
-        if isinstance(output, str | PathLike | None):
-            streams.require_distinct_outputs(overlay, output, "--overlay")
-            base = base_folder(output)
-            output = stack.enter_context(streams.text_output(output, predictor.is_live))
-        else:
-            base = None
-        draw = _overlay_drawer(stack, overlay, model) if overlay else None
-        send = _flushing_writer(output, predictor.columns)
-        try:
-            for row in predictor.rows(draw):
-                send(rebased(row, base) if base else row)
-        except (SystemExit, KeyboardInterrupt) as signalled:
-            if not predictor.is_live:
-                raise
-            stop = signalled  # A live video usually ends in this way, so its outputs are finished first.
-    if stop:
-        raise stop
-
-
-def _overlay_drawer(stack: ExitStack, target: Location, model: Model) -> Drawer:
-    """Open the overlay video, and return the function that adds a frame to it."""
-    from matcli.report.video_overlay import overlay_video
-
-    video = stack.enter_context(overlay_video(target, model.classes))
-
-    def draw(frame: Frame, row: Row, rate: float) -> None:
-        caption = "unknown" if is_yes(row, NOVEL) else f"{row['pred']} {float(row['prob']):.0%}"
-        video.add(frame.pixels, frame.time, rate, caption, frame.classes)
-
-    return draw

@@ -98,6 +98,18 @@ def table_writer(stream: TextIO, columns: Sequence[str]) -> Callable[[Row], None
     return lambda row: writer.writerow(_guard(row.get(column, "")) for column in columns)
 
 
+def flushing_writer(output: TextIO, columns: Sequence[str]) -> Callable[[Row], None]:
+    """Write the header, and return a function that sends one row at once."""
+    write = table_writer(output, columns)
+    output.flush()
+
+    def send(row: Row) -> None:
+        write(row)
+        output.flush()
+
+    return send
+
+
 def write_table(stream: TextIO, columns: Sequence[str], rows: Iterable[Row]) -> None:
     """Write the header and all the rows."""
     write = table_writer(stream, columns)
