@@ -1,9 +1,10 @@
 """Accuracy of the default photo model: by names alone, trained, extended, on unknown photos and on collages.
 
 Its prompts and settings were chosen on every third photo of FMD, every fifth of kth6 and every eighth of trashnet.
-Those may be trained on here, but are never scored.
+Those may be trained on here, but only the part `all_photos` scores them.
 
-Usage: MATCLI_DATA=... python benchmarks/default_model.py WORK [names] [trained] [added] [unknown] [dense] [int8]
+Usage: MATCLI_DATA=... python benchmarks/default_model.py WORK [PART ...]
+The parts are names, trained, all_photos, added, unknown, dense and int8.
 """
 
 import csv
@@ -120,6 +121,18 @@ def trained():
         print(f"{name}, {title}: {figures}; calibration error {np.mean(gaps):.1f}")
 
 
+def all_photos():
+    """FMD's usual protocols, which also score the photos that the settings were chosen on."""
+    data = SETS["fmd"]
+    data.is_scored, held_back = np.ones_like(data.is_scored), data.is_scored
+    halves = []
+    for seed in range(5):
+        train(data.write(rows := data.shots(50, seed)), MODEL)
+        halves.append(data.accuracy(rows))
+    print(f"all of fmd: names alone {data.accuracy([], classes=data.classes.tolist()):.1f}; half {summary(halves)}")
+    data.is_scored = held_back
+
+
 def added():
     data = SETS["fmd"]
     results = {"photos of the other five": [], "their names": []}
@@ -188,6 +201,6 @@ if __name__ == "__main__":
     train(DATA / "fmd", ENCODER, classifier="none")
     train([], NAMES_ENCODER, classes=sorted(folder.name for folder in (DATA / "fmd").iterdir() if folder.is_dir()))
     SETS = {name: DataSet(name) for name in TUNED_ON_EVERY}
-    parts = {part.__name__: part for part in (names, trained, added, unknown, dense, int8)}
+    parts = {part.__name__: part for part in (names, trained, all_photos, added, unknown, dense, int8)}
     for name in sys.argv[2:] or parts:
         parts[name]()

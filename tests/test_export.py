@@ -92,14 +92,14 @@ def test_a_failed_trace_is_reported_and_torch_runs_the_model(
         export("m", "m.onnx")
 
 
-def test_an_inexact_int8_form_is_dropped_with_a_warning(manifest, tiny, here, monkeypatch, caplog):
+def test_an_inexact_int8_form_is_dropped_with_a_message(manifest, tiny, here, monkeypatch, caplog):
     train(manifest, "m", arch="cnn", epochs=0, **tiny)
     assert "int8" in info("m", os.devnull)["precisions"] and not warnings_in(caplog)
 
     monkeypatch.setattr(graph, "_MAX_INT8_ERROR", 0)
-    train(manifest, "m", arch="cnn", epochs=0, **tiny)
-    [warning] = warnings_in(caplog)
-    assert "too inexact in 8 bits" in warning and "not with --precision int8" in warning
+    with caplog.at_level(logging.INFO, "matcli"):
+        train(manifest, "m", arch="cnn", epochs=0, **tiny)
+    assert "too inexact in 8 bits" in caplog.text and "not with --precision int8" in caplog.text
     with pytest.raises(InputError, match="has no int8 form"):
         predict(manifest, "m", "p.csv", precision="int8")
     export("m", "m.onnx")

@@ -157,7 +157,7 @@ def int8_form(
 ) -> Int8Form | None:
     """Return the network with 8-bit linear layers or 8-bit convolutions, whichever hold most of its weights.
 
-    That form is optional. If it cannot be made or it spoils the vectors, a warning says so and the result is None.
+    That form is optional. If it cannot be made or it spoils the vectors, a message says so and the result is None.
 
     Args:
         encoder: The network.
@@ -188,7 +188,7 @@ def int8_form(
     rounding_error = _relative_error(rounded / scale, exact / scale, scale=(exact - exact.mean(0)) / scale)
     log.debug(f"the 8-bit graph's error is {rounding_error:.1%} of the spread between photos")
     if not rounding_error <= _MAX_INT8_ERROR:  # NaN fails too.
-        log.warning(
+        log.info(
             f"the network is too inexact in 8 bits (its error is {rounding_error:.0%} of the spread between photos, "
             f"and the limit is {_MAX_INT8_ERROR:.0%}); {_WITHOUT_INT8}"
         )
