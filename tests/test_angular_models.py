@@ -106,7 +106,7 @@ def test_a_live_pipe_answers_every_pair_even_a_failed_one(pairs, tean):
 
         def ask(line):
             print(line, file=live.stdin, flush=True)
-            return live.stdout.readline().strip().split(",")[2::2]
+            return live.stdout.readline().strip().split(",")[2:5:2]
 
         assert ask("path,offset") == ["pred", "colour_only"]
         lines = ("13-0.png,13-0o.png", "13-0.png,14-0o.png", "14-0.png,14-0o.png")

@@ -220,7 +220,11 @@ def test_the_int8_step_keeps_to_the_allotted_threads(monkeypatch):
     monkeypatch.setattr("matcli.threads._chosen", 1)
     torch.manual_seed(0)
     net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Conv2d(8, 8, 3), torch.nn.Flatten())
-    assert graph.int8_graph(net, list(np.random.default_rng(0).random((4, 3, 8, 8), np.float32)))
+    weights = {name: tensor.numpy() for name, tensor in net.state_dict().items()}
+    graphs, shared = graph.float_graphs(net, weights, (3, 8, 8), with_regions=False)
+    threads.clear()
+    pictures = list(np.random.default_rng(0).random((4, 3, 8, 8), np.float32))
+    assert graph.int8_form(net, graphs["quick"], {name: weights[name] for name in shared}, pictures, False)
     assert len(threads) == 3 and set(threads) == {1}
 
 

@@ -259,7 +259,7 @@ def test_weights_that_cannot_be_fetched(manifest, tmp_path):
         closed.bind(("127.0.0.1", 0))
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path)}
         hub["MATCLI_CACHE"] = str(tmp_path)
-        assert "--weights" in refusal("train", manifest, "-o", tmp_path / "m", env=os.environ | hub, timeout=120)
+        assert "--weights" in refusal("train", "-q", manifest, "-o", tmp_path / "m", env=os.environ | hub, timeout=120)
 
 
 def test_top_k_and_other_columns(model, photos):

@@ -1,7 +1,6 @@
 """Turning the options of `train` into the description of the encoder that they ask for."""
 
 from matcli.architectures import DEFAULT_ARCHITECTURE, SIGLIP
-from matcli.coding.codes import code_of
 from matcli.coding.spec import CodingSpec
 from matcli.photo.model import EncoderSpec
 from matcli.photo.options import DEFAULT_VIEWS, FineTunedOptions, FrozenOptions, NetworkOptions, PatchCodeOptions
@@ -64,6 +63,8 @@ def _input_sizes(options: NetworkOptions, is_costly: bool) -> list[int]:
 
 def patch_code_specs(options: PatchCodeOptions) -> list[EncoderSpec]:
     """Return the description of a patch code, or with `--patch-size auto` one for each size to choose from."""
+    from matcli.coding.codes import code_of  # It loads OpenCV, which prediction with a network does not need.
+
     if not takes(options.arch, "patch_size"):
         sides = [_MIN_PHOTO_SIDE]
     elif options.patch_size == "auto":
