@@ -1,7 +1,8 @@
 """Time and memory of the photo stages, as whole processes.
 
-Usage: MATCLI_DATA=... python benchmarks/photo_speed.py WORK_DIR [start-up] [dep] [default] [names] [video] [memory]
+Usage: MATCLI_DATA=... python benchmarks/photo_speed.py WORK_DIR [PART ...]
 
+The parts are start-up, dep-training, dep-prediction, default, names, video and memory.
 The part `default` needs RELEASE, a checkout of version 0.2.0.
 """
 
@@ -33,21 +34,29 @@ def start_up() -> None:
         print(f"{command}: {cost(command, runs=21).seconds / floor.seconds:.2f} times `import click` ({floor})")
 
 
-def dep() -> None:
-    model, predictions = WORK / "dep.safetensors", WORK / "predictions.csv"
-    ours = cost("matcli train -q", HALVES, f"--arch dep --size 224 --epochs {EPOCHS} -o", model)
+def dep_training() -> None:
+    ours = cost("matcli train -q", HALVES, f"--arch dep --size 224 --epochs {EPOCHS} -o", WORK / "dep.safetensors")
     theirs = {stages: cost(PYTHON, PLAIN, "train", HALVES, WORK / stages, EPOCHS, stages) for stages in ("all", "last")}
     compare(f"train dep, {EPOCHS} epochs", ours, plain_all_stages=theirs["all"], plain_last_stage=theirs["last"])
-
-    def scored(name: str, *command: object) -> object:
-        result = cost(*command, predictions)
+    predictions = WORK / "predictions.csv"
+    for name, command in {
+        "matcli": ("matcli predict -q", HALVES, "--split test -m", WORK / "dep.safetensors", "-o"),
+        **{f"plain, {stages}": (PYTHON, PLAIN, "predict", HALVES, WORK / stages) for stages in theirs},
+    }.items():
+        cost(*command, predictions)
         print(f"  accuracy of {name}: {evaluate(predictions, os.devnull)['accuracy']:.1%}")
-        return result
 
-    plain = min(scored(f"plain, {stages}", PYTHON, PLAIN, "predict", HALVES, WORK / stages) for stages in theirs)
+
+def dep_prediction() -> None:
+    """The time does not depend on the weights, so neither network is fine-tuned."""
+    model, predictions = WORK / "dep.safetensors", WORK / "predictions.csv"
+    cost("matcli train -q", HALVES, "--arch dep --size 224 --epochs 0 -o", model)
+    cost(PYTHON, PLAIN, "train", HALVES, WORK / "all", 0, "all")
+    plain = cost(PYTHON, PLAIN, "predict", HALVES, WORK / "all", predictions)
     for precision in ("auto", "fp32"):
-        ours = scored(precision, "matcli predict -q", HALVES, f"--split test --precision {precision} -m", model, "-o")
+        ours = cost("matcli predict -q", HALVES, f"--split test --precision {precision} -m", model, "-o", predictions)
         compare(f"predict 500, {precision}", ours, plain=plain)
+        print(f"  accuracy: {evaluate(predictions, os.devnull)['accuracy']:.1%}")
     (WORK / "one.csv").write_text(f"path,label,split\n{PHOTO},wood,test\n" + "".join(f"x,{n},val\n" for n in range(9)))
     plain = cost(PYTHON, PLAIN, "predict", WORK / "one.csv", WORK / "all", predictions, runs=3)
     compare("predict one photo", cost("matcli predict", PHOTO, "-m", model, runs=5), plain=plain)
@@ -112,6 +121,6 @@ def memory() -> None:
 if __name__ == "__main__":
     describe_machine()
     split(DATA / "fmd", HALVES, test=0.5)
-    parts = {"start-up": start_up, "dep": dep, "default": default, "names": names, "video": video, "memory": memory}
+    parts = {"start-up": start_up, "dep-training": dep_training, "dep-prediction": dep_prediction, "default": default, "names": names, "video": video, "memory": memory}
     for name in sys.argv[2:] or parts:
         parts[name]()

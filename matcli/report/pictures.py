@@ -81,6 +81,8 @@ def checkered(pictures: Sequence[np.ndarray]) -> np.ndarray:
 
 def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:
     """Return a montage of the pictures on white: up to three in a row, and more in a nearly square grid."""
+    if len(pictures) == 1:
+        return pictures[0]
     from skimage.util import montage
 
     columns = len(pictures) if len(pictures) <= 3 else math.ceil(math.sqrt(len(pictures)))
