@@ -121,6 +121,14 @@ def memory() -> None:
 if __name__ == "__main__":
     describe_machine()
     split(DATA / "fmd", HALVES, test=0.5)
-    parts = {"start-up": start_up, "dep-training": dep_training, "dep-prediction": dep_prediction, "default": default, "names": names, "video": video, "memory": memory}
+    parts = {
+        "start-up": start_up,
+        "dep-training": dep_training,
+        "dep-prediction": dep_prediction,
+        "default": default,
+        "names": names,
+        "video": video,
+        "memory": memory,
+    }
     for name in sys.argv[2:] or parts:
         parts[name]()

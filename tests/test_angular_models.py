@@ -114,6 +114,22 @@ def test_a_live_pipe_answers_every_pair_even_a_failed_one(pairs, tean):
         assert (first, last) == (["glossy", "no"], ["matte", "no"]) and failed[0] and failed[1] == "yes"
 
 
+def test_a_loaded_model_takes_pairs_and_captures(pairs, tean, tiny, tmp_path):
+    import matcli
+
+    rows = answers(pairs, tean)[0][:4]
+    images, offsets = ([pairs.parent / row[column] for row in rows] for column in ("path", "offset"))
+    loaded = matcli.load(tean)
+    assert loaded.predict(images, offsets).max(1) == pytest.approx([float(row["prob"]) for row in rows], abs=0.01)
+    assert np.array_equal(loaded.predict(images), loaded.predict(images, [None] * 4))
+
+    train(pairs, tmp_path / "pooled", views=2, **tiny)
+    pooled = matcli.load(tmp_path / "pooled")
+    forwards, backwards, repeated, alone = pooled.predict([images[:2], images[1::-1], images[:1] * 2, images[0]])
+    assert forwards == pytest.approx(backwards, abs=1e-4) and repeated == pytest.approx(alone, abs=1e-4)
+    assert pooled.segment(images[0]).ndim == 2
+
+
 def test_export_takes_the_difference(pairs, tean, tmp_path):
     import onnxruntime
     import tifffile
