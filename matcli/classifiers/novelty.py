@@ -59,11 +59,11 @@ class Novelty:
 
     @cached_property
     def squared_lengths(self) -> np.ndarray:
-        """The squared length of each centre."""
+        """The squared norm of each row of `centres`, which the distance to every photo needs."""
         return np.square(self.centres, dtype=np.float64).sum(1)
 
     def __call__(self, vector: np.ndarray, logits: np.ndarray) -> float:
-        """Return the novelty of one photo, from 0 to 1."""
+        """Return how unlike every class a photo is, from 0 to 1, given its features and the classifier's logits."""
         scaled = vector[: len(self.scale)] * self.scale.astype(np.float64)
         distance = (self.squared_lengths - 2 * (self.centres @ scaled)).min() + scaled @ scaled
         best = np.minimum(logits.max(), self.logit_ceiling)

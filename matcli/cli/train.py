@@ -41,8 +41,8 @@ def command(**given: Any) -> None:
     """Learn a model from DATA: a folder with one subfolder per class, a manifest or a feature file.
 
     Where there is a split column, only the train rows are read. For photos, no option but -o is needed, and with
-    --classes no DATA. To learn to
-    make maps, give the views of a scene with --labels, or images with their masks as a manifest or a folder.
+    --classes no DATA. To learn to make maps, give the views of a scene with --labels, or images with their masks as a
+    manifest or a folder.
 
     \b
     Examples:

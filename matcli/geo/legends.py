@@ -99,6 +99,11 @@ def _read_csv_legend(path: Path, name: str) -> Legend:
     return legend
 
 
+def numbered_legend(classes: Iterable[str]) -> Legend:
+    """Return a legend that numbers these class names from 1, as a photo model's maps do."""
+    return {number: LegendEntry(name, None) for number, name in enumerate(classes, 1)}
+
+
 def classes_of(legend: Legend) -> Legend:
     """Return the legend without the rows that only say which id or colour is unlabelled."""
     return {

@@ -55,7 +55,7 @@ def _resized_plane(plane: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def _resized(planes: np.ndarray, shape: Shape) -> np.ndarray:
-    """Resize float32 height x width x planes."""
+    """Return float32 height x width x planes with each plane resized bilinearly to the height and width `shape`."""
     return np.stack([_resized_plane(planes[..., index], shape) for index in range(planes.shape[2])], axis=2)
 
 

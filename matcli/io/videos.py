@@ -33,7 +33,7 @@ class Video:
 
     @property
     def rate(self) -> float:
-        """Its usual number of frames a second."""
+        """The frame rate that FFmpeg finds for the video, in frames a second, or 25 if it finds none."""
         return float(self._stream.guessed_rate or _USUAL_RATE)
 
     def frame_count(self, rate: float) -> int | None:

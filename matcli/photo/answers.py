@@ -83,7 +83,7 @@ class Answers:
         return [*columns, NOVEL, "novelty"]
 
     def scored(self, encoded: Iterable[tuple[Row, np.ndarray]]) -> Iterator[tuple[Row, Answer]]:
-        """Yield each row with the model's answer."""
+        """Classify each row's feature vector, and yield the row with its class probabilities and its novelty."""
         for row, vector in encoded:
             yield row, self._model.answer(vector, is_yes(row, COLOUR_ONLY), is_yes(row, BLANK))
 

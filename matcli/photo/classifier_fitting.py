@@ -1,6 +1,6 @@
 """Fitting a photo model's classifier, and all that goes with it, to the features of a finished encoder."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from matcli.classifiers.linear import Linear, fit_linear
 from matcli.classifiers.novelty import Novelty, fit_novelty, novelty_from_logits
 from matcli.errors import InputError, listing
 from matcli.io.arrays import stack_on_disk
+from matcli.photo.encoding import stacked
 from matcli.photo.kept_examples import KeptExamples
 from matcli.photo.memory import memory_of
 from matcli.photo.model import Encoder, Model
@@ -190,7 +191,7 @@ class ClassifierFitter:
         return Fit(linear, validation, novelty_from_logits(validation.logits))
 
     def _kind(self, row_count: int) -> str:
-        """Return the kind of classifier to fit."""
+        """Return the `--classifier` to fit: the one asked for, else that of an extended model, else the default."""
         kept_kind = self.base.training.get("classifier") if self.options.add else None
         is_patch_code = self.base.encoder and self.base.encoder.spec.coding
         usual = "exp-chi2" if is_patch_code and row_count <= _MAX_KERNEL_ROWS else "linear"
@@ -226,18 +227,6 @@ def with_colour_classifier(model: Model, fit: Fit) -> Model:
     """Return the model with the classifier that answers for a photo without its pair."""
     assert isinstance(fit.classifier, Linear)
     return replace(model, colour_classifier=fit.classifier, colour_novelty=fit.novelty)
-
-
-def stacked(encoded: Iterable[tuple[Row, np.ndarray]]) -> tuple[np.ndarray, list[Row]]:
-    """Return the vectors as rows x features in a temporary file, and their rows."""
-    rows: list[Row] = []
-
-    def vectors() -> Iterator[np.ndarray]:
-        for row, vector in encoded:
-            rows.append(row)
-            yield vector
-
-    return stack_on_disk(vectors()), rows
 
 
 def paired_rows(examples: TrainingSet, seed: int) -> tuple[np.ndarray, TrainingSet]:

@@ -52,7 +52,7 @@ class CodedEngine:
     def encode[Item](
         self, items: Iterable[Item], load: Loader[Item], regions: np.ndarray | None = None
     ) -> Iterator[tuple[Item, np.ndarray]]:
-        """Yield each item with its vector."""
+        """Yield each item with the pooled patch codes of the photo that `load` gives for it, in order."""
         assert regions is None
 
         def answer(item: Item) -> tuple[Item, np.ndarray | None]:

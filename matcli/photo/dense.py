@@ -133,16 +133,16 @@ def _mean_over_windows(logits: Sequence[np.ndarray], windows: Sequence[Window]) 
 
 
 @cache
-def _squared_distances(side: int) -> np.ndarray:
-    """Return the squared distances between the cells of a square grid, as cells x cells."""
-    places = np.indices((side, side), np.float32).reshape(2, -1)
+def _squared_distances() -> np.ndarray:
+    """Return the squared distances between the cells of a probe's grid, as cells x cells."""
+    places = np.indices((GRID, GRID), np.float32).reshape(2, -1)
     return np.square(places[:, None] - places[:, :, None]).sum(0)
 
 
 @cache
 def _regions() -> np.ndarray:
     """Return the whole picture and a Gaussian window around each cell, as the regions of a probe."""
-    windows = softmax(np.maximum(_squared_distances(GRID) / (-2 * _POOLING_SIGMA**2), -30))
+    windows = softmax(np.maximum(_squared_distances() / (-2 * _POOLING_SIGMA**2), -30))
     return np.concatenate([WHOLE_PICTURE, windows.reshape(-1, GRID, GRID).astype(np.float32)])
 
 
@@ -155,5 +155,5 @@ def _cell_logits(model: Model, vectors: np.ndarray) -> np.ndarray:
     centred = cells - cells.mean(0)
     centred /= centred.std(0) + 1e-12
     centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12
-    weights = softmax(_LIKENESS_GAIN * centred @ centred.T - _squared_distances(GRID) / (2 * _NEIGHBOUR_SIGMA**2))
+    weights = softmax(_LIKENESS_GAIN * centred @ centred.T - _squared_distances() / (2 * _NEIGHBOUR_SIGMA**2))
     return (weights @ logits).reshape(GRID, GRID, -1)

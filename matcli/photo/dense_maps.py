@@ -12,7 +12,7 @@ from matcli.datasets.sources import Source, photo_manifest
 from matcli.errors import InputError, UsageError
 from matcli.geo.class_pictures import is_png, write_class_png
 from matcli.geo.class_rasters import class_output, write_classes
-from matcli.geo.legends import MAX_ID, UNLABELLED, Legend, LegendEntry
+from matcli.geo.legends import MAX_ID, UNLABELLED, Legend, numbered_legend
 from matcli.geo.masks import MAP
 from matcli.geo.rasters import open_raster
 from matcli.imaging.edge_filter import class_map
@@ -48,11 +48,6 @@ class DenseOutputs:
     out_dir: Location | None = None
     format: str | None = None
     co: Mapping[str, str] | None = None
-
-
-def legend_of(classes: Sequence[str]) -> Legend:
-    """Return the legend of a photo model's maps, in which the classes are numbered from 1."""
-    return {number: LegendEntry(name, None) for number, name in enumerate(classes, 1)}
 
 
 def map_photos(
@@ -113,7 +108,7 @@ def _write_maps(
         if alpha is not None:
             ids[alpha == 0] = UNLABELLED
         target = outputs.output if outputs.out_dir is None else row["path"]
-        _write_map(ids, row[_PHOTO], target, legend_of(model.classes), meta, outputs.co, protected)
+        _write_map(ids, row[_PHOTO], target, numbered_legend(model.classes), meta, outputs.co, protected)
         kept += 1
         yield row
     unreadable.report(kept)

@@ -9,6 +9,7 @@ import numpy as np
 
 from matcli.errors import InputError
 from matcli.imaging.blank import is_blank
+from matcli.io.arrays import stack_on_disk
 from matcli.io.checkpoints import Checkpoint
 from matcli.io.photos import UnreadablePhoto
 from matcli.photo.inference import load_engine
@@ -80,6 +81,18 @@ def encode_rows(
         kept += 1
         yield row, vector
     unreadable.report(kept)
+
+
+def stacked(encoded: Encoded[Row]) -> tuple[np.ndarray, list[Row]]:
+    """Return the vectors as rows x features in a temporary file, and their rows."""
+    rows: list[Row] = []
+
+    def vectors() -> Iterator[np.ndarray]:
+        for row, vector in encoded:
+            rows.append(row)
+            yield vector
+
+    return stack_on_disk(vectors()), rows
 
 
 @dataclass(frozen=True)

@@ -208,5 +208,5 @@ def _with_shared_weights(
 
 
 def _vectors(session: Session, pictures: Sequence[np.ndarray]) -> np.ndarray:
-    """Return pictures x features."""
+    """Run a graph on each picture, and return their feature vectors as pictures x features."""
     return np.stack([session(picture) for picture in pictures])

@@ -72,7 +72,7 @@ def _prefers_torch(encoder: Encoder, count: int | None, compute: Compute) -> boo
 
 
 class _GraphEngine:
-    """Encodes with ONNX Runtime, on the CPU."""
+    """Turns pictures into feature vectors on the CPU, by running a stored graph with ONNX Runtime."""
 
     def __init__(self, encoder: Encoder, count: int | None, int8: bool) -> None:
         # A photo per thread keeps every core busy with no waiting; with few photos, the threads share each one.
@@ -95,7 +95,7 @@ class _GraphEngine:
 
 
 class _TorchEngine:
-    """Encodes with torch, in batches."""
+    """Turns pictures into feature vectors with the torch network, in batches. It serves GPUs and bf16."""
 
     def __init__(self, encoder: Encoder, is_live: bool, compute: Compute) -> None:
         import torch

@@ -16,7 +16,7 @@ from matcli.photo.dense import cell_answers
 from matcli.photo.encoding import photo_encoder
 from matcli.photo.inference import Engine, load_engine
 from matcli.photo.model import Answer, Model
-from matcli.tables.captures import covering_windows
+from matcli.tables.captures import covering_windows, view_window
 from matcli.training.hardware import Compute
 
 _MANY_PHOTOS = 1000  # The size of job that the engine for batches is chosen for.
@@ -101,7 +101,7 @@ class LoadedPhotoModel:
         return self._model.answer(np.asarray(vector, np.float32))
 
     def _answers(self, images: Sequence[Image], offsets: Sequence[Image] | None) -> list[Answer]:
-        """Return an answer for each entry of `images`."""
+        """Encode the images, and return the class probabilities and novelty of each. A capture's views are joined."""
         model = self._model
         spec = photo_encoder(model, self._name).spec
         if offsets is not None and (not spec.stream or len(offsets) != len(images)):
@@ -116,7 +116,7 @@ class LoadedPhotoModel:
                 return pictures[0]
             # As in `predict`, a view without a usable pair counts only if no other has one.
             usable = [one for one, lacks in zip(pictures, lack_pairs, strict=True) if example.lacks_pair or not lacks]
-            return np.stack(usable + usable[-1:] * (spec.views - len(usable)))
+            return np.stack(usable)[view_window(range(len(usable)), 0, spec.views)]
 
         examples = list(self._examples(images, offsets))
         encoded = self._engine(is_single=len(examples) < 2).encode(examples, load)

@@ -16,11 +16,10 @@ from matcli.photo.classifier_fitting import (
     FeatureTraits,
     Fit,
     paired_rows,
-    stacked,
     with_colour_classifier,
 )
 from matcli.photo.coded import coded_encoder
-from matcli.photo.encoding import encode_rows, photo_encoder
+from matcli.photo.encoding import encode_rows, photo_encoder, stacked
 from matcli.photo.feature_files import stored_rows
 from matcli.photo.kept_examples import KeptExamples
 from matcli.photo.memory import memory_of, with_stored_hashes

@@ -63,7 +63,7 @@ class _Examples:
         """Fit a cross-validated linear classifier to `vectors`, which are examples x features."""
         emphasis = None if standardise else np.zeros(vectors.shape[1])
         linear, validation = fit_linear(vectors, self.labels, self.folds, emphasis)
-        logits = vectors @ linear.weight.T + linear.bias
+        logits = linear.logits(vectors)
         optimism = np.full(logits.shape, np.nan, np.float32)
         optimism[validation.rows] = logits[validation.rows] - validation.logits
         return _LinearFit(torch.from_numpy(linear.weight), torch.from_numpy(linear.bias), torch.from_numpy(optimism))

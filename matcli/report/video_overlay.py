@@ -1,4 +1,4 @@
-"""Writing a video with the answers drawn on it."""
+"""Writing the video of `predict --overlay`: each frame with its class map blended in and a caption under it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from matcli.errors import UsageError
-from matcli.geo.legends import LegendEntry, colour_of, rgb
+from matcli.geo.legends import colour_of, numbered_legend, rgb
 from matcli.io import streams
 from matcli.io.locations import Location
 from matcli.report.fonts import legible
@@ -32,7 +32,7 @@ class OverlayVideo:
     def __init__(self, container: av.container.OutputContainer, classes: Sequence[str]) -> None:
         self._container = container
         self._classes = classes
-        colours = [colour_of(number, LegendEntry(name, None)) for number, name in enumerate(classes, 1)]
+        colours = [colour_of(*item) for item in numbered_legend(classes).items()]
         self._palette = np.array([rgb(colour) for colour in colours], np.uint8)
         self._stream: av.VideoStream | None = None
         self._last_stamp = -1

@@ -1,23 +1,19 @@
 """The `features` stage."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-
 from matcli.datasets.sources import open_sources, photo_manifest, with_piped_names
 from matcli.io import streams
-from matcli.io.arrays import stack_on_disk
 from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.metadata import FeatureMeta, Provenance, provenance
-from matcli.photo.encoding import Encoded, encode_rows, photo_encoder
+from matcli.photo.encoding import encode_rows, photo_encoder, stacked
 from matcli.photo.model import Encoder, open_model
 from matcli.photo.row_loading import check_long_job, with_hashes, with_partners
 from matcli.stages import stage_function
 from matcli.tables.captures import capture_columns
-from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile, write_features
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import files_read, rows_digest, with_bits
@@ -71,24 +67,13 @@ def features(
         hashed = with_hashes(manifest, encoder.spec)
         compute = Compute(device, precision)
         encoded = encode_rows(encoder, hashed, count, compute, checkpoint, skip_unreadable, whole_count=whole_count)
-        rows, vectors = _stacked(encoded, encoder.width)
+        vectors, rows = stacked(encoded)
+        vectors = vectors.reshape(-1, encoder.width)  # A shard may have no rows.
 
         columns = capture_columns(manifest.columns) if encoder.spec.pools_views else manifest.columns
         manifest = replace(manifest, columns=columns, rows=lambda: with_piped_names(rows, sources))
         meta = _description(encoder, provenance("features", **settings))
         write_features(scratch, FeatureFile(vectors, encoder.emphasis, manifest, meta, encoder.trained_photos))
-
-
-def _stacked(encoded: Encoded[Row], width: int) -> tuple[list[Row], np.ndarray]:
-    """Return the rows, and their vectors as rows x `width` in a temporary file. There may be no rows."""
-    rows: list[Row] = []
-
-    def vectors() -> Iterator[np.ndarray]:
-        for row, vector in encoded:
-            rows.append(row)
-            yield vector
-
-    return rows, stack_on_disk(vectors()).reshape(-1, width)
 
 
 def _description(encoder: Encoder, made_by: Provenance) -> FeatureMeta:
