@@ -35,7 +35,7 @@ PHOTOS = 3  # For the time of inference.
 
 def by_tracer(net: nn.Module, picture: np.ndarray) -> onnx.ModelProto:
     """Return the graph as matcli traces it, with the weights as inputs."""
-    return graph._trace(net, picture, with_weights=False)
+    return graph._trace(net, picture, with_regions=False, with_weights=False)
 
 
 def by_torch_export(net: nn.Module, picture: np.ndarray) -> onnx.ModelProto:

@@ -85,6 +85,7 @@ class MapWriter:
     def close(self) -> None:
         """Delete the superpixels and histograms that were made for the latest scene."""
         self._temporary_files.close()
+        self._with_histograms = None
 
     @cached_property
     def mapper(self) -> Mapper:
