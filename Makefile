@@ -9,6 +9,7 @@ WORKFLOWS := gtos satellite s3c
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+NODE_INSTALLED := node_modules/.package-lock.json
 DEMO := out/demo
 OLDEST := out/oldest
 PREDICT_VENV ?= .venv-predict
@@ -53,10 +54,14 @@ test-oldest:
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
 	$(OLDEST)/bin/pytest -q
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) $(NODE_INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npm run --silent lint
+
+$(NODE_INSTALLED): package.json package-lock.json
+	npm ci --silent
 
 $(INSTALLED): pyproject.toml setup.py .python-version
 	$(PYTHON) -m venv --clear .venv

@@ -11,6 +11,7 @@ from PIL import Image
 
 COMMAND = [sys.executable, "-m", "matcli"]
 TINY_BACKBONE = "test_resnet.r160_in1k"
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}  # For `open_page`.
 CLASSES = ("bars", "dots", "waves")
 
 

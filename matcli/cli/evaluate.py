@@ -22,6 +22,13 @@ from matcli.cli.running import stage
 @options.legend
 @click.option("--report", type=options.PATH, metavar="OUT.html", help="Also write a self-contained HTML report.")
 @click.option(
+    "--imagery",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="Draw this image under the maps in the report. Give it once for all the maps, or once for each.",
+)
+@click.option(
     "--order",
     type=options.PATH,
     metavar="MANIFOLD",

@@ -1,6 +1,5 @@
 """Pictures of a manifold: the thumbnail mosaic of the thesis's Figure 3.2, and a page to explore."""
 
-import json
 import math
 from collections.abc import Sequence
 from html import escape
@@ -139,10 +138,11 @@ def write_explorer(path: Path, points: Points) -> None:
         for name, colour in zip(points.classes, points.colours, strict=True)
     )
     image = inline_image(atlas, "")
-    data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
     body = f"""<p>Scroll to zoom, drag to move, double-click to see it all. <span id="count"></span></p>
 <div class="explorer"><canvas id="map"></canvas>
 <div id="filters"><button id="toggle">All or none</button>{filters}</div></div>
 <div id="tip" hidden><canvas width="112" height="112"></canvas><b></b><small></small></div>
-<div id="atlas" hidden>{image}</div><script type="application/json" id="data">{data}</script>"""
-    path.write_text(page("Texture manifold", body, script="explorer.js"), encoding="utf-8")
+<div id="atlas" hidden>{image}</div>"""
+    path.write_text(
+        page("Texture manifold", body, styles=["explorer.css"], scripts=["explorer.js"], data=content), encoding="utf-8"
+    )

@@ -10,6 +10,7 @@ from matcli.evaluation.boundaries import TOLERANCE
 from matcli.evaluation.maps import MapPreview, MapScores, truth_without_edges
 from matcli.evaluation.metric_types import MapClassMetrics, MapMetrics
 from matcli.geo.legends import rgb
+from matcli.io.locations import Location
 from matcli.report.metric_sections import (
     caveats,
     confusion_section,
@@ -26,7 +27,7 @@ _WRONG_COLOUR = (200, 40, 30)
 _SQUARE_METRES_PER_HECTARE = 10_000
 
 
-def map_page(scores: MapScores) -> str:
+def map_page(scores: MapScores, imagery: Sequence[Location]) -> str:
     """Return the HTML report on maps."""
     metrics = scores.metrics
     runs = [
@@ -41,7 +42,7 @@ def map_page(scores: MapScores) -> str:
         *(_preview_section(preview, scores.colours) for preview in scores.previews),
         confusion_section(metrics["classes"], np.array(metrics["confusion"])),
     ]
-    return page("Material map report", "\n".join(sections))
+    return page("Material map report", "\n".join(sections), styles=["maps.css"])
 
 
 def _headline(metrics: MapMetrics) -> str:

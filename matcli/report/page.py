@@ -3,7 +3,8 @@
 import base64
 import hashlib
 import io
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 
@@ -11,18 +12,18 @@ import numpy as np
 from PIL import Image
 
 
-def page(title: str, body: str, script: str | None = None) -> str:
+def page(title: str, body: str, styles: Sequence[str] = (), scripts: Sequence[str] = (), data: object = None) -> str:
     """Return a whole HTML page with the plain text `title` and the HTML `body`.
 
-    `script` names a JavaScript file beside this module. The page's content security policy lets nothing else run.
+    `styles` and `scripts` name files in `web/`, which follow `page.css` and `page.js`. The scripts run in order, share
+    their globals, and find `data` as `pageData`. The page's content security policy lets nothing else run.
     """
-    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-    if script:
-        code = files(__package__).joinpath(script).read_text(encoding="utf-8")
-        digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-        policy += f"; script-src 'sha256-{digest}'"
-        body += f"<script>{code}</script>"
+    style = "".join(map(_web_file, ("page.css", *styles)))
+    codes = [_web_file(name) for name in ("page.js", *scripts)]
+    digests = (base64.b64encode(hashlib.sha256(code.encode()).digest()).decode() for code in codes)
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src {allowed}"
+    stored = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -35,9 +36,15 @@ def page(title: str, body: str, script: str | None = None) -> str:
 <body>
 <h1>{escape(title)}</h1>
 {body}
+<script type="application/json" id="page-data">{stored}</script>
+{"".join(f"<script>{code}</script>" for code in codes)}
 </body>
 </html>
 """
+
+
+def _web_file(name: str) -> str:
+    return files(__package__).joinpath("web", name).read_text(encoding="utf-8")
 
 
 def inline_image(picture: np.ndarray, description: str) -> str:

@@ -26,6 +26,7 @@ def evaluate(
     truth: Location | Sequence[Location] = (),
     legend: Location | None = None,
     report: Location | None = None,
+    imagery: Location | Sequence[Location] = (),
     order: Location | None = None,
 ) -> PhotoMetricsFile | MapMetricsFile:
     """Score predictions against their labels, or maps against `truth`. Write the metrics as JSON, and return them.
@@ -40,6 +41,7 @@ def evaluate(
         truth: The labels for maps, as rasters or vector files: one file for all the maps, or one for each.
         legend: A CSV of `id,name,color`, for maps and labels that do not name their own classes.
         report: Also write a self-contained HTML report to this file.
+        imagery: The images that the report draws under the maps: one for all the maps, or one for each.
         order: A manifold from `embed-manifold`. The classes of photos are listed in the order in which they lie on it.
 
     Returns:
@@ -47,6 +49,7 @@ def evaluate(
     """
     inputs = as_list(predictions)
     truths = as_list(truth)
+    images = as_list(imagery)
     streams.require_distinct_outputs(report, output)
     if split and truths:
         raise UsageError("--split chooses rows of a table; with --truth, the labels say what is held out")
@@ -58,9 +61,11 @@ def evaluate(
         page = stack.enter_context(streams.output(report, protected)) if report is not None else None
         metrics: PhotoMetricsFile | MapMetricsFile
         if truths:
-            metrics = _evaluate_maps(runs_of_files(sources[: len(inputs)], sources[len(inputs) :]), legend, page)
+            metrics = _evaluate_maps(
+                runs_of_files(sources[: len(inputs)], sources[len(inputs) :]), legend, page, images
+            )
         elif all(map(lists_maps, tables)):
-            metrics = _evaluate_maps([run_of_table(table, split) for table in tables], legend, page)
+            metrics = _evaluate_maps([run_of_table(table, split) for table in tables], legend, page, images)
         else:
             metrics = _evaluate_photos(tables, split, _class_order(stack, order) if order else None, page)
         streams.write_json(scratch, metrics)
@@ -79,7 +84,9 @@ def _evaluate_photos(
     return {**_header(), **metrics}
 
 
-def _evaluate_maps(runs: Sequence[RunOfMaps], legend: Location | None, page: Path | None) -> MapMetricsFile:
+def _evaluate_maps(
+    runs: Sequence[RunOfMaps], legend: Location | None, page: Path | None, imagery: Sequence[Location]
+) -> MapMetricsFile:
     """Return the metrics of runs of maps, and write the report to `page` if one is wanted."""
     from matcli.evaluation.maps import score_maps
     from matcli.geo.legends import read_legend
@@ -88,7 +95,7 @@ def _evaluate_maps(runs: Sequence[RunOfMaps], legend: Location | None, page: Pat
     if page:
         from matcli.report.maps import map_page
 
-        page.write_text(map_page(scores), encoding="utf-8")
+        page.write_text(map_page(scores, imagery), encoding="utf-8")
     return {**_header(), **scores.metrics}
 
 

@@ -1,7 +1,7 @@
 // The manifold explorer. `write_explorer` in manifolds.py supplies the elements and the data, colours included.
+/* global byId, pageData */
 "use strict";
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+const data = pageData;
 const map = byId("map");
 const tip = byId("tip");
 const atlas = byId("atlas").firstChild; // One image that holds all the thumbnails.
