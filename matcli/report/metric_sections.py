@@ -9,11 +9,6 @@ from matcli.evaluation.metric_types import MapMetrics, PhotoMetrics
 from matcli.evaluation.metrics import confused_classes_order
 from matcli.report.page import percent, table
 
-# The colours of the confusion matrix's cells, as CSS's rgb() takes them.
-_CORRECT_COLOUR = "31 95 168"
-_WRONG_COLOUR = "200 70 30"
-_MAX_OPACITY_UNDER_DARK_TEXT = 0.65
-
 
 def headline(figures: Mapping[str, str]) -> str:
     """Return the large figures at the top of a report, given the HTML of each by its caption."""
@@ -80,12 +75,10 @@ def confusion_section(classes: Sequence[str], confusion: np.ndarray, keeps_order
         count = confusion[truth, predicted]
         if not count:
             return "<td></td>"
-        colour = _CORRECT_COLOUR if truth == predicted else _WRONG_COLOUR
-        opacity = np.sqrt(count / totals[truth])  # The root keeps a few errors visible.
-        style = f"background:rgb({colour} / {opacity:.2f})"
-        if opacity > _MAX_OPACITY_UNDER_DARK_TEXT:
-            style += ";color:#fff"
-        return f'<td style="{style}" title="{names[truth]} taken for {names[predicted]}">{count}</td>'
+        style = "correct" if truth == predicted else "wrong"
+        shade = np.sqrt(count / totals[truth])  # The root keeps a few errors visible.
+        title = f"{names[truth]} taken for {names[predicted]}"
+        return f'<td class="{style}" style="--shade:{shade:.0%}" title="{title}">{count}</td>'
 
     header = "<th></th>" + "".join(f"<th><span>{names[index]}</span></th>" for index in order)
     rows = (f"<th>{names[truth]}</th>" + "".join(cell(truth, predicted) for predicted in order) for truth in order)

@@ -57,16 +57,24 @@ def inline_image(picture: np.ndarray, description: str) -> str:
     else:
         kind = "jpeg"
         picture = np.rint(picture * 255).astype(np.uint8)
+    return f'<img alt="{escape(description)}" src="{data_url(picture, kind)}">'
+
+
+def data_url(picture: np.ndarray, kind: str, quality: int = 85) -> str:
+    """Return a height x width x 3 uint8 picture as a data URL. `kind` is `png`, `jpeg` or `webp`."""
     buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, kind, quality=85)
-    content = base64.b64encode(buffer.getvalue()).decode()
-    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{content}">'
+    Image.fromarray(picture).save(buffer, kind, quality=quality)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def table(style: str, header: str, rows: Iterable[str]) -> str:
-    """Return a scrolling table with the CSS class `style`. `header` and each of `rows` are the HTML of their cells."""
+    """Return a table with the CSS class `style`, which scrolls while its header and its row headings stay in view.
+
+    `header` and each of `rows` are the HTML of their cells.
+    """
     body = "<tbody>" + "\n".join(f"<tr>{row}</tr>" for row in rows) + "</tbody>"
-    return f'<div class="scroll"><table class="{style}"><thead><tr>{header}</tr></thead>{body}</table></div>'
+    content = f'<table class="{style}"><thead><tr>{header}</tr></thead>{body}</table>'
+    return f'<div class="scroll">{content}</div>'
 
 
 def percent(fraction: float | None) -> str:
