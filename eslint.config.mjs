@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["*/", "!matcli/", "matcli/report/web/vendor/"] },
+  { ignores: ["*/", "!matcli/", "matcli/report/web/vendor/*.js"] },
   {
     ...js.configs.recommended,
     files: ["matcli/report/web/*.js"],
@@ -18,5 +18,10 @@ export default [
         ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property })),
       ],
     },
+  },
+  {
+    ...js.configs.recommended,
+    files: ["matcli/report/web/vendor/refresh.mjs"],
+    languageOptions: { globals: globals.node },
   },
 ];
