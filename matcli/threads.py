@@ -100,3 +100,15 @@ def ordered_map[Item, Result](
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_blocks[Result](function: Callable[[slice], Result], count: int, size: int) -> Generator[Result]:
+    """Yield `function` of each slice of `size` among `count` items, as `ordered_map` does, for work on small arrays.
+
+    BLAS gets one thread meanwhile, since workers that share its threads wait for each other.
+    """
+    from threadpoolctl import threadpool_limits
+
+    if count:
+        with threadpool_limits(1, "blas"):
+            yield from ordered_map(function, (slice(start, start + size) for start in range(0, count, size)))

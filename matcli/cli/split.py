@@ -16,11 +16,14 @@ from matcli.cli.running import stage
 @click.option("--fold", metavar="K", help="Hold out this fold, from 1 to N.")
 @click.option("--test-samples", metavar="PATTERN", help="Hold out the samples that match, as in '*/sample_[cd]'.")
 @click.option("--resplit", is_flag=True, help="Replace an existing split.")
+@click.option(
+    "--ignore-near-duplicates", is_flag=True, help="Do not search for near-duplicates, which saves reading the photos."
+)
 @options.seed
 def command(**given: Any) -> None:
     """Add a stratified split column to a manifest, a folder's listing or a feature file.
 
-    A sample never lands on both sides.
+    A sample never lands on both sides. Where photos have no sample, near-duplicates stay together.
 
     \b
     Example:

@@ -34,6 +34,12 @@ def _column_values(context: click.Context, parameter: click.Parameter, pairs: tu
     callback=_column_values,
     help="Train only on the rows that have one of these values in this column.",
 )
+@click.option(
+    "--held-out",
+    type=options.PATH,
+    metavar="FILE",
+    help="Also write each training photo's cross-validated prediction, as a table for `matcli evaluate`.",
+)
 @options.seed
 @options.device
 @options.precision
@@ -47,6 +53,7 @@ def command(**given: Any) -> None:
     \b
     Examples:
       matcli train photos/ -o model.safetensors
+      matcli train photos/ --held-out - -o model.safetensors | matcli evaluate - --report report.html
       matcli train --classes asphalt,gravel,mud -o model.safetensors
       matcli train more/ -m model.safetensors --add -o extended.safetensors
       matcli train split.csv --arch dep --multi-scale -o dep.safetensors

@@ -1,8 +1,8 @@
 """Fitting a photo model's classifier, and all that goes with it, to the features of a finished encoder."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +10,12 @@ import numpy as np
 
 from matcli.classifiers.choice import Classifier, fit_classifier
 from matcli.classifiers.cross_validation import Validation
+from matcli.classifiers.held_out import held_out_logits
 from matcli.classifiers.linear import Linear, fit_linear
 from matcli.classifiers.novelty import Novelty, fit_novelty, novelty_from_logits
 from matcli.errors import InputError, listing
 from matcli.io.arrays import stack_on_disk
+from matcli.photo.duplicates import mark_near_duplicates
 from matcli.photo.encoding import stacked
 from matcli.photo.kept_examples import KeptExamples
 from matcli.photo.memory import memory_of
@@ -66,6 +68,18 @@ class Fit(NamedTuple):
     novelty: Novelty | None
 
 
+# Gives cross-validated logits by the number of their row. It is called only on demand, since it may have to fit again.
+type HeldOutLogits = Callable[[], dict[int, np.ndarray]]
+
+
+class Trained(NamedTuple):
+    """A model, the rows that were given to its classifier, and their logits while they were held out."""
+
+    model: Model
+    rows: Sequence[Row] = ()
+    held_out_logits: HeldOutLogits = dict
+
+
 @dataclass(frozen=True)
 class ClassifierFitter:
     """Gives a model a new classifier.
@@ -110,10 +124,13 @@ class ClassifierFitter:
             )
         require_two_classes(classes, self.source)
 
-    def fit(self, model: Model, traits: FeatureTraits, encoded: Iterable[tuple[Row, np.ndarray]]) -> Model:
+    def fit(self, model: Model, traits: FeatureTraits, encoded: Iterable[tuple[Row, np.ndarray]]) -> Trained:
         """Return a model of an encoder with a classifier added, which is fitted to rows and their vectors, if any."""
         base = self.base
         vectors, rows = stacked(encoded)
+        given_rows = rows
+        if found := mark_near_duplicates(rows):
+            log.info(found)
         earlier_photos = base.trained_photos if self.options.add else traits.trained_photos
         model = replace(model, trained_photos=memory_of(rows, earlier_photos))
         if self.options.add and base.examples:
@@ -125,20 +142,23 @@ class ClassifierFitter:
         classes = list(descriptions)
         require_two_classes(classes, self.source)
         names = NamedClasses(descriptions, self._text_encoder()) if self._uses_names() else None
+        held_out: HeldOutLogits = dict
         if examples and len(examples.classes) > 1:
-            model = self._with_classifier(replace(model, classes=classes), traits, vectors, examples, names)
+            model, held_out = self._with_classifier(replace(model, classes=classes), traits, vectors, examples, names)
         else:
             assert names
             model = names.without_photos(model, classes, traits.width)
             if examples:
                 log.warning(f"only '{classes[0]}' has photos; they are kept, and count once a second class has some")
         self._report_dropped(classes)
-        return replace(
+        model = replace(
             model,
             descriptions={name: text for name, text in descriptions.items() if text},
             embeddings=names.embeddings if names else {},
             examples=KeptExamples.of(vectors, examples, self.seed) if examples else None,
         )
+        kept = len(rows) - len(given_rows)  # The model's own examples come first.
+        return Trained(model, given_rows, lambda: {row - kept: one for row, one in held_out().items() if row >= kept})
 
     def _with_classifier(
         self,
@@ -147,7 +167,7 @@ class ClassifierFitter:
         vectors: np.ndarray,
         examples: TrainingSet,
         named: NamedClasses | None,
-    ) -> Model:
+    ) -> tuple[Model, HeldOutLogits]:
         """Return `model` with a classifier of its classes, of which the first are those of the examples."""
         names = _Names()
         training: dict[str, Any] = {}
@@ -156,11 +176,15 @@ class ClassifierFitter:
             names = _Names(named, prior, model.classes[len(examples.classes) :])
             training["name_trust"] = dict(zip(examples.classes, trust.round(3).tolist(), strict=True))
             report_names(training["name_trust"], names.without_photos)
+        numbers = np.arange(len(vectors))
+        unpaired_logits: HeldOutLogits = dict
         if traits.colour_features:
-            colour = self._fit("linear", vectors[:, : traits.colour_features], examples, traits, names)
+            job = ("linear", vectors[:, : traits.colour_features], examples, traits, names)
+            colour = self._fit(*job)
             model = with_colour_classifier(model, colour)
             numbers, examples = paired_rows(examples, self.seed)
             if len(numbers) < len(vectors):
+                unpaired_logits = partial(self._held_out_logits, colour.validation, *job)
                 vectors = stack_on_disk(vectors[number] for number in numbers)
         kind = self._kind(len(vectors))
         classifier, validation, novelty = self._fit(kind, vectors, examples, traits, names)
@@ -172,7 +196,31 @@ class ClassifierFitter:
             "validation_accuracy": validation.accuracy,
             **training,
         }
-        return replace(model, classifier=classifier, training=training, novelty=novelty)
+
+        def held_out() -> dict[int, np.ndarray]:
+            paired = self._held_out_logits(validation, kind, vectors, examples, traits, names)
+            return unpaired_logits() | {int(numbers[row]): logits for row, logits in paired.items()}
+
+        return replace(model, classifier=classifier, training=training, novelty=novelty), held_out
+
+    def _held_out_logits(
+        self,
+        validation: Validation,
+        kind: str,
+        vectors: np.ndarray,
+        examples: TrainingSet,
+        traits: FeatureTraits,
+        names: _Names,
+    ) -> dict[int, np.ndarray]:
+        """Return `held_out_logits` for what `_fit` did with the same arguments."""
+
+        def fit(numbers: np.ndarray) -> Classifier:
+            subset = TrainingSet([examples.rows[number] for number in numbers.tolist()], examples.name, self.seed)
+            prior = None if names.prior is None else names.prior[np.unique(examples.labels[numbers])]
+            subset_vectors = stack_on_disk(vectors[number] for number in numbers)
+            return self._fit(kind, subset_vectors, subset, traits, _Names(prior=prior)).classifier
+
+        return held_out_logits(validation, vectors, examples.labels, examples.folds, fit)
 
     def _fit(self, kind: str, vectors: np.ndarray, examples: TrainingSet, traits: FeatureTraits, names: _Names) -> Fit:
         """Fit one classifier. `vectors` may hold only the leading features."""

@@ -16,6 +16,7 @@ from matcli.progress import log, track
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import COLOUR_ONLY, Manifest
 from matcli.tables.shards import shard_of
+from matcli.tables.signatures import SIGNATURE
 from matcli.threads import ordered_map
 
 # A job with this many photos first makes sure that all can be read, so as not to fail hours in.
@@ -104,6 +105,8 @@ def readable_rows(rows: Iterable[Row], count: int, spec: EncoderSpec, skip_unrea
     min_side = spec.coding.patch_size if spec.coding else 1  # Decoding is quickest at the smallest size.
 
     def if_readable(row: Row) -> Row | None:
+        if row.get(SIGNATURE) and not (spec.stream or spec.coding):  # It has just been decoded for that.
+            return row
         try:
             for read in readers_of(spec, row):
                 load_whole(read, min_side, min_side, row["path"])

@@ -15,10 +15,12 @@ from matcli.photo.classifier_fitting import (
     ClassifierFitter,
     FeatureTraits,
     Fit,
+    Trained,
     paired_rows,
     with_colour_classifier,
 )
 from matcli.photo.coded import coded_encoder
+from matcli.photo.duplicates import add_signatures, mark_near_duplicates
 from matcli.photo.encoding import encode_rows, photo_encoder, stacked
 from matcli.photo.feature_files import stored_rows
 from matcli.photo.kept_examples import KeptExamples
@@ -34,6 +36,7 @@ from matcli.progress import log
 from matcli.tables.captures import captures_of
 from matcli.tables.csv_tables import Row
 from matcli.tables.features import FeatureFile
+from matcli.tables.groups import has_sample
 from matcli.tables.manifests import COLOUR_ONLY, Manifest, is_yes, join_manifests
 from matcli.tables.selection import is_for_training, matches, select_where, training_rows
 from matcli.training.run import TrainingRun
@@ -60,7 +63,7 @@ class PhotoTrainer:
     run: TrainingRun
     source: str
 
-    def with_new_encoder(self) -> Model:
+    def with_new_encoder(self) -> Trained:
         """Return a model of the encoder that the options describe."""
         options = self.options
         columns = self.manifest.columns if self.manifest else []
@@ -75,12 +78,12 @@ class PhotoTrainer:
             spec = replace(spec, difference=difference_kind(next(paired, {})))
         rows = self._usable_rows(spec)
         if isinstance(options, FineTunedOptions):
-            return self._fine_tuned(spec, rows, options)
+            return Trained(self._fine_tuned(spec, rows, options))
         return self._frozen(spec, rows)
 
     def with_given_encoder(
         self, base: Model | None, files: Sequence[FeatureFile], where: Mapping[str, Sequence[str]]
-    ) -> Model:
+    ) -> Trained:
         """Return a model that keeps the encoder of `base`, or that is a classifier for feature files alone.
 
         It learns from the rows of the `files` that `where` chooses, and from the photos.
@@ -130,6 +133,8 @@ class PhotoTrainer:
         if self.manifest is None:
             return []
         rows = training_rows(with_partners(self.manifest, spec), labelled=self.options.needs_labels)
+        if self.options.needs_labels and not all(map(has_sample, rows)):
+            add_signatures(rows)  # Cross-validation will need them, and reading them spares the check below.
         return list(with_hashes(readable_rows(rows, len(rows), spec, self.options.skip_unreadable), spec))
 
     def _check_labels(self, spec: EncoderSpec, rows: Sequence[Row]) -> None:
@@ -137,7 +142,7 @@ class PhotoTrainer:
         if self.options.needs_labels:
             self._fitter(Model(None), spec.language_model).check(rows)
 
-    def _frozen(self, spec: EncoderSpec, rows: Sequence[Row]) -> Model:
+    def _frozen(self, spec: EncoderSpec, rows: Sequence[Row]) -> Trained:
         """Return a model of a frozen pretrained network."""
         self._check_labels(spec, rows)
         if (purpose := prepared_purpose(spec)) and not self.run.weights:
@@ -149,28 +154,29 @@ class PhotoTrainer:
             encoder = frozen_encoder(spec, paired or rows, self.run)
         return self._with_classifier(encoder, rows)
 
-    def _best_patch_code(self, specs: Sequence[EncoderSpec]) -> Model:
+    def _best_patch_code(self, specs: Sequence[EncoderSpec]) -> Trained:
         """Train with each patch size, and return the model with the best cross-validated accuracy."""
         rows = self._usable_rows(specs[-1])
         self._check_labels(specs[-1], rows)
         count = min(len(rows), _DICTIONARY_PHOTOS)
 
-        def trained(number: int, spec: EncoderSpec) -> Model:
+        def trained(number: int, spec: EncoderSpec) -> Trained:
             photos = random_pictures(spec, rows, count, self.run.seed)
             encoder = coded_encoder(spec, photos, count, self.run.compute, self.run.seed)
             return replace(self, run=self.run.for_step(f"size{number}"))._with_classifier(encoder, rows)
 
         models = (trained(number, spec) for number, spec in enumerate(specs))
-        best = max(models, key=lambda model: model.training.get("validation_accuracy") or 0)
-        if len(specs) > 1 and best.encoder and best.encoder.spec.coding:
-            log.info(f"chose patches of {best.encoder.spec.coding.patch_size} pixels")
+        best = max(models, key=lambda one: one.model.training.get("validation_accuracy") or 0)
+        encoder = best.model.encoder
+        if len(specs) > 1 and encoder and encoder.spec.coding:
+            log.info(f"chose patches of {encoder.spec.coding.patch_size} pixels")
         return best
 
-    def _with_classifier(self, encoder: Encoder, rows: Sequence[Row]) -> Model:
+    def _with_classifier(self, encoder: Encoder, rows: Sequence[Row]) -> Trained:
         """Return a model of a finished encoder, with a classifier of the rows' features if one is wanted."""
         model = Model(encoder, fingerprint=encoder.fingerprint)
         if not self.options.needs_labels:
-            return model
+            return Trained(model)
         encoded = self._encoded(encoder, rows) if rows else ()
         return self._fitter(model, encoder.spec.language_model).fit(model, FeatureTraits.of(encoder), encoded)
 
@@ -182,8 +188,11 @@ class PhotoTrainer:
 
     def _fine_tuned(self, spec: EncoderSpec, rows: Sequence[Row], options: FineTunedOptions) -> Model:
         """Return a model of a network that is fine-tuned on the rows."""
+        found = mark_near_duplicates(rows)
         examples = TrainingSet(rows, self.source, self.run.seed)
         require_two_classes(examples.classes, self.source)  # Bad labels are refused before torch loads.
+        if found:
+            log.info(found)
         from matcli.photo.networks import fine_tuned_model
 
         _, paired = paired_rows(examples, self.run.seed)

@@ -9,13 +9,14 @@ from matcli.io import streams
 from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, as_list, display_name
 from matcli.io.metadata import FeatureMeta, Provenance, provenance
+from matcli.photo.duplicates import add_signatures
 from matcli.photo.encoding import encode_rows, photo_encoder, stacked
 from matcli.photo.model import Encoder, open_model
 from matcli.photo.row_loading import check_long_job, with_hashes, with_partners
 from matcli.stages import stage_function
 from matcli.tables.captures import capture_columns
 from matcli.tables.features import FeatureFile, write_features
-from matcli.tables.groups import refuse_leaks
+from matcli.tables.groups import has_sample, refuse_leaks
 from matcli.tables.manifests import files_read, rows_digest, with_bits
 from matcli.tables.selection import chosen_rows
 from matcli.tables.sharding import run_size, select_shard
@@ -61,10 +62,12 @@ def features(
         manifest = with_partners(chosen_rows(manifest, split), encoder.spec)
         whole_count = run_size(manifest)
         manifest = select_shard(manifest, shard, ["features", settings, encoder.fingerprint])
-        count = sum(1 for _ in manifest)
-        check_long_job(manifest, count, encoder.spec, skip_unreadable)
+        listed = list(manifest)
+        count = len(listed)
+        add_signatures([row for row in listed if not has_sample(row)])
+        check_long_job(listed, count, encoder.spec, skip_unreadable)
 
-        hashed = with_hashes(manifest, encoder.spec)
+        hashed = with_hashes(listed, encoder.spec)
         compute = Compute(device, precision)
         encoded = encode_rows(encoder, hashed, count, compute, checkpoint, skip_unreadable, whole_count=whole_count)
         vectors, rows = stacked(encoded)

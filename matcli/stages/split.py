@@ -1,5 +1,6 @@
 """The `split` stage, which marks each row as train or test and keeps every sample on one side."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,6 +10,7 @@ from matcli.datasets.sources import open_sources, photo_manifest, with_piped_nam
 from matcli.errors import InputError, UsageError, listing
 from matcli.io import streams
 from matcli.io.locations import Location, as_list
+from matcli.photo.duplicates import mark_near_duplicates
 from matcli.progress import log
 from matcli.stages import stage_function
 from matcli.tables.groups import group_names
@@ -30,6 +32,7 @@ def split(
     fold: int | None = None,
     test_samples: str | None = None,
     resplit: bool = False,
+    ignore_near_duplicates: bool = False,
     seed: int = 0,
 ) -> None:
     """Add a `split` column to a manifest, a folder's listing or a feature file.
@@ -44,6 +47,7 @@ def split(
         fold: The fold to hold out, from 1 to `folds`.
         test_samples: Hold out the samples whose names match this shell pattern.
         resplit: Replace a split that the rows already have, instead of refusing.
+        ignore_near_duplicates: Do not search for near-duplicates among photos that have no `sample`.
         seed: The seed of the random choice of samples.
     """
     if (folds is None) != (fold is None) or (folds and fold and fold > folds):
@@ -66,16 +70,21 @@ def split(
         if not resplit and any(row.get("split") for row in rows):
             raise InputError(f"{manifest.name}: is split already; pass --resplit to replace that split")
         samples = [sample_of(row, number) for number, row in enumerate(rows)]
-        groups = group_names(rows)
-        if tied := len(set(samples)) - len(set(groups)):
+        if tied := len(set(samples)) - len(set(group_names(rows))):
             log.info(
                 f"{tied:,} samples stay with another, since they share a photo, a copy of one, a capture or a mask"
             )
+        found = None if ignore_near_duplicates else mark_near_duplicates(rows)
+        groups = group_names(rows)
+        group_of_sample = dict(zip(samples, groups, strict=True))
         if test_samples is None:
             classes = samples_by_class(groups, [class_key(row.get("label", "")) for row in rows], seed)
-            held_out = _random_groups(manifest.name, classes, test or DEFAULT_TEST_FRACTION, folds, fold)
+            sizes = Counter(group_of_sample.values())
+            held_out = _random_groups(manifest.name, classes, sizes, test or DEFAULT_TEST_FRACTION, folds, fold)
         else:
-            held_out = _matching_groups(manifest.name, dict(zip(samples, groups, strict=True)), test_samples)
+            held_out = _matching_groups(manifest.name, group_of_sample, test_samples)
+        if found:
+            log.info(found)
         for row, group in zip(rows, groups, strict=True):
             row["split"] = "test" if group in held_out else "train"
         columns = list(dict.fromkeys([*manifest.columns, "split"]))
@@ -87,18 +96,18 @@ def split(
 
 
 def _random_groups(
-    name: str, classes: dict[str, list[str]], fraction: float, folds: int | None, fold: int | None
+    name: str, classes: dict[str, list[str]], sizes: Counter[str], fraction: float, folds: int | None, fold: int | None
 ) -> set[str]:
     """Return the groups to hold out: fold `fold` of `folds` if those are given, or else `fraction` of each class."""
     if folds and fold:
         held_out = {sample for sample, number in deal_folds(classes, folds).items() if number == fold - 1}
     else:
-        held_out = held_out_samples(classes, fraction)
+        held_out = held_out_samples(classes, fraction, sizes)
     if not held_out:
         raise InputError(
             f"{name}: has too few samples a class to hold one out (a subfolder of a class is one sample, and so are "
-            "the copies of a photo); "
-            "add samples, or drop the sample column if the photos show different surfaces"
+            "the copies and near-duplicates of a photo); add samples, or if the photos show different surfaces, drop "
+            "the sample column or pass --ignore-near-duplicates"
         )
     if lone := [label for label, members in classes.items() if len(members) == 1]:
         log.warning(f"with a single sample, and so not tested: {listing(lone)}")

@@ -11,10 +11,11 @@ from matcli.datasets.sources import Source, open_sources, photo_manifest
 from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import resumable
-from matcli.io.locations import Location, as_list, display_name, is_virtual
+from matcli.io.locations import STANDARD, Location, as_list, display_name, is_virtual
 from matcli.io.metadata import provenance
 from matcli.option_values import flag_of, given
 from matcli.photo.feature_files import by_kind, open_features
+from matcli.photo.held_out import write_held_out
 from matcli.photo.model import open_model, save_model
 from matcli.photo.options import ClassifierOptions, PhotoOptions
 from matcli.photo.training import PhotoTrainer
@@ -36,6 +37,7 @@ def train(
     *,
     arch: str | None = None,
     where: Mapping[str, Sequence[str]] | None = None,
+    held_out: Location | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -51,6 +53,7 @@ def train(
         arch: A name from `matcli.architectures.ARCHITECTURES`. The default is `probe` for photos, and
             `scene-probe` for scenes.
         where: Train only on the rows that have one of these values in each of these columns.
+        held_out: Also write each training photo's cross-validated prediction to this table.
         seed: The seed of all random choices.
         device: `auto`, `cpu` or `cuda`.
         precision: `auto`, `fp32` or `bf16`.
@@ -58,6 +61,7 @@ def train(
             are the fields of the dataclasses in `matcli.photo.options` and `matcli.scene.options`.
     """
     options = given(**options)
+    streams.require_distinct_outputs(held_out, output, "--held-out")
     if "classes" in options:
         options["classes"] = read_classes(options["classes"])
         if not as_list(data) and not {"model", "backbone"} & set(options) and arch in (None, DEFAULT_ARCHITECTURE):
@@ -81,6 +85,11 @@ def train(
         manifest = join_manifests(parts) if parts else Manifest("--classes", [], lambda: iter(()))
         has_masks = "mask" in manifest.columns and "label" not in manifest.columns and not (base or feature_files)
         chosen = train_options(arch or (DEFAULT_SCENE_ARCHITECTURE if has_masks else DEFAULT_ARCHITECTURE), options)
+        if held_out is not None and not (isinstance(chosen, ClassifierOptions) and chosen.needs_labels):
+            raise UsageError(
+                "--held-out needs a classifier on a frozen network or a patch code, since only those are "
+                "cross-validated; for other models, use `matcli split --folds`"
+            )
         rank, processes = process_rank_and_count()
         if processes > 1 and not isinstance(chosen, GradientOptions):
             raise UsageError(
@@ -95,6 +104,9 @@ def train(
         )
         scratch = stack.enter_context(
             streams.output(os.devnull if rank else output, files_read(chosen.files(), manifest), binary=True)
+        )
+        table = (
+            stack.enter_context(streams.output(held_out, files_read(chosen.files(), manifest))) if held_out else None
         )
         refuse_leaks(manifest)
         images = images and select_where(images, where or {})
@@ -111,9 +123,12 @@ def train(
         assert isinstance(chosen, PhotoOptions)
         trainer = PhotoTrainer(images, chosen, run, manifest.name)
         if base or feature_files:
-            save_model(scratch, trainer.with_given_encoder(base, feature_files, where or {}), made_by)
+            trained = trainer.with_given_encoder(base, feature_files, where or {})
         else:
-            save_model(scratch, trainer.with_new_encoder(), made_by)
+            trained = trainer.with_new_encoder()
+        if table and held_out:
+            write_held_out(table, held_out, trained, manifest.columns, display_name(output or STANDARD))
+        save_model(scratch, trained.model, made_by)
 
 
 def _image_manifest(stack: ExitStack, sources: Sequence[Source], options: Mapping[str, Any]) -> Manifest:

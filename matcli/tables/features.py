@@ -16,11 +16,12 @@ from matcli.io.metadata import FeatureMeta
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import BLANK, Manifest, absolute, base_folder, split_name
 from matcli.tables.shards import shard_column
+from matcli.tables.signatures import SIGNATURE, SIGNATURE_BYTES, signature_array, signature_text
 
 _ROWS_AT_ONCE = 1024  # The vectors may be larger than memory, so they are checked in blocks.
 _HASHES = re.compile(r"[0-9a-f]{16}( +[0-9a-f]{16})* *")
 # The names of the file's own arrays, which a manifest's columns cannot take.
-_RESERVED = ("features", "emphasis", "encoder_photos", PHOTO_HASHES, BLANK, "meta")
+_RESERVED = ("features", "emphasis", "encoder_photos", "photo_signatures", PHOTO_HASHES, BLANK, "meta")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class FeatureFile:
     Attributes:
         vectors: Rows x features.
         emphasis: How much the encoder wants each feature to count in a classifier, or None for equal weights.
-        manifest: A row for each vector. Beside their columns, the rows carry `PHOTO_HASHES` and `BLANK`.
+        manifest: A row for each vector. Beside their columns, the rows carry `PHOTO_HASHES`, `BLANK` and
+            `SIGNATURE`.
         meta: The file's description.
         encoder_photos: The hashes, as int64, of the photos that the encoder was fine-tuned on.
     """
@@ -52,6 +54,8 @@ def write_features(path: Path, file: FeatureFile) -> None:
         arrays["emphasis"] = file.emphasis
     if file.encoder_photos.size:
         arrays["encoder_photos"] = file.encoder_photos
+    if any(row.get(SIGNATURE) for row in rows):
+        arrays["photo_signatures"] = signature_array(rows)
     for column in columns:
         arrays[column] = np.array([row.get(column, "") for row in rows], str)
     write_arrays(path, arrays, file.meta)
@@ -70,6 +74,9 @@ def read_features(path: Path, source: Location) -> FeatureFile:
     encoder_photos = arrays.pop("encoder_photos", np.zeros(0, np.int64))
     if encoder_photos.dtype != np.int64 or encoder_photos.ndim != 1:
         raise InputError(f"{name}: 'encoder_photos' is not a list of hashes; make the file again")
+    signatures = arrays.pop("photo_signatures", None)
+    if signatures is not None and (signatures.dtype, signatures.shape) != (np.uint8, (len(vectors), SIGNATURE_BYTES)):
+        signatures = None  # Another program has chosen some of the rows. The photos give the same signatures.
     for column in ("path", "label", "sample", "split"):
         if column in arrays and arrays[column].shape != (len(vectors),):
             raise InputError(f"{name}: '{column}' does not have one entry for each of {len(vectors)} rows; correct it")
@@ -85,6 +92,8 @@ def read_features(path: Path, source: Location) -> FeatureFile:
                 row["path"] = absolute(row["path"], base)
             if not _HASHES.fullmatch(row.get(PHOTO_HASHES, "")):
                 row.pop(PHOTO_HASHES, None)
+            if signatures is not None and signatures[index].any():
+                row[SIGNATURE] = signature_text(signatures[index])
             if "split" in row:
                 row["split"] = split_name(row["split"])
             yield row

@@ -4,13 +4,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from matcli.errors import InputError
 from matcli.io.content_hashes import PHOTO_HASHES, identical_files
+from matcli.io.kinds import has_photo_suffix
 from matcli.tables.csv_tables import Row
+from matcli.tables.disjoint_sets import DisjointSets
 from matcli.tables.manifests import Manifest
 from matcli.tables.splits import sample_of
+
+# The key under which a row names its group of near-duplicates. No column can start with this character.
+NEAR_DUPLICATE_GROUP = "\0near_duplicate_group"
 
 _PHOTO_COLUMNS = ("path", "offset")
 
 Tie = tuple[str, str]  # Something that a row shows, as its kind and its name, such as ("sample", "brick/1").
+
+
+def has_sample(row: Row) -> bool:
+    """Return whether a row says which surface it shows. A folder's listing may give a loose photo its own file name."""
+    return bool(row.get("sample")) and not has_photo_suffix(row["sample"])
 
 
 def _copies_among(rows: Iterable[Row]) -> dict[str, str]:
@@ -42,17 +52,11 @@ def group_names(rows: Sequence[Row], by_surface: bool = True) -> list[str]:
     """Return a name for each row, which it shares with all the rows that it is tied to, directly or through others.
 
     Rows are tied by a photo: the same file, a link to it or a copy of it, as `path` or as `offset`. With `by_surface`
-    they are also tied by their sample, or without one by their capture or their mask.
+    they are also tied by their sample, or without one by their capture or their mask, and by any
+    `NEAR_DUPLICATE_GROUP`.
     """
     copies = _copies_among(rows)
-    parents = list(range(len(rows)))  # A union-find forest of the rows.
-
-    def root(number: int) -> int:
-        while parents[number] != number:
-            parents[number] = parents[parents[number]]
-            number = parents[number]
-        return number
-
+    groups = DisjointSets(len(rows))
     first_rows: dict[Tie, int] = {}
     for number, row in enumerate(rows):
         ties = list(_photo_ties(row, copies))
@@ -61,13 +65,16 @@ def group_names(rows: Sequence[Row], by_surface: bool = True) -> list[str]:
                 ties += surface_ties
             elif row.get("mask"):
                 ties.append(("mask", row["mask"]))
+            if row.get(NEAR_DUPLICATE_GROUP):
+                ties.append(("near-duplicate", row[NEAR_DUPLICATE_GROUP]))
         for tie in ties:
-            parents[root(first_rows.setdefault(tie, number))] = root(number)
+            groups.join(first_rows.setdefault(tie, number), number)
     names: dict[int, str] = {}
+    roots = groups.roots()
     for number, row in enumerate(rows):  # A group takes its lowest name, so that the order of the rows does not matter.
         name = sample_of(row, number) if by_surface else f"{number:09}"
-        names[root(number)] = min(names.get(root(number), name), name)
-    return [names[root(number)] for number in range(len(rows))]
+        names[roots[number]] = min(names.get(roots[number], name), name)
+    return [names[root] for root in roots]
 
 
 def leaks(manifest: Manifest, held_out: str = "test") -> Iterator[tuple[Row, str]]:

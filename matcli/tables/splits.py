@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from matcli.tables.csv_tables import Row
 
@@ -31,15 +31,23 @@ def samples_by_class(samples: Sequence[str], labels: Sequence[str], seed: int) -
     return {label: generator.sample(members, len(members)) for label, members in sorted(classes.items())}
 
 
-def held_out_samples(classes: dict[str, list[str]], fraction: float) -> set[str]:
+def held_out_samples(classes: dict[str, list[str]], fraction: float, sizes: Mapping[str, int]) -> set[str]:
     """Return about `fraction` of each class's samples, leaving at least one on either side.
 
-    A class with a single sample keeps it for training.
+    `sizes` says how many each stands for, since samples that are tied together come as one. A class with a single
+    sample keeps it for training.
     """
     held_out: set[str] = set()
     for members in classes.values():
-        count = min(max(round(fraction * len(members)), 1), len(members) - 1)
-        held_out.update(members[:count])
+        if len(members) > 1:
+            missing = round(fraction * sum(sizes[member] for member in members))
+            chosen: list[str] = []
+            for member in members:
+                brings_closer = sizes[member] < 2 * missing
+                if brings_closer and len(chosen) < len(members) - 1:
+                    chosen.append(member)
+                    missing -= sizes[member]
+            held_out.update(chosen or [min(members, key=sizes.__getitem__)])
     return held_out
 
 
