@@ -126,7 +126,8 @@ def test_a_given_option_wins_over_the_architectures_default(manifest, tmp_path):
 
 def test_a_piped_photo_is_named_by_a_dash(model, photos):
     [row] = rows_of(run("predict", "-m", model, "-", stdin=(photos / "dots/00.jpg").read_bytes()).stdout)
-    assert (list(row), row["path"], row["pred"]) == (["path", "pred", "prob", "novel", "novelty"], "-", "dots")
+    assert list(row) == ["path", "pred", "prob", "novel", "novelty", "model"]
+    assert (row["path"], row["pred"]) == ("-", "dots")
 
 
 def test_importing_matcli_leaves_the_environment_alone():

@@ -97,7 +97,7 @@ def test_another_split_scores_only_the_photos_that_the_model_has_not_seen(throug
     metrics = evaluate("p.csv", os.devnull, report="r.html")
     assert 0 < metrics["n"] == unseen == 10 - metrics["trained_on"] < 10
     assert "the model was trained on them" in Path("r.html").read_text()
-    assert list(rows("p.csv")[0]) == ["path", "label", "split", "pred", "prob", "trained_on", "novel", "novelty"]
+    assert ",".join(rows("p.csv")[0]) == "path,label,split,pred,prob,trained_on,novel,novelty,model"
 
 
 def test_a_model_cannot_be_scored_on_its_training_folder():

@@ -265,8 +265,23 @@ def test_weights_that_cannot_be_fetched(manifest, tmp_path):
 def test_top_k_and_other_columns(model, photos):
     table = f"path,note,pred_3\n{photos / 'dots/00.jpg'},keep me,stale\n".encode()
     [row] = rows_of(run("predict", "-m", model, "-", "--top-k", 2, stdin=table).stdout)
-    assert list(row) == ["path", "note", "pred", "prob", "pred_2", "prob_2", "novel", "novelty"]
+    assert list(row) == ["path", "note", "pred", "prob", "pred_2", "prob_2", "novel", "novelty", "model"]
     assert (row["note"], row["pred"]) == ("keep me", "dots") and float(row["prob"]) > float(row["prob_2"])
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "expected"),
+    [
+        ("pred,model", "bars,earlier", {"model": "model.safetensors"}),
+        ("model", "camera", {"model": "camera", "pred_model": "model.safetensors"}),
+        ("model,pred,pred_model", "camera,bars,earlier", {"model": "camera", "pred_model": "model.safetensors"}),
+    ],
+)
+def test_the_model_is_named_and_a_column_of_the_users_is_kept(columns, cells, expected, model, photos, tmp_path):
+    (tmp_path / "in.csv").write_text(f"path,{columns}\n{photos / 'dots/00.jpg'},{cells}\n")
+    predict(tmp_path / "in.csv", model, tmp_path / "out.csv")
+    [row] = rows_of(tmp_path / "out.csv")
+    assert {column: cell for column, cell in row.items() if "model" in column} == expected
 
 
 def test_piped_photo_and_relative_paths(model, photos):
@@ -282,7 +297,7 @@ def test_stream_answers_each_line_as_it_arrives(model, photos):
         for number, name in enumerate(["waves", "bars"]):
             process.stdin.write(f"{photos / name / '00.jpg'}\n")
             if not number:
-                assert process.stdout.readline() == "path,pred,prob,novel,novelty\n"
+                assert process.stdout.readline() == "path,pred,prob,novel,novelty,model\n"
             assert process.stdout.readline().split(",")[1] == name
     assert process.returncode == 0
 

@@ -10,7 +10,7 @@ from matcli.errors import UsageError
 from matcli.io import streams
 from matcli.io.checkpoints import Checkpoint, resumable
 from matcli.io.locations import Location
-from matcli.photo.answers import Answers, joined_views, without_answers
+from matcli.photo.answers import Answers, joined_views
 from matcli.photo.encoding import Encoded, encode_rows, photo_encoder
 from matcli.photo.feature_files import by_kind, one_feature_file, open_features
 from matcli.photo.memory import with_stored_hashes
@@ -98,7 +98,7 @@ def predict_photos(
         if joining in ("voting", "average"):
             scored = _joined_captures(list(scored), joining == "voting", options.views)
         columns = answers.columns(capture_columns(columns) if joining else columns)
-        rows = _with_skipped(answers.rows(scored), listed)
+        rows = _with_skipped(answers, answers.rows(scored), listed)
         write_manifest(scratch, output, columns, with_piped_names(rows, sources))
 
 
@@ -135,7 +135,7 @@ def _encoded_photos(
     return encoded, listed
 
 
-def _with_skipped(answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Row]:
+def _with_skipped(answers: Answers, answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Row]:
     """Put the held-out rows that were skipped back among the `answered` ones, so that `evaluate` counts them.
 
     `listed` has every row that was to be answered, as the same objects and in the same order.
@@ -146,7 +146,7 @@ def _with_skipped(answered: Iterable[Row], listed: Iterable[Row]) -> Iterator[Ro
             if listed_row is row:
                 break
             if listed_row.get("split") in ("test", "val"):
-                yield without_answers(listed_row)
+                yield answers.unanswered(listed_row)
         if row is not None:
             yield row
 

@@ -14,7 +14,7 @@ from matcli.io.kinds import is_video_stream, may_be_video_stream
 from matcli.io.locations import Location, as_list, display_name, is_plain_file
 from matcli.io.models import SCENE_KIND, ModelFile, open_model_file
 from matcli.option_values import flag_of, given
-from matcli.photo.answers import Answers, without_answers
+from matcli.photo.answers import CLASS_LIST_NAME, Answers
 from matcli.photo.encoding import encode_rows, photo_encoder
 from matcli.photo.model import Model, load_model
 from matcli.photo.named_classes import model_of_names
@@ -210,7 +210,7 @@ def predict_stream(
 
         def on_skip(row: Row) -> None:
             if encoder.spec.stream:  # Whoever sent an unreadable pair is still waiting for a line.
-                send(without_answers(row))
+                send(answers.unanswered(row))
 
         rows: Iterator[Row] = (row | {COLOUR_ONLY: ""} for row in answers.with_known_labels(manifest))
         if answers.checks_memory(manifest.columns):
@@ -243,7 +243,7 @@ def _photo_model(
     if sources and all(kind == "arrays" for _, _, kind in sources):
         location, path, _ = sources[0]
         features = read_features(path, location)
-    return model_of_names(classes, features), "the list of classes"
+    return model_of_names(classes, features), CLASS_LIST_NAME
 
 
 def _live_manifest(stack: ExitStack, source: Location, pipe: BufferedReader) -> Manifest:
