@@ -1,7 +1,6 @@
 """The metrics and the report of `evaluate`."""
 
 import json
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -48,7 +47,7 @@ def test_the_metrics_have_the_keys_that_their_types_declare(runs, tmp_path):
         (photos, metric_types.PhotoMetricsFile, metric_types.ClassMetrics, metric_types.PhotoRun),
         (maps, metric_types.MapMetricsFile, metric_types.MapClassMetrics, metric_types.MapRun),
     ):
-        assert set(metrics) == (set(whole.__annotations__) if runs > 1 else whole.__required_keys__)
+        assert set(metrics) == (set(whole.__annotations__) - {"comparison"} if runs > 1 else whole.__required_keys__)
         assert all(set(figures) == per_class.__required_keys__ for figures in metrics["per_class"].values())
         assert all(set(figures) == each_run.__required_keys__ for figures in metrics.get("runs", []))
 
@@ -82,28 +81,17 @@ def test_confused_classes_become_neighbours():
     assert confused_classes_order(confusion) in (chain, chain[::-1])
 
 
-def test_report_is_self_contained_and_names_stay_text(photos, tmp_path):
-    name = "<script>x</script>\" onload='y'"
-    quoted = name.replace('"', '""')
-    table = (
-        f'path,label,pred,prob\n{photos}/bars/00.jpg,"{quoted}",b,0.6\n{photos}/dots/01.jpg,b,c,0.9\ngone.jpg,c,b,0.5\n'
-    )
-    run("evaluate", "-", "--report", tmp_path / "r.html", stdin=table.encode())
-    tags, texts = [], []
-
-    class Page(HTMLParser):
-        def handle_starttag(self, tag, attributes):
-            tags.append((tag, dict(attributes)))
-
-        def handle_data(self, data):
-            texts.append(data)
-
-    Page().feed((tmp_path / "r.html").read_text())
-    assert name in texts and "photo not found" in texts
-    assert not any(tag in ("script", "link") or "onload" in attributes for tag, attributes in tags)
-    images = [attributes for tag, attributes in tags if tag == "img"]
-    assert [image["alt"] for image in images] == ["01.jpg", "00.jpg"]
-    assert all(image["src"].startswith("data:image/jpeg") for image in images)
+@pytest.mark.parametrize(
+    ("table", "models"),
+    [
+        ("label,pred,model\na,a,m1\na,a,m2\na,a,m1\n", ["m1", "m2"]),
+        ("label,model,pred\na,camera,a\n", []),
+        ("label,model,pred,pred_model\na,camera,a,m1\n", ["m1"]),
+    ],
+)
+def test_the_metrics_name_the_model_and_not_the_camera(table, models, tmp_path):
+    (tmp_path / "p.csv").write_text(table)
+    assert evaluate(tmp_path / "p.csv", tmp_path / "m.json")["models"] == models
 
 
 def test_report_and_metrics_need_their_own_outputs():

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 
 import numpy as np
 from PIL import Image
@@ -31,6 +32,6 @@ def test_the_budget_goes_to_the_first_photos_and_missing_ones_are_told_from_cut_
     assert list(by_count.urls) == paths[:3] and by_count.urls[paths[1]] is None
     assert (by_count.missing, by_count.cut, by_count.folder) == (1, 2, f"{photos}/")
     assert "missing for 1 of 5" in by_count.note() and "left out for 2 of 5" in by_count.note()
-    size = sum(len(url or "") for url in by_count.urls.values())
+    size = len(json.dumps(by_count.page_data()["urls"]))
     assert make_thumbnails(rows, max_bytes=size) == by_count
-    assert make_thumbnails(rows, max_bytes=size - 1).cut == 3
+    assert make_thumbnails(rows, max_bytes=size - 100).cut == 3

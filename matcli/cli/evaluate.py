@@ -13,6 +13,19 @@ from matcli.cli.running import stage
 @options.output
 @click.option("--split", metavar="NAME", help="Score the rows of this split.  [default: test]")
 @click.option(
+    "--against",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE",
+    help="Compare with another model's predictions for the same photos. Give it once for each run or shard.",
+)
+@click.option(
+    "--disagreements",
+    type=options.PATH,
+    metavar="OUT.csv",
+    help="With --against, also write the rows for which the two models' answers differ.",
+)
+@click.option(
     "--truth",
     multiple=True,
     type=options.PATH,
@@ -42,6 +55,7 @@ def command(**given: Any) -> None:
 
     \b
     Examples:
+      matcli evaluate new.csv --against old.csv --report report.html
       matcli evaluate map.tif --truth labels.tif --report report.html
       matcli predict -m model.safetensors split.csv --split test | matcli evaluate - --report report.html
     """

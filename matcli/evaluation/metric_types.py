@@ -118,6 +118,56 @@ class MapFigures(ConfusionFigures[MapClassMetrics]):
     runs: NotRequired[list[MapRun]]
 
 
+class PairedFigures(TypedDict):
+    """How two models differ on the same photos: on all of them, or on those of one class.
+
+    Attributes:
+        n: The number of photos that were compared.
+        groups: The number of independent groups that they form, such as samples.
+        accuracy: The accuracy of the evaluated model on those photos.
+        against_accuracy: That of the model that it is compared against.
+        difference: The first accuracy minus the second.
+        fixed: The number of photos that only the evaluated model gets right.
+        broken: The number that only the other model gets right.
+        p_value: That of an exact two-sided permutation test on the groups. A class's allows for the number of classes.
+        significant: Whether `p_value` is below 0.05.
+    """
+
+    n: int
+    groups: int
+    accuracy: float
+    against_accuracy: float
+    difference: float
+    fixed: int
+    broken: int
+    p_value: float
+    significant: bool
+
+
+class ComparisonMetrics(PairedFigures):
+    """The comparison with the predictions that `--against` gives.
+
+    Attributes:
+        against_models: The names of the models that made those predictions, if they say.
+        interval: The two ends of a 95% confidence interval for `difference`.
+        disagreements: The number of compared photos for which the answers differ, even if both are wrong.
+        trained_on: The number of photos that both answer for, but that one of the models was trained on.
+        unpaired: The number of scored photos that the other predictions lack.
+        against_unpaired: The number of held-out photos that only the other predictions have.
+        relabelled: The number of compared photos that have another label there. That label is not used.
+        per_class: The figures of each class that has compared photos, by its name.
+    """
+
+    against_models: list[str]
+    interval: list[float]
+    disagreements: int
+    trained_on: int
+    unpaired: int
+    against_unpaired: int
+    relabelled: int
+    per_class: dict[str, PairedFigures]
+
+
 class PhotoMetrics(PhotoFigures):
     """The figures for photos, with what a reader must know to judge them.
 
@@ -126,12 +176,16 @@ class PhotoMetrics(PhotoFigures):
         colour_only: The number of scored rows that had no usable pair, and were classified from their colour view.
         unanswered: The number of scored rows without a prediction. They count as wrong, and are not in `confusion`.
         simulated: Whether any of the data is simulated.
+        models: The names of the models that made the predictions, if they say.
+        comparison: The comparison with another model, under `--against`. It changes none of the other figures.
     """
 
     trained_on: int
     colour_only: int
     unanswered: int
     simulated: bool
+    models: list[str]
+    comparison: NotRequired[ComparisonMetrics]
 
 
 class MapMetrics(MapFigures):

@@ -9,7 +9,7 @@ from matcli.classifiers.class_order import similar_classes_order
 from matcli.evaluation.boundaries import BoundaryCounts
 from matcli.evaluation.metric_types import ClassMetrics, ConfusionFigures, MapClassMetrics, MapFigures
 
-_CONFIDENCE_BINS = 10
+CONFIDENCE_BINS = 10
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -109,8 +109,14 @@ def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
 
     `confidence` has each answer's probability, and `correct` whether it is right. Bins are weighted by their counts.
     """
-    bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(int), _CONFIDENCE_BINS - 1)
-    return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
+    gaps = np.bincount(confidence_bins(confidence), weights=confidence - correct)
+    return float(np.abs(gaps).sum() / len(confidence))
+
+
+def confidence_bins(confidence: np.ndarray) -> np.ndarray:
+    """Return the number of the bin that each probability falls in, from 0. NaN gives -1."""
+    bins = np.nan_to_num(confidence * CONFIDENCE_BINS, nan=-1).astype(int)
+    return np.minimum(bins, CONFIDENCE_BINS - 1)
 
 
 def mean_and_deviation(figures: Iterable[float]) -> tuple[float, float]:

@@ -1,14 +1,22 @@
 """Scoring tables of predictions for photos against their labels."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from matcli.errors import InputError
 from matcli.evaluation.metric_types import PhotoFigures, PhotoMetrics, PhotoRun
-from matcli.evaluation.metrics import calibration_error, confusion_matrix, mean_and_deviation, summarise
+from matcli.evaluation.metrics import (
+    calibration_error,
+    confidence_bins,
+    confusion_matrix,
+    mean_and_deviation,
+    summarise,
+)
+from matcli.evaluation.model_column import model_names
 from matcli.evaluation.runs import held_out_rows, lists_maps
 from matcli.progress import log
 from matcli.tables.csv_tables import Row
@@ -16,17 +24,46 @@ from matcli.tables.labels import class_key, class_names, class_numbers
 from matcli.tables.manifests import COLOUR_ONLY, SIMULATED, TRAINED_ON, Manifest, is_yes, join_manifests
 
 
-class Mistake(NamedTuple):
-    """A row whose prediction is wrong, and the probability that the model gave it (NaN if the table has none)."""
+@dataclass(frozen=True)
+class ScoredRows:
+    """The rows that were scored, run after run. Each array has an entry for each row.
 
-    row: Row
-    prob: float
+    Attributes:
+        rows: The rows.
+        classes: The class names, as in the metrics.
+        truth: The number of the true class.
+        predicted: The number of the predicted class, or `len(classes)` if there is no answer.
+        confidence: The probability of the answer, or NaN if the table has none.
+        runs: The number of the row's run, from 0.
+    """
+
+    rows: list[Row]
+    classes: list[str]
+    truth: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray
+    runs: np.ndarray
+
+    @property
+    def is_right(self) -> np.ndarray:
+        """Return whether each row's answer is its label."""
+        return self.truth == self.predicted
+
+    @property
+    def is_answered(self) -> np.ndarray:
+        """Return whether each row has an answer."""
+        return self.predicted < len(self.classes)
+
+    @cached_property
+    def bins(self) -> np.ndarray:
+        """Return the number of each answer's bin of confidence, or -1 for a row without an answer or a probability."""
+        return np.where(self.is_answered, confidence_bins(self.confidence), -1)
 
 
 def score_tables(
     tables: Sequence[Manifest], split: str | None, order: list[str] | None
-) -> tuple[PhotoMetrics, Iterator[Mistake]]:
-    """Return the metrics of tables of predictions, and their mistakes with the most confident first.
+) -> tuple[PhotoMetrics, ScoredRows]:
+    """Return the metrics of tables of predictions, and the rows that were scored.
 
     Each table is one run. `order` lists the classes in the order that the metrics should have, if not alphabetical.
     """
@@ -34,7 +71,8 @@ def score_tables(
     runs = [_unseen_rows(table.name, rows) for table, rows in zip(tables, labelled, strict=True)]
     rows = [row for run in runs for row in run]
     classes = _ordered_classes(rows, join_manifests(tables).name, order)
-    figures = _score_rows(rows, classes)
+    scored = _scored_rows(runs, classes)
+    figures = _figures(scored)
     if len(runs) > 1:
         _average_runs(figures, [_score_run(table.name, run, classes) for table, run in zip(tables, runs, strict=True)])
     metrics: PhotoMetrics = {
@@ -43,9 +81,10 @@ def score_tables(
         "colour_only": sum(is_yes(row, COLOUR_ONLY) for row in rows),
         "unanswered": sum(not row["pred"] for row in rows),
         "simulated": any(is_yes(row, SIMULATED) for row in rows),
+        "models": model_names(rows),
     }
     _log_summary(metrics)
-    return metrics, _mistakes(rows, classes)
+    return metrics, scored
 
 
 def _labelled_rows(table: Manifest, split: str | None) -> list[Row]:
@@ -61,7 +100,7 @@ def _labelled_rows(table: Manifest, split: str | None) -> list[Row]:
     if not any(row["pred"] for row in labelled):
         raise InputError(f"{table.name}: its pred column is empty; run `matcli predict` again")
     for row in labelled:
-        if row.get("prob") and not 0 <= _probability(row) <= 1:
+        if row.get("prob") and not 0 <= probability_of(row) <= 1:
             raise InputError(f"{table.name}: the prob '{row['prob']}' is not a number from 0 to 1; correct it")
     return labelled
 
@@ -89,7 +128,7 @@ def _ordered_classes(rows: Sequence[Row], source: str, order: list[str] | None) 
     return classes
 
 
-def _probability(row: Row) -> float:
+def probability_of(row: Row) -> float:
     """Return a row's `prob`, or NaN if it has none. A spreadsheet may have saved it as 0,9 or as 90%."""
     text = row.get("prob", "").replace(",", ".")
     try:
@@ -98,25 +137,31 @@ def _probability(row: Row) -> float:
         return math.nan
 
 
-def _as_arrays(rows: Sequence[Row], classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's true class number, predicted class number and probability. No answer is `len(classes)`."""
+def _scored_rows(runs: Sequence[Sequence[Row]], classes: list[str]) -> ScoredRows:
+    rows = [row for run in runs for row in run]
     with_no_answer = [*classes, ""]
-    truth = np.array(class_numbers((row["label"] for row in rows), with_no_answer))
-    predicted = np.array(class_numbers((row["pred"] for row in rows), with_no_answer))
-    return truth, predicted, np.array([_probability(row) for row in rows])
+    return ScoredRows(
+        rows,
+        classes,
+        truth=np.array(class_numbers((row["label"] for row in rows), with_no_answer)),
+        predicted=np.array(class_numbers((row["pred"] for row in rows), with_no_answer)),
+        confidence=np.array([probability_of(row) for row in rows]),
+        runs=np.repeat(np.arange(len(runs)), [len(run) for run in runs]),
+    )
 
 
-def _score_rows(rows: Sequence[Row], classes: Sequence[str]) -> PhotoFigures:
-    truth, predicted, confidence = _as_arrays(rows, classes)
-    answered = predicted < len(classes)
-    has_probabilities = answered.any() and np.isfinite(confidence[answered]).all()
-    error = calibration_error(confidence[answered], (truth == predicted)[answered]) if has_probabilities else None
-    counts = confusion_matrix(truth, predicted, len(classes) + 1)  # The last column counts the unanswered rows.
+def _figures(scored: ScoredRows) -> PhotoFigures:
+    classes = scored.classes
+    confidence = scored.confidence[scored.is_answered]
+    has_probabilities = confidence.size and np.isfinite(confidence).all()
+    error = calibration_error(confidence, scored.is_right[scored.is_answered]) if has_probabilities else None
+    # The last column counts the unanswered rows.
+    counts = confusion_matrix(scored.truth, scored.predicted, len(classes) + 1)
     return {"calibration_error": error, **summarise(counts[:-1, :-1], classes, unanswered=counts[:-1, -1])}
 
 
-def _score_run(name: str, rows: Sequence[Row], classes: Sequence[str]) -> PhotoRun:
-    figures = _score_rows(rows, classes)
+def _score_run(name: str, rows: Sequence[Row], classes: list[str]) -> PhotoRun:
+    figures = _figures(_scored_rows([rows], classes))
     return {
         "file": name,
         "n": figures["n"],
@@ -142,11 +187,3 @@ def _log_summary(metrics: PhotoMetrics) -> None:
         log.info(f"{metrics['colour_only']} of them have no usable pair, and were classified from their colour view")
     if metrics["unanswered"]:
         log.warning(f"{metrics['unanswered']} of them have no pred, and count as wrong")
-
-
-def _mistakes(rows: Sequence[Row], classes: Sequence[str]) -> Iterator[Mistake]:
-    """Yield the rows with a wrong answer, the most confident first."""
-    truth, predicted, confidence = _as_arrays(rows, classes)
-    for index in np.argsort(-np.nan_to_num(confidence), kind="stable"):
-        if rows[index]["pred"] and truth[index] != predicted[index]:
-            yield Mistake(rows[index], confidence[index])

@@ -23,7 +23,6 @@ def page(title: str, body: str, styles: Sequence[str] = (), scripts: Sequence[st
     digests = (base64.b64encode(hashlib.sha256(code.encode()).digest()).decode() for code in codes)
     allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src {allowed}"
-    stored = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -36,11 +35,16 @@ def page(title: str, body: str, styles: Sequence[str] = (), scripts: Sequence[st
 <body>
 <h1>{escape(title)}</h1>
 {body}
-<script type="application/json" id="page-data">{stored}</script>
+<script type="application/json" id="page-data">{script_json(data)}</script>
 {"".join(f"<script>{code}</script>" for code in codes)}
 </body>
 </html>
 """
+
+
+def script_json(data: object) -> str:
+    """Return compact JSON in ASCII, in which no text can close a <script> element."""
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def _web_file(name: str) -> str:

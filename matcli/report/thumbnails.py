@@ -14,7 +14,8 @@ import numpy as np
 from matcli.errors import InputError
 from matcli.imaging.resample import resample
 from matcli.photo.loading import bits_of, photo_reader
-from matcli.report.page import data_url
+from matcli.progress import track
+from matcli.report.page import data_url, script_json
 from matcli.tables.csv_tables import Row
 from matcli.threads import ordered_map
 
@@ -48,7 +49,7 @@ class Thumbnails:
 
     def page_data(self) -> dict[str, object]:
         """Return what `photo_card.js` expects as `pageData.thumbnails`."""
-        return {"urls": self.urls, "folder": self.folder}
+        return {"urls": {path.removeprefix(self.folder): url for path, url in self.urls.items()}, "folder": self.folder}
 
     def note(self) -> str:
         """Return an HTML paragraph that says how many thumbnails are missing or cut, or nothing if none is."""
@@ -66,24 +67,29 @@ class Thumbnails:
 def make_thumbnails(rows: Iterable[Row], max_bytes: int = MAX_BYTES, max_count: int = MAX_COUNT) -> Thumbnails:
     """Return thumbnails of the rows' photos, which come with the most important first, until the budget is spent.
 
-    A photo that several rows name is stored once, and a row without a `path` is passed over. `max_bytes` limits the
-    total length of the URLs. A photo that cannot be read counts against neither limit.
+    A photo that several rows name is stored once, and a row without a `path` is passed over. `max_bytes` limits what
+    the URLs and their photos' names add to the page. A photo that cannot be read does not count towards `max_count`.
     """
     photos = {row["path"]: row for row in rows if row.get("path")}
     side = _LARGE_SIDE if min(len(photos), max_count) <= _MAX_LARGE_THUMBNAILS else _SMALL_SIDE
+    folder = shared_folder(photos)
     urls: dict[str, str | None] = {}
     size = 0
     count = 0
     with closing(ordered_map(partial(_thumbnail_url, side=side), photos.values())) as made:
-        for path, url in zip(photos, made, strict=True):
-            if url:
-                size += len(url)
-                count += 1
-                if size > max_bytes or count > max_count:
-                    break
+        for path, url in zip(photos, track(made, "thumbnails", min(len(photos), max_count)), strict=True):
+            size += len(script_json({path.removeprefix(folder): url}))
+            count += url is not None
+            if size > max_bytes or count > max_count:
+                break
             urls[path] = url
-    shared_start = os.path.commonprefix(list(photos))  # noqa: RUF071 - it is cut at a separator below
-    return Thumbnails(urls, len(photos) - len(urls), shared_start[: shared_start.rfind(os.sep) + 1])
+    return Thumbnails(urls, len(photos) - len(urls), folder)
+
+
+def shared_folder(paths: Iterable[str]) -> str:
+    """Return the innermost folder that holds all the paths, with its last separator, or "" if there is none."""
+    start = os.path.commonprefix(list(paths))  # noqa: RUF071 - it is cut at a separator below
+    return start[: start.rfind(os.sep) + 1]
 
 
 def _thumbnail_url(row: Row, side: int) -> str | None:

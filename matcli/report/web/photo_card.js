@@ -1,6 +1,6 @@
 // Photos as cards with a thumbnail and a path to copy. `thumbnails.py` makes `pageData.thumbnails`.
 /* global pageData, element */
-/* exported photoCard, copyButton, pagedGallery */
+/* exported photoCard, thumbnailUrl, copyButton, pagedGallery */
 "use strict";
 
 // Return a button that copies what `getText` returns. Where the browser forbids that, it offers the text instead.
@@ -18,9 +18,21 @@ function copyButton(label, getText) {
   return button;
 }
 
+// Return a path without the folder that all the photos share.
+function shortPath(path) {
+  const { folder } = pageData.thumbnails;
+  return path.startsWith(folder) ? path.slice(folder.length) : path;
+}
+
+// Return a photo's thumbnail as a URL. That is null if the photo is missing, and undefined if it was left out.
+function thumbnailUrl(path) {
+  const { urls } = pageData.thumbnails;
+  return Object.hasOwn(urls, shortPath(path)) ? urls[shortPath(path)] : undefined;
+}
+
 // Return a photo's thumbnail, or a box that says why it has none.
 function thumbnail(path, name) {
-  const url = pageData.thumbnails.urls[path];
+  const url = thumbnailUrl(path);
   if (url) return element("img", { src: url, alt: name });
   const reason = url === null ? "Photo is missing or unreadable" : "Thumbnail left out to keep the page small";
   return element("div", { className: "missing" }, reason);
@@ -28,8 +40,7 @@ function thumbnail(path, name) {
 
 // Return the card of the photo at `path`. The parts of its caption are elements, or strings that stay text.
 function photoCard(path, ...caption) {
-  const { folder } = pageData.thumbnails;
-  const name = path.startsWith(folder) ? path.slice(folder.length) : path;
+  const name = shortPath(path);
   const pathLine = element("small", { className: "path", title: path }, name);
   const copy = copyButton("Copy path", () => path);
   return element("figure", {}, thumbnail(path, name), element("figcaption", {}, ...caption, pathLine), copy);
