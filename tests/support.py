@@ -5,6 +5,7 @@ import io
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -71,3 +72,18 @@ def textured_photo(seed, side=64):
     """A photo of smooth random colours, unlike that of any other seed."""
     coarse = np.random.default_rng(seed).integers(0, 256, (side // 4, side // 4, 3), np.uint8)
     return Image.fromarray(coarse).resize((side, side), Image.BICUBIC)
+
+
+def landscape(seed, size=(160, 120)):
+    """A photo with detail at every scale, as real ones have, and unlike that of any other seed."""
+    random = np.random.default_rng(seed)
+    layers = (
+        random.normal(0, 18, (size[1] // cell, size[0] // cell)).astype(np.float32) for cell in (3, 6, 12, 24, 40)
+    )
+    grey = sum(np.asarray(Image.fromarray(layer).resize(size, Image.BICUBIC)) for layer in layers)
+    return Image.fromarray((grey[..., None] + random.uniform(100, 150, 3)).clip(0, 255).astype(np.uint8))
+
+
+def save_as(photo, path):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    photo.save(path)

@@ -18,6 +18,7 @@ LAYERS = [
     {"cli"},
     {"stages", "loading"},
     {"report", "simulate"},
+    {"audit"},
     {"photo", "scene"},
     {"manifold", "evaluation"},
     {"training"},

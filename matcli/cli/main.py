@@ -9,6 +9,7 @@ from matcli import __version__
 # Each stage's line in `matcli --help`. Its command is `command` in the module of the same name in this package.
 STAGES = {
     "index": "List a folder of photos in a manifest.",
+    "audit": "Find duplicates, leaks, wrong labels and outliers.",
     "split": "Mark a manifest's rows as train or test, by sample.",
     "frames": "Turn videos into pairs of frames and a manifest.",
     "diffimg": "Subtract a view from its registered neighbour.",

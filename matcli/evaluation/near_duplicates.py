@@ -15,7 +15,7 @@ from matcli.threads import map_blocks
 MIN_SIMILARITY_TO_GROUP = 0.48
 MIN_SIMILARITY_TO_REPORT = 0.65
 
-_CANDIDATES = 4  # Each photo is compared with this many others in a round.
+_CANDIDATES = 4  # Each photo is compared with this many of like layout in a round.
 _MAX_LAYOUT_DISTANCE = 0.95
 _PHOTOS_AT_ONCE = 256
 _PAIRS_AT_ONCE = 48  # So few stay in the CPU's cache.
@@ -30,7 +30,11 @@ class Match(NamedTuple):
 
 
 class NearDuplicateSearch:
-    """Matches photos, given as photos x signature, whose similarity is at least `minimum`."""
+    """Matches photos, given as photos x signature, whose similarity is at least `minimum`.
+
+    A photo is compared with those whose layouts are nearest. It is also compared with the photos just before and after
+    it, since the frames of a video may have moved too far for their layouts to be alike.
+    """
 
     def __init__(self, signatures: np.ndarray, minimum: float) -> None:
         self._signatures = signatures
@@ -42,34 +46,39 @@ class NearDuplicateSearch:
     def links(self, groups: DisjointSets) -> list[Match]:
         """Join the groups of all photos that match, and return the matches that joined two groups.
 
-        In each match, `other` is the lower index. A photo's candidates may all be near-duplicates of it, as in a video
-        that stands still. Such a photo is searched again without its own group, until no group grows.
+        A photo's candidates may all be near-duplicates of it, as in a video that stands still. Such a photo is searched
+        again without its own group, until no group grows.
         """
         links = []
         roots = np.array(groups.roots())
         queries = np.arange(len(roots))
         while len(queries):
-            candidates, is_close = self._candidates(queries, roots)
-            found = self._matches(queries, candidates, is_close)
+            candidates, is_wanted = self._candidates(queries, roots)
+            found = self._matches(queries, candidates, is_wanted)
             links += [match for match in found if groups.join(match.photo, match.other)]
             roots = np.array(groups.roots())
-            joined = is_close & (roots[candidates] == roots[queries, None])
-            queries = queries[joined.sum(1) >= _CANDIDATES // 2]
-        return [Match(max(photo, other), min(photo, other), similarity) for photo, other, similarity in links]
+            joined = is_wanted & (roots[candidates] == roots[queries, None])
+            queries = queries[joined[:, :_CANDIDATES].sum(1) >= _CANDIDATES // 2]
+        return links
 
-    def across(self, is_query: np.ndarray) -> list[Match]:
-        """Return the matches of the photos where `is_query` is true with the others, the most similar first."""
+    def across(self, is_query: np.ndarray, is_other: np.ndarray) -> list[Match]:
+        """Return the matches between two sets of photos, the most similar first. Each `photo` is of the first set."""
         queries = np.flatnonzero(is_query)
-        return self._matches(queries, *self._candidates(queries, is_query))
+        return self._matches(queries, *self._candidates(queries, is_other))
 
     def _candidates(self, queries: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the photos of other groups whose layouts are nearest, and whether each is near enough to compare."""
-        candidates, distances = self._search.nearest(queries, groups, _CANDIDATES)
-        return candidates, distances <= _MAX_LAYOUT_DISTANCE
+        """Return each query's nearest layouts and then its adjacent photos, and whether to compare it with each.
 
-    def _matches(self, queries: np.ndarray, candidates: np.ndarray, is_close: np.ndarray) -> list[Match]:
-        """Compare the queries with their close candidates, and return the matches, the most similar first."""
-        pairs = list(zip(np.repeat(queries, is_close.sum(1)).tolist(), candidates[is_close].tolist(), strict=True))
+        It is never compared with a photo of its own group.
+        """
+        nearest, distances = self._search.nearest(queries, groups, _CANDIDATES)
+        adjacent = np.clip(queries[:, None] + [-1, 1], 0, len(groups) - 1)
+        is_wanted = [distances <= _MAX_LAYOUT_DISTANCE, groups[adjacent] != groups[queries, None]]
+        return np.hstack([nearest, adjacent]), np.hstack(is_wanted)
+
+    def _matches(self, queries: np.ndarray, candidates: np.ndarray, is_wanted: np.ndarray) -> list[Match]:
+        """Compare the queries with their wanted candidates, and return the matches, the most similar first."""
+        pairs = list(zip(np.repeat(queries, is_wanted.sum(1)).tolist(), candidates[is_wanted].tolist(), strict=True))
         new = sorted({_unordered(*pair) for pair in pairs} - self._compared.keys())
         scores = map_blocks(lambda block: self._similarities(new[block]), len(new), _PAIRS_AT_ONCE)
         self._compared.update(zip(new, track(chain.from_iterable(scores), "comparing photos", len(new)), strict=True))

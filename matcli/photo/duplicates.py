@@ -1,5 +1,6 @@
 """Giving rows the signatures of their photos, and keeping near-duplicates together where no sample says to."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -51,7 +52,7 @@ class RowMatcher:
 
     def __init__(self, rows: Sequence[Row], minimum: float) -> None:
         readable = (number for number, row in enumerate(rows) if row[SIGNATURE])
-        self._numbers = sorted(readable, key=lambda number: rows[number][SIGNATURE])
+        self._numbers = sorted(readable, key=lambda number: _sequence_key(rows[number]))
         signatures = signature_array([rows[number] for number in self._numbers])
         self._search = NearDuplicateSearch(signatures, minimum) if self._numbers else None
 
@@ -65,20 +66,27 @@ class RowMatcher:
             groups.join(index, firsts.setdefault(known_groups[number], index))
         return self._by_row(self._search.links(groups))
 
-    def across(self, is_query: Sequence[bool]) -> list[Match]:
-        """Return the matches of the rows where `is_query` is true with the others, the most similar first."""
-        return self._by_row(self._search.across(np.array(is_query)[self._numbers])) if self._search else []
+    def across(self, queries: Sequence[int], others: Sequence[int]) -> list[Match]:
+        """Return the matches between two sets of rows, the most similar first. Each `photo` is of the first set."""
+        if not self._search:
+            return []
+        return self._by_row(self._search.across(np.isin(self._numbers, queries), np.isin(self._numbers, others)))
 
     def _by_row(self, matches: list[Match]) -> list[Match]:
         return [Match(self._numbers[photo], self._numbers[other], similarity) for photo, other, similarity in matches]
 
 
+def _sequence_key(row: Row) -> tuple[str, str]:
+    """Return what sorts the frames of a video in order, so that `frame9` comes before `frame10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), row.get("path", "")), row[SIGNATURE]
+
+
 def mark_near_duplicates(rows: Sequence[Row]) -> str | None:
-    """Give rows that are near-duplicates the same `NEAR_DUPLICATE_GROUP`, unless all of them name their samples.
+    """Give rows that are near-duplicates the same `NEAR_DUPLICATE_GROUP`, unless each has that or a sample already.
 
     Returns a message that says what was found, or None if nothing was searched.
     """
-    if all(map(has_sample, rows)):
+    if all(has_sample(row) or NEAR_DUPLICATE_GROUP in row for row in rows):
         return None
     add_signatures(rows)
     links = RowMatcher(rows, MIN_SIMILARITY_TO_GROUP).links(group_names(rows))

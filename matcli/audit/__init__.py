@@ -1,0 +1,1 @@
+"""Finding what is wrong with a data set of photos: copies, leaks, wrong labels, outliers and blank frames."""
