@@ -10,9 +10,9 @@ from matcli.classifiers.standardisation import Standardised
 
 MIN_PHOTOS = 20  # Fewer do not show what is usual.
 
-_NEIGHBOURS = 5  # So that a few strays of one sort do not hide each other.
+_NEIGHBOURS = 10  # The distance to the last of these counts, so that a few strays of one sort do not hide each other.
 _MAX_DIMENSIONS = 512  # Wider vectors are projected at random, which changes distances by about 3%.
-_MIN_DEVIATIONS = 3.0
+_MIN_DEVIATIONS = 2.5
 _MIN_RELATIVE_STD = 0.05  # Photos that are all about as far apart must not make outliers of the farthest.
 _STD_PER_MAD = 1.4826  # For a normal distribution.
 
@@ -31,7 +31,7 @@ def outliers(
     points = _projected(Standardised(vectors, emphasis, numbers), numbers)
     own_groups = np.asarray(groups)[numbers]
     neighbours, distances = CellSearch(points).nearest(np.arange(len(points)), own_groups, _NEIGHBOURS)
-    isolation = distances.mean(1)
+    isolation = distances[:, -1]
     measured = np.flatnonzero(np.isfinite(isolation))
     if len(np.unique(own_groups[measured])) < MIN_PHOTOS:
         return

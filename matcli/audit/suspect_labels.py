@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from matcli.audit.findings import SUSPECT_LABEL, Finding
-from matcli.classifiers.calibration import softmax
+from matcli.classifiers.calibration import calibrate, softmax
 from matcli.classifiers.held_out import held_out_logits
 from matcli.classifiers.linear import Linear, fit_linear
 from matcli.io.arrays import stack_on_disk
@@ -23,17 +23,23 @@ def class_probabilities(
 
     Wrong labels blur the classifier. So it is fitted a second time, in other folds, with the plainest ones corrected.
     """
-    first = _cross_validated(vectors, emphasis, examples.labels, examples.folds)
+    logits = _held_out_logits(vectors, emphasis, examples.labels, examples.folds)
     labels = examples.labels.copy()
-    for index, probabilities in first.items():
+    for index, probabilities in zip(logits, map(softmax, logits.values()), strict=True):
         if probabilities.max() - probabilities[labels[index]] >= _MIN_MARGIN_TO_RELABEL:
             labels[index] = probabilities.argmax()
-    if len(np.unique(labels)) < len(examples.classes):  # A whole class is contradicted, and would vanish.
-        return first
-    return _cross_validated(vectors, emphasis, labels, TrainingSet(examples.rows, examples.name, seed + 1).folds)
+    keeps_every_class = len(np.unique(labels)) == len(examples.classes)
+    if keeps_every_class and (labels != examples.labels).any():
+        logits = _held_out_logits(vectors, emphasis, labels, TrainingSet(examples.rows, examples.name, seed + 1).folds)
+    if not logits:
+        return {}
+    # The corrected labels agree with the classifier by construction, so the given ones set its confidence.
+    scores = np.array(list(logits.values()))
+    factor = calibrate(scores, examples.labels[list(logits)]).inverse_temperature
+    return dict(zip(logits, softmax(factor * scores), strict=True))
 
 
-def _cross_validated(
+def _held_out_logits(
     vectors: np.ndarray, emphasis: np.ndarray | None, labels: np.ndarray, folds: np.ndarray
 ) -> dict[int, np.ndarray]:
     def fit(indices: np.ndarray) -> Linear:
@@ -41,7 +47,7 @@ def _cross_validated(
         return fit_linear(stack_on_disk(vectors[index] for index in indices), renumbered, folds[indices], emphasis)[0]
 
     _, validation = fit_linear(vectors, labels, folds, emphasis)
-    return {index: softmax(one) for index, one in held_out_logits(validation, vectors, labels, folds, fit).items()}
+    return held_out_logits(validation, vectors, labels, folds, fit)
 
 
 def suspect_labels(

@@ -7,7 +7,7 @@ import numpy as np
 from matcli.classifiers.choice import Classifier
 from matcli.classifiers.cross_validation import Validation
 
-_UNSEEN_CLASS_LOGIT = -1e4  # For a class that a fold's training rows lack.
+_UNSEEN_CLASS_LOGIT = -30.0  # For a class that a fold's training rows lack.
 
 
 def held_out_logits(
