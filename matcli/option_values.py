@@ -95,8 +95,9 @@ _BY_STAGE: dict[str, dict[str, Allowed]] = {
     "index": {
         "layout": [
             *("auto", "folders", "fmd", "kth-tips", "dtd", "minc"),
-            *("gtos", "gtos-mobile", "masks", "voc", "scenes"),
+            *("gtos", "gtos-mobile", "masks", "voc", "annotations", "scenes"),
         ],
+        "use": ["outlines", "tags", "boxes", "filled-boxes"],
         "pairing": ["even-odd", "odd-even", "next", "none"],
     },
     "labels": {"buffer": POSITIVE},

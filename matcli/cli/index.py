@@ -33,10 +33,17 @@ from matcli.cli.running import stage
     metavar="CSV",
     help="Rename classes by this table, which has the columns `from` and `to`. An empty `to` leaves a class out.",
 )
+@click.option(
+    "--use",
+    help="For a labelling tool's export, take these annotations. Tags and boxes give each photo one class; outlines "
+    "and filled boxes label its pixels. By default the choice follows from what the export has.",
+)
 def command(**given: Any) -> None:
     """List the photos in FOLDER as a manifest.
 
-    A plain folder holds one subfolder per class; a folder inside a class is one physical sample.
+    A plain folder holds one subfolder per class; a folder inside a class is one physical sample. FOLDER may also be
+    the folder or the file that a labelling tool exports: COCO, Pascal VOC, CVAT, Label Studio, Roboflow, LabelMe
+    or a CSV table.
 
     \b
     Example:

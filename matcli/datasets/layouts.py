@@ -1,24 +1,27 @@
 """Listing a folder of photos as a manifest, as people arrange them and as the public data sets unpack.
 
 Each layout is a function from a folder and a fold to columns and rows. `_LAYOUTS` names them, and `detect_layout`
-recognises them.
+recognises them. The layouts `voc` and `annotations` are the exports of labelling tools, which have options instead.
 """
 
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from matcli.datasets.export_files import export_files, has_class_folders
+from matcli.datasets.export_options import ExportOptions
 from matcli.datasets.gtos import GtosOptions, colour_folder, gtos_rows
 from matcli.datasets.kth_tips import POSE_COLUMNS, add_poses, has_kth_samples
+from matcli.datasets.roboflow import original_name, with_copies_as_samples, without_unlabelled_folder
 from matcli.datasets.unlisted import unlisted_folders
-from matcli.datasets.voc import OTHER_FOLDERS, voc_root, voc_rows
+from matcli.datasets.voc import OTHER_FOLDERS, voc_manifest, voc_root
 from matcli.errors import InputError, InputErrors, UsageError, listing
 from matcli.io.folders import list_folder, subfolders, walk
 from matcli.io.kinds import has_photo_suffix
 from matcli.io.locations import Location, real_path
 from matcli.io.streams import require_existing
 from matcli.progress import log
-from matcli.tables.csv_tables import Row, decoded_lines, open_text
+from matcli.tables.csv_tables import Row, stripped_lines
 from matcli.tables.groups import leaks
 from matcli.tables.manifests import SIMULATED, SPLITS, Manifest, is_misspelling, split_name
 
@@ -44,7 +47,11 @@ class _WrongLayout(Exception):
 
 
 def index_folder(
-    folder: Location, layout: str = "auto", fold: int | None = None, gtos_options: GtosOptions | None = None
+    folder: Location,
+    layout: str = "auto",
+    fold: int | None = None,
+    gtos_options: GtosOptions | None = None,
+    options: ExportOptions | None = None,
 ) -> Manifest:
     """Return a manifest of the photos in a folder. With `fold`, from 1, it is split by the data set's own lists."""
     root = real_path(folder)
@@ -55,20 +62,30 @@ def index_folder(
         layout = detect_layout(root)
     if gtos_options and layout != "gtos":
         raise UsageError("--pairing and --stored-diffs are for the gtos layout")
+    options = options or ExportOptions()
     try:
-        columns, rows = _gtos(root, fold, gtos_options) if gtos_options else _LAYOUTS[layout](root, fold)
+        if layout in ("voc", "annotations"):
+            manifest = _export(folder, root, layout, fold, options)
+        else:
+            columns, rows = _gtos(root, fold, gtos_options) if gtos_options else _LAYOUTS[layout](root, fold)
+            manifest = Manifest(os.fspath(folder), columns, rows)
     except _WrongLayout as error:
         raise InputError(f"{folder}: {error}") from error
-    if next(rows(), None) is None:
+    if (first_row := next(iter(manifest), None)) is None:
         raise InputError(f"{folder}: holds no photos; expected one folder of JPEG, PNG or TIFF files per class")
-    manifest = Manifest(os.fspath(folder), columns, rows)
-    if layout != "scenes" and (unlisted := unlisted_folders(root, manifest, _UNLISTED_FOLDERS.get(layout, ()))):
+    if layout not in ("scenes", "annotations") and (
+        unlisted := unlisted_folders(root, manifest, _UNLISTED_FOLDERS.get(layout, ()))
+    ):
         log.warning(f"{folder}: left out folders with no photo of the layout '{layout}': {listing(unlisted)}")
+    if layout in ("folders", "gtos-mobile"):
+        _warn_of_unread_labels(folder, root)
+        if original_name(first_row["path"]) and "sample" not in manifest.columns:
+            manifest = with_copies_as_samples(without_unlabelled_folder(manifest, options.with_unlabelled))
     if fold and layout in ("dtd", "minc", "gtos"):
         manifest = _without_copies_of_test_photos(manifest)
     if (root / SIMULATED_MARKER).is_file():
         manifest = _marked_simulated(manifest)
-    return manifest
+    return manifest if layout in ("voc", "annotations") else options.applied_to_other(manifest)
 
 
 def detect_layout(root: Path) -> str:
@@ -86,6 +103,8 @@ def detect_layout(root: Path) -> str:
         return "masks"
     if "image" in folders and set(folders) <= {"image", "mask"} and subfolders(folders["image"]):
         return "fmd"
+    if not has_class_folders(root) and export_files(root):
+        return "annotations"
     sides = {split_name(name) for name in folders}
     if sides & set(SPLITS) and sum(side in SPLITS or is_misspelling(side, SPLITS) for side in sides) > 1:
         return "gtos-mobile"
@@ -141,6 +160,8 @@ def _class_folders(root: Path, fold: int | None) -> Listing:
     """List <class>/<photo> or <class>/<sample>/<photo>."""
     if fold:
         raise _WrongLayout("has no official folds; leave out --fold and use `matcli split`")
+    if (root / "README.roboflow.txt").is_file() and list(folders := subfolders(root)) == ["train"]:
+        root = folders["train"]  # Roboflow's export of a data set that is not split.
     return _with_only(_class_columns(root), lambda: _class_rows(root))
 
 
@@ -210,10 +231,9 @@ def _official_lists(sides: dict[str, str]) -> Callable[[Path, int | None], Listi
             path = _list_file(root, stem, fold)
             if path is None:
                 raise _WrongLayout(f"has no labels/{stem}{fold}.txt; check --fold")
-            with open_text(path) as lines:
-                for line in filter(None, map(str.strip, decoded_lines(lines, str(path)))):
-                    label, _, name = line.replace("\\", "/").removeprefix("images/").partition("/")
-                    rows.append({"path": str(images.resolve() / label / name), "label": label, "split": side})
+            for line in stripped_lines(path):
+                label, _, name = line.replace("\\", "/").removeprefix("images/").partition("/")
+                rows.append({"path": str(images.resolve() / label / name), "label": label, "split": side})
         return _listing_of(rows)
 
     return listed
@@ -250,14 +270,32 @@ def _masks(root: Path, fold: int | None) -> Listing:
     return _listing_of(rows)
 
 
-def _voc(root: Path, fold: int | None) -> Listing:
-    """List a Pascal VOC export, as `matcli.datasets.voc` describes it."""
-    export = voc_root(root)
-    if fold or export is None:
+def _export(folder: Location, root: Path, layout: str, fold: int | None, options: ExportOptions) -> Manifest:
+    """List a labelling tool's export, as `matcli.datasets.voc` or `matcli.datasets.exports` describes it."""
+    if layout == "voc":
+        export = voc_root(root)
+        if fold or export is None:
+            raise _WrongLayout("this layout has JPEGImages/ beside its labels, and no folds; check --layout and --fold")
+        return voc_manifest(export, os.fspath(Path(folder, export.relative_to(root))), options)
+    files = export_files(root)
+    if fold or not files:
         raise _WrongLayout(
-            "this layout has JPEGImages/ beside SegmentationClass/, and no folds; check --layout and --fold"
+            "this layout has a labelling tool's JSON, XML or CSV, and no folds; check --layout and --fold"
         )
-    return _listing_of(voc_rows(export))
+    from matcli.datasets.exports import list_export_folder
+
+    return list_export_folder(folder, root, files, options)
+
+
+def _warn_of_unread_labels(folder: Location, root: Path) -> None:
+    """Warn if a folder whose subfolders are taken as its classes also holds a labelling tool's labels."""
+    if (root / "data.yaml").is_file():
+        log.warning(f"{folder}: seems to be a YOLO export, whose labels are not read; export it as COCO")
+    elif subfolders(root) and (files := export_files(root)):
+        log.warning(
+            f"{folder}: its subfolders are taken as the classes, and not the labels in {files[0].relative_to(root)}; "
+            "for those, give that file or use `matcli index --layout annotations`"
+        )
 
 
 def _is_scene(folder: Path) -> bool:
@@ -293,7 +331,6 @@ def _scenes(root: Path, fold: int | None) -> Listing:
 _LAYOUTS: dict[str, Callable[[Path, int | None], Listing]] = {
     "folders": _class_folders,
     "masks": _masks,
-    "voc": _voc,
     "scenes": _scenes,
     "fmd": _fmd,
     "kth-tips": _kth_tips,

@@ -1,12 +1,14 @@
-"""Opening a stage's inputs, and making one manifest of the photos, folders, manifests and path lists among them."""
+"""Opening a stage's inputs, and making one manifest of the photos, folders, manifests and exports among them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from io import BufferedReader
 from pathlib import Path
 
+from matcli.datasets.export_options import ExportOptions
 from matcli.datasets.layouts import index_folder
 from matcli.errors import InputError, UsageError
+from matcli.geo.annotations.recognition import foreign_columns, is_drawn_export
 from matcli.io.kinds import Kind, kind_of
 from matcli.io.locations import STANDARD, Location, display_name, is_plain_file, is_standard
 from matcli.io.streams import seekable
@@ -21,7 +23,6 @@ Source = tuple[Location, Path, Kind]
 _WRONG_KINDS = {
     "model": "a model",
     "arrays": "a feature file, a workbook or an archive",
-    "json": "JSON",
     "other": "neither a table nor a photo in a format that can be read",
 }
 
@@ -37,12 +38,13 @@ def open_sources(stack: ExitStack, inputs: Sequence[Location], pipe: BufferedRea
     return [(location, path, kind_of(path)) for location, path in zip(inputs, paths, strict=True)]
 
 
-def photo_manifest(sources: Sequence[Source], shard: str | None = None) -> Manifest:
+def photo_manifest(sources: Sequence[Source], shard: str | None = None, with_unlabelled: bool = False) -> Manifest:
     """Return one manifest of all the sources, in order, with the shards of each run joined.
 
-    The shard that the stage itself works on, `shard`, may be given without the others.
+    The shard that the stage itself works on, `shard`, may be given without the others. The photos to which a
+    labelling tool's export gives no label are left out, unless `with_unlabelled` asks for them.
     """
-    parts = [as_manifest(*source) for source in sources]
+    parts = [as_manifest(*source, ExportOptions(with_unlabelled=with_unlabelled)) for source in sources]
     if is_own_shard(parts, shard):
         return parts[0]
     return join_manifests([join_shards([parts[index] for index in run]) for run in whole_runs(parts)])
@@ -54,15 +56,20 @@ def is_own_shard(parts: Sequence[Manifest], shard: str | None) -> bool:
     return bool(shard and given and given[:2] == parse_shard(shard)[:2])
 
 
-def as_manifest(location: Location, path: Path, kind: Kind) -> Manifest:
+def as_manifest(location: Location, path: Path, kind: Kind, options: ExportOptions | None = None) -> Manifest:
     """Return the manifest of one source. Raises InputError for a kind of file that gives no photos."""
+    options = options or ExportOptions()
     if kind == "folder":
-        return index_folder(location)
+        return index_folder(location, options=options)
+    if kind == "json" or (kind == "table" and (is_drawn_export(path) or foreign_columns(path))):
+        from matcli.datasets.exports import list_export_file
+
+        return list_export_file(location, path, options)
     if kind == "photo":
         row = {"path": absolute(path) if is_plain_file(location) else str(path)}
         return Manifest(display_name(location), ["path"], lambda: iter([dict(row)]))
     if kind == "table":
-        return read_manifest(path, location)
+        return options.applied_to_other(read_manifest(path, location))
     if kind == "video":
         raise InputError(f"{display_name(location)}: is a video; take photos from it with `matcli frames`")
     raise InputError(f"{display_name(location)}: is {_WRONG_KINDS[kind]}; give photos, a folder or a CSV manifest here")

@@ -27,9 +27,10 @@ Positions on the ground:
 Labels:
     legends          the id, name and colour of each class
     masks            `Mask`: a scene's labels, whatever file they came from
-    mask_files       `open_mask`, which chooses between the next two
+    mask_files       `open_mask`, which chooses among the next three
     raster_masks     labels from a raster of ids or colours
     polygon_masks    labels from polygons, lines and points
+    annotations/     labels from the files that labelling tools export
     held_out         choosing the spatial blocks to test on
     held_out_pixels  holding out such blocks of a label raster
     footprints       the pixels that a model was trained on

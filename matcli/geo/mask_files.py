@@ -1,18 +1,23 @@
-"""Opening a file of labels, be it a raster or a vector file, on the grid of an image."""
+"""Opening a file of labels, be it a raster, a vector file or a labelling tool's export, on the grid of an image."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from matcli.errors import InputError
+from matcli.geo.annotations.mask_legends import legend_of_export
+from matcli.geo.annotations.recognition import foreign_columns, is_drawn_export
+from matcli.geo.annotations.references import Reference
 from matcli.geo.gdal_datasets import is_raster
 from matcli.geo.legends import UNLABELLED, Legend
 from matcli.geo.masks import LabelOptions, Mask
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Raster, open_raster
 from matcli.geo.regridding import regridded, window_in
-from matcli.io.kinds import kind_of
+from matcli.io.kinds import Kind, kind_of
 from matcli.io.locations import Location, display_name
 from matcli.io.orientation import UPRIGHT
 from matcli.io.streams import seekable
@@ -27,7 +32,7 @@ def open_mask(
     options: LabelOptions | None = None,
     zero_is_class: bool = False,
 ) -> Mask:
-    """Open a raster or a vector file of labels.
+    """Open a raster or a vector file of labels, or one photo's outlines in an export.
 
     Args:
         stack: Keeps the file open. The mask can be read until it closes.
@@ -37,10 +42,18 @@ def open_mask(
         options: How to read the file, and what to hold out.
         zero_is_class: Take a raster's id 0 as a class even if `legend` does not name it.
     """
-    path = stack.enter_context(seekable(source))
-    name = display_name(source)
+    reference = Reference.parse(source)
+    path = stack.enter_context(seekable(reference.file))
+    name = display_name(reference.file)
+    kind = kind_of(path)
     options = options or LabelOptions()
-    if not is_raster(source, path, kind_of(path)):
+    if reference.file != os.fspath(source) or _is_export(path, kind):
+        from matcli.geo.annotations.drawing import mask_of_outlines
+
+        if like is None:
+            raise InputError(f"{name}: outlines have no grid of their own; give their photo with --like")
+        return _with_held_out(mask_of_outlines(reference, path, name, like, legend), like, options)
+    if not is_raster(source, path, kind):
         from matcli.geo.label_layers import read_labels
         from matcli.geo.polygon_masks import mask_of_features
 
@@ -53,15 +66,26 @@ def open_mask(
     raster = stack.enter_context(open_raster(source, path, as_classes=True))
     if like and _was_drawn_on_stored_pixels(raster, like):
         raster.turn(like.orientation)
-    mask = mask_of_raster(raster, legend, zero_is_class)
-    mask = on_grid_of(like, mask) if like else mask
+    mask = mask_of_raster(raster, legend or legend_of_export(path), zero_is_class)
+    return _with_held_out(on_grid_of(like, mask) if like else mask, like or raster, options)
+
+
+def _is_export(path: Path, kind: Kind) -> bool:
+    """Return whether a file of labels comes from a labelling tool, and is not for GDAL to read."""
+    return kind in ("json", "table") and (is_drawn_export(path) or "annotation_id" in foreign_columns(path))
+
+
+def _with_held_out(mask: Mask, like: Raster, options: LabelOptions) -> Mask:
+    """Return the mask with the share of its pixels that `options` asks for held out."""
     if not options.test:
         return mask
     if mask.is_split:
-        raise InputError(f"{name}: already has held-out labels; use it as it is, or split the labels it was made from")
+        raise InputError(
+            f"{mask.name}: already has held-out labels; use it as it is, or split the labels it was made from"
+        )
     from matcli.geo.held_out_pixels import with_held_out_blocks
 
-    return with_held_out_blocks(mask, (like or raster).grid.shape, options.test, options.seed)
+    return with_held_out_blocks(mask, like.grid.shape, options.test, options.seed)
 
 
 def _was_drawn_on_stored_pixels(raster: Raster, like: Raster) -> bool:

@@ -29,7 +29,7 @@ def mask_of_features(
         layer_texts = field_texts(layer.fields, field, len(layer.shapes))
         texts += layer_texts
         is_by_person += checked_by_person(layer.fields, layer_texts)
-    classes, ids = _class_ids(name, texts, legend)
+    classes, ids = class_ids(name, texts, legend)
     uses = np.where(is_by_person, TRAIN, MODEL_MADE)
     if options.test:
         eligible = np.intersect1d(shapes.inside, np.flatnonzero((uses == TRAIN) & (ids != UNLABELLED)))
@@ -46,7 +46,7 @@ def mask_of_features(
     return Mask(name, classes, lambda window: ids_and_uses.take(shapes.burn(window), axis=1), bool(options.test))
 
 
-def _class_ids(file: str, texts: Sequence[str], legend: Legend) -> tuple[Legend, np.ndarray]:
+def class_ids(file: str, texts: Sequence[str], legend: Legend) -> tuple[Legend, np.ndarray]:
     """Return the classes, and each feature's id or UNLABELLED. Each of `texts` gives a class by name or by id."""
     names = class_names(filter(None, texts), file)
     if legend:
@@ -73,7 +73,7 @@ def _class_ids(file: str, texts: Sequence[str], legend: Legend) -> tuple[Legend,
 def _default_legend(file: str, names: Sequence[str]) -> Legend:
     """Return the legend for features that come without one. Names are numbered from 1, unless they all are ids."""
     if len(names) > MAX_ID:
-        raise InputError(f"{file}: has {len(names)} classes, past the limit of {MAX_ID}; check --field")
+        raise InputError(f"{file}: has {len(names)} classes, past the limit of {MAX_ID}; check where they come from")
     if all(name.isdecimal() and len(name) < 9 and int(name) <= MAX_ID for name in names):
         return {class_id: LegendEntry("", None) for class_id in sorted(map(int, names))}
     return {class_id: LegendEntry(name, None) for class_id, name in enumerate(names, 1)}

@@ -1,5 +1,6 @@
 """Telling what kind of file something is. Its first bytes decide, since a pipe has no name."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +25,7 @@ _STILL_BRANDS = (b"heic", b"heix", b"mif1", b"avif")  # HEIC and AVIF share MP4'
 _STREAM_SIGNATURES = (b"\x1a\x45\xdf\xa3", b"nut/multimedia", b"YUV4MPEG2 ", b"FLV\1", b"\0\0\0\1")
 _MPEG_PACKET_BYTES = 188
 _ZIP_SIGNATURES = (b"PK\3\4", b"PK\5\6")
+_JSON_START = re.compile(rb"\s*(\{|\[\s*[{\]])")  # A list of paths may start with a bracket too.
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")  # UTF-16 counts as a table, so that the CSV reader can say what is wrong.
 
 
@@ -73,7 +75,7 @@ def kind_of(path: Path) -> Kind:
     if is_video or path.suffix.lower() in VIDEO_SUFFIXES:
         return "video"
     text = head.translate(None, b"\0\xef\xbb\xbf\xfe\xff")  # Without byte-order marks, and UTF-16's zero bytes.
-    if text.lstrip().startswith(b"{"):
+    if _JSON_START.match(text):
         return "json"
     has_control_bytes = any(byte in head for byte in range(1, 9))
     return "other" if has_control_bytes and not head.startswith(_UTF16_MARKS) else "table"

@@ -19,7 +19,7 @@ from matcli.scene.map_writer import MapOptions, MapWriter
 from matcli.scene.model import SceneModel
 from matcli.scene.scenes import Scene, scenes_of
 from matcli.tables.groups import refuse_leaks
-from matcli.tables.manifests import Manifest, absolute, write_manifest
+from matcli.tables.manifests import Manifest, absolute, files_read, write_manifest
 from matcli.tables.selection import no_rows_error, select_split
 from matcli.tables.sharding import select_shard
 from matcli.training.hardware import Compute
@@ -101,13 +101,13 @@ def _manifest_scenes(sources: Sequence[Source], options: MapOptions) -> tuple[li
     """Return the scenes to map, and the files of all the manifest's scenes, whatever their split."""
     if options.superpixels or options.anghist:
         raise UsageError("a manifest names the superpixels and anghist of each scene; leave out those options")
-    manifest = photo_manifest(sources)
+    manifest = photo_manifest(sources, with_unlabelled=True)
     refuse_leaks(manifest)
     scenes = scenes_of(select_split(manifest, options.split))
     if not scenes:
         raise no_rows_error(manifest.name, options.split)
     scenes = [replace(scene, dsm=options.dsm or scene.dsm) for scene in scenes]
-    return scenes, [options.dsm, *(file for scene in scenes_of(manifest) for file in scene.files)]
+    return scenes, list(files_read([options.dsm], manifest))
 
 
 def _write_folder_of_maps(

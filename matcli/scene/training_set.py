@@ -157,7 +157,10 @@ class SceneSet:
         self.legend, id_tables = merged_legends([entry.legend for entry in indexed])
         if len(self.legend) < 2:
             [only] = (class_title(*item) for item in self.legend.items())
-            raise InputError(f"{scenes[0].mask}: has only the class '{only}' to train on; label at least two")
+            raise InputError(
+                f"{scenes[0].mask}: has only the class '{only}' to train on; label at least two, "
+                "or for a labelling tool's export give a --legend whose id 0 is 'background'"
+            )
         _warn_of_classes_without_pixels(legend, self.legend)
         class_numbers = np.full(ID_COUNT, -1, np.int16)  # By merged id.
         class_numbers[list(self.legend)] = range(len(self.legend))

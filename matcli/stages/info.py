@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from matcli.datasets.layouts import detect_layout
 from matcli.datasets.sources import Source, as_manifest, open_sources
 from matcli.errors import InputError
+from matcli.geo.annotations.recognition import is_drawn_export
 from matcli.io import streams
 from matcli.io.archives import archive_format, files_below
 from matcli.io.kinds import may_be_raster
@@ -63,7 +64,10 @@ def _describe(source: Source) -> dict[str, Any]:
         return _describe_image(location, path)
     if kind == "json":
         content = read_json(path, name)
-        return content if "kind" in content else {"kind": "json", "keys": list(content)}
+        if "kind" in content:
+            return content
+        if not is_drawn_export(path):
+            return {"kind": "json", "keys": list(content) if isinstance(content, dict) else []}
     try:
         manifest = as_manifest(*source)
     except InputError:  # GDAL is asked last, since it takes longer to load than a table takes to describe.

@@ -45,8 +45,14 @@ def decoded_lines(stream: TextIO, name: str) -> Iterator[str]:
         raise InputError(f"{name}: is not UTF-8 text; save it as 'CSV UTF-8'") from error
 
 
+def stripped_lines(path: Location) -> Iterator[str]:
+    """Yield the lines of a text file that are not blank, without the spaces around them."""
+    with open_text(path) as stream:
+        yield from filter(None, map(str.strip, decoded_lines(stream, display_name(path))))
+
+
 def read_table(
-    lines: Iterable[str], name: str, required: Collection[str], known: Collection[str]
+    lines: Iterable[str], name: str, required: Collection[str], known: Collection[str], one_of: Collection[str] = ()
 ) -> tuple[list[str], Iterator[Row]]:
     """Return a table's columns, and an iterator that reads its rows one at a time.
 
@@ -56,6 +62,7 @@ def read_table(
         required: The header is the first line that has all these columns.
         known: These columns are recognised in any letter case, and lose the spaces around their cells. Other
             columns pass through unchanged.
+        one_of: If there are any, the header must also have one of these columns.
     """
     lines = iter(lines)
     for number, line in enumerate(islice(lines, _MAX_TITLE_LINES), 1):
@@ -63,12 +70,12 @@ def read_table(
             dialect = {"delimiter": separator, "skipinitialspace": f"{separator} " in line}
             _, cells = next(_records([line], dialect, name, number - 1))
             header = [_column_name(cell, known) for cell in cells]
-            if all(column in header for column in required):
+            if all(column in header for column in required) and (not one_of or not set(header).isdisjoint(one_of)):
                 columns = [column for column in header if column]
                 if repeated := [column for column, count in Counter(columns).items() if count > 1]:
                     raise InputError(f"{name}: has two columns named '{repeated[0]}'; rename one")
                 return columns, _rows(_records(lines, dialect, name, number), header, known, name, separator)
-    wanted = " and ".join(f"'{column}'" for column in required)
+    wanted = " and ".join(f"'{column}'" for column in required or list(one_of)[:1])
     raise InputError(f"{name}: has no header line with the column {wanted}; add one above the rows")
 
 

@@ -136,10 +136,13 @@ def parse_manifest(
         rows: Iterator[Row] = ({"path": text} for line in lines if (text := line.strip().strip('"')))
     else:
         columns, rows = read_table(lines, name, required, KNOWN_COLUMNS)
+    if "class" in (lower := {column.lower(): column for column in columns}) and not {"label", "mask"} & set(columns):
+        columns = [*columns, "label"]
+        rows = (row | {"label": row[lower["class"]].strip()} for row in rows)
     lookalike = None
     if "split" not in columns:
         lookalike = next((column for column in columns if is_misspelling(column, ["split"])), None)
-    return columns, (_normalised(row, name, base, lookalike) for row in rows)
+    return columns, (normalised(row, name, base, lookalike) for row in rows)
 
 
 def _check_length(path: Path, name: str) -> None:
@@ -152,7 +155,7 @@ def _check_length(path: Path, name: str) -> None:
                 raise InputError(f"{name}: is past the limit of {MAX_ROWS:,} rows; cut it into several")
 
 
-def _normalised(row: Row, name: str, base: Path, lookalike: str | None) -> Row:
+def normalised(row: Row, name: str, base: Path, lookalike: str | None = None) -> Row:
     """Check a row, make its paths absolute and respell its split. `lookalike` is a column named almost `split`."""
     if lookalike and split_name(row[lookalike].strip()) in SPLITS:
         raise InputError(f"{name}: its column '{lookalike}' holds a split, which would be ignored; name it 'split'")
@@ -197,7 +200,14 @@ def with_bits(manifest: Manifest, bits: int | None) -> Manifest:
 
 def files_read(locations: Iterable[Location | None], manifest: Manifest) -> Iterator[Location | None]:
     """Yield the `locations` and every file that the manifest lists. An output must replace none of them."""
-    return chain(locations, (row.get(column) for row in manifest for column in PATH_COLUMNS))
+    cells = ((column, row.get(column)) for row in manifest for column in PATH_COLUMNS)
+    return chain(locations, (file_of_mask(cell) if cell and column == "mask" else cell for column, cell in cells))
+
+
+def file_of_mask(cell: str) -> str:
+    """Return the file in a `mask` cell. After a `#`, the cell may go on to name one photo's outlines in that file."""
+    file = cell.rpartition("#")[0]
+    return file if file and Path(file).is_file() and not Path(cell).exists() else cell
 
 
 def rows_digest(rows: Iterable[Row]) -> str:
