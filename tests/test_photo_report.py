@@ -174,6 +174,10 @@ def test_a_large_matrix_keeps_the_most_confused_classes(tmp_path, open_page):
     page = open_page(report_on(tmp_path, rows))
     assert page.locator(".matrix tbody tr").count() == 100 and "out of 300" in page.inner_text("body")
     assert page.get_attribute(".matrix .wrong button", "title") == "c98 taken for c99"
+    last_class = page.locator("#classes + p + div tbody th").last
+    assert not last_class.is_visible()
+    page.get_by_text("Show all 300 rows").click()
+    assert last_class.is_visible()
 
 
 def test_several_runs_without_paths(tmp_path, open_page):

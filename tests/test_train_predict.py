@@ -46,7 +46,7 @@ def test_whole_job_through_pipes(photos, tiny, tmp_path):
     table = run("split", photos).stdout
     options = [f"--{name}={value}" for name, value in tiny.items()]
     trained = run("train", "-", *options, stdin=table)
-    assert trained.stderr.count(b"\n") == 1
+    assert len([line for line in trained.stderr.splitlines() if b"near-duplicates" not in line]) == 1
     (tmp_path / "model").write_bytes(trained.stdout)
     stored = run("features", "-", "-m", tmp_path / "model", stdin=table).stdout
     predictions = run("predict", "-", "-m", tmp_path / "model", stdin=stored).stdout
@@ -282,6 +282,11 @@ def test_the_model_is_named_and_a_column_of_the_users_is_kept(columns, cells, ex
     predict(tmp_path / "in.csv", model, tmp_path / "out.csv")
     [row] = rows_of(tmp_path / "out.csv")
     assert {column: cell for column, cell in row.items() if "model" in column} == expected
+
+
+def test_a_model_from_a_pipe_has_no_file_name(model, photos):
+    [row] = rows_of(run("predict", "-m", "-", photos / "dots/00.jpg", stdin=model.read_bytes()).stdout)
+    assert row["model"] == "piped"
 
 
 def test_piped_photo_and_relative_paths(model, photos):

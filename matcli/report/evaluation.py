@@ -16,6 +16,7 @@ from matcli.report.metric_sections import (
     caveats,
     confusion_section,
     headline,
+    matrix_classes,
     named,
     percent_with_bar,
     percent_with_deviation,
@@ -23,7 +24,7 @@ from matcli.report.metric_sections import (
 )
 from matcli.report.page import page, percent, table
 
-_SCRIPTS = ("photo_card.js", "evidence.js", "table_keys.js")
+_SCRIPTS = ("photo_card.js", "evidence.js", "table_keys.js", "long_tables.js")
 
 
 def evaluation_page(
@@ -38,7 +39,7 @@ def evaluation_page(
     With `keeps_order`, the classes are listed as in `metrics`.
     """
     confusion = np.array(metrics["confusion"])
-    evidence = gather_evidence(scored, comparison, files)
+    evidence = gather_evidence(scored, comparison, files, matrix_classes(confusion))
     sections = [
         _origin(files, metrics["models"], scored, evidence.folder),
         _headline(metrics),

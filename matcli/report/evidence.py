@@ -50,10 +50,15 @@ def _query(where: dict[str, int | Sequence[int]]) -> str:
     return escape(script_json({field: np.ravel(values).tolist() for field, values in where.items()}))
 
 
-def gather_evidence(scored: ScoredRows, comparison: Comparison | None, run_names: Sequence[str]) -> Evidence:
-    """Return the list of the photos and their thumbnails. If they do not all fit, the most telling ones are kept."""
+def gather_evidence(
+    scored: ScoredRows, comparison: Comparison | None, run_names: Sequence[str], in_matrix: np.ndarray
+) -> Evidence:
+    """Return the list of the photos and their thumbnails. If they do not all fit, the most telling ones are kept.
+
+    `in_matrix` has the numbers of the classes that the confusion matrix shows.
+    """
     shown_order = _shown_order(scored)
-    by_priority = _by_priority(scored, comparison, shown_order)
+    by_priority = _by_priority(scored, comparison, shown_order, in_matrix)
     folder = shared_folder(row["path"] for row in scored.rows if row.get("path"))
     records: dict[int, list[object]] = {}
     size = 0
@@ -110,16 +115,19 @@ def _shown_order(scored: ScoredRows) -> np.ndarray:
     return np.lexsort((np.where(scored.is_right, confidence, -confidence), scored.is_right))
 
 
-def _by_priority(scored: ScoredRows, comparison: Comparison | None, shown_order: np.ndarray) -> np.ndarray:
+def _by_priority(
+    scored: ScoredRows, comparison: Comparison | None, shown_order: np.ndarray, in_matrix: np.ndarray
+) -> np.ndarray:
     """Return the row numbers in the order in which they get room on the page.
 
-    The photos that the page opens with come first. Then the cells of the matrix take turns, the fullest first, so
-    that every confusion has one photo before any has two.
+    The photos that the page opens with come first. Then the cells of the matrix take turns, so that each has one
+    photo before any has two. Within a turn, the cells in view come first, then confusions, then the fullest.
     """
     is_right = scored.is_right[shown_order]
     truth = scored.truth[shown_order]
-    ranks, cell_sizes = _ranks_in_groups(truth * (len(scored.classes) + 1) + scored.predicted[shown_order])
-    turns = np.where(is_right, _MISTAKES_PER_RIGHT_ANSWER * ranks + 0.5, ranks)
+    predicted = scored.predicted[shown_order]
+    ranks, cell_sizes = _ranks_in_groups(truth * (len(scored.classes) + 1) + predicted)
+    turns = np.where(is_right, _MISTAKES_PER_RIGHT_ANSWER * ranks, ranks)
     galleries = [~is_right]
     if comparison:
         changes = comparison.changes[shown_order]
@@ -128,7 +136,8 @@ def _by_priority(scored: ScoredRows, comparison: Comparison | None, shown_order:
         galleries += [changes == Change.BROKEN, changes == Change.FIXED]
     for members in galleries:
         turns[np.flatnonzero(members)[:_OPENING_PHOTOS]] = -1
-    return shown_order[np.lexsort((-cell_sizes, turns))]
+    is_in_matrix = np.isin(truth, in_matrix) & np.isin(predicted, in_matrix)
+    return shown_order[np.lexsort((-cell_sizes, is_right, ~is_in_matrix, turns))]
 
 
 def _ranks_in_groups(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

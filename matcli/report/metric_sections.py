@@ -88,7 +88,7 @@ def confusion_section(
     Classes that are taken for each other are put side by side, unless `keeps_order`. `cell_content` takes a cell's
     true class, its predicted class and its count as text, and returns HTML to stand for that count.
     """
-    shown = _most_confused_classes(confusion)
+    shown = matrix_classes(confusion)
     order = shown if keeps_order else shown[confused_classes_order(confusion[np.ix_(shown, shown)])]
     names = [escape(name) for name in classes]
     totals = confusion.sum(1)
@@ -115,7 +115,7 @@ def confusion_section(
     return "<h2>Confusion matrix</h2>" + note + table("matrix", header, rows)
 
 
-def _most_confused_classes(confusion: np.ndarray) -> np.ndarray:
+def matrix_classes(confusion: np.ndarray) -> np.ndarray:
     """Return the sorted numbers of the classes that the matrix has room for: those in the largest confusions."""
     errors = confusion - np.diag(np.diag(confusion))
     largest = np.maximum(errors.max(0), errors.max(1))

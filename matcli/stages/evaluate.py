@@ -15,7 +15,7 @@ from matcli.io.locations import Location, as_list
 from matcli.io.metadata import provenance
 from matcli.io.models import open_model_file
 from matcli.stages import stage_function
-from matcli.tables.manifests import files_read, join_manifests, write_manifest
+from matcli.tables.manifests import Manifest, files_read, join_manifests, write_manifest
 
 
 @stage_function
@@ -82,21 +82,9 @@ def evaluate(
         elif is_for_maps:
             metrics = _evaluate_maps([run_of_table(table, split) for table in tables], legend, page, images)
         else:
+            differing = stack.enter_context(streams.output(disagreements, protected)) if disagreements else None
             class_order = _class_order(stack, order) if order else None
-            photo_metrics, scored = score_tables(tables, split, class_order)
-            comparison = compare_runs(tables, scored, other_tables) if others else None
-            if comparison:
-                photo_metrics["comparison"] = comparison.metrics
-                if disagreements is not None:
-                    differing = stack.enter_context(streams.output(disagreements, protected))
-                    write_manifest(differing, disagreements, *disagreement_table(tables, scored, comparison))
-            if page:
-                from matcli.report.evaluation import evaluation_page
-
-                files = [table.name for table in tables]
-                html = evaluation_page(files, photo_metrics, scored, comparison, keeps_order=bool(class_order))
-                page.write_text(html, encoding="utf-8", errors="replace")  # A file's name need not be UTF-8.
-            metrics = {**_header(), **photo_metrics}
+            metrics = _evaluate_photos(tables, other_tables, split, class_order, page, differing, disagreements)
         streams.write_json(scratch, metrics)
     return metrics
 
@@ -110,6 +98,33 @@ def _require_distinct_outputs(output: Location | None, report: Location | None, 
             streams.require_distinct_outputs(disagreements, report)
         except UsageError:
             raise UsageError("--disagreements and --report name the same output; give two") from None
+
+
+def _evaluate_photos(
+    tables: Sequence[Manifest],
+    against: Sequence[Manifest],
+    split: str | None,
+    order: list[str] | None,
+    page: Path | None,
+    differing: Path | None,
+    disagreements: Location | None,
+) -> PhotoMetricsFile:
+    """Return the metrics of tables of predictions, compared with `against` if it has any.
+
+    If they are given, the report goes to `page`, and the table that will become `disagreements` to `differing`.
+    """
+    metrics, scored = score_tables(tables, split, order)
+    comparison = compare_runs(tables, scored, against) if against else None
+    if comparison:
+        metrics["comparison"] = comparison.metrics
+        if differing:
+            write_manifest(differing, disagreements, *disagreement_table(tables, scored, comparison))
+    if page:
+        from matcli.report.evaluation import evaluation_page
+
+        html = evaluation_page([table.name for table in tables], metrics, scored, comparison, keeps_order=bool(order))
+        page.write_text(html, encoding="utf-8", errors="replace")  # A file's name need not be UTF-8.
+    return {**_header(), **metrics}
 
 
 def _evaluate_maps(
