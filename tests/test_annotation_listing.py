@@ -196,6 +196,16 @@ def test_boxes_of_several_classes_are_refused_until_their_use_is_chosen():
         index("listed.csv", os.devnull, use="tags")
 
 
+def test_only_the_names_of_whole_sides_give_a_split():
+    photos("one/a.jpg", "one/test_1.jpg", "two/my-test/train_images/1.jpg", "two/my-test/val_images/1.jpg")
+    for stem in ("a", "test_1"):
+        write(f"one/{stem}.json", {"flags": {"brick": True}, "shapes": [], "imagePath": f"old-{len(stem)}.jpg"})
+    assert info("one", os.devnull)["columns"] == ["path", "label"]
+    for side in ("train", "val"):
+        write(f"two/my-test/{side}.csv", "image,class\n1.jpg,brick")
+    assert listed("two", "split") == [(f"two/my-test/{side}_images/1.jpg", side) for side in ("train", "val")]
+
+
 def test_class_folders_stay_class_folders_beside_other_files(caplog):
     photos("p/brick/a.jpg", "p/wood/b.jpg", "flat/a.jpg")
     write("p/t.csv", "filename,class\na.jpg,x\nb.jpg,y\n")

@@ -7,7 +7,7 @@ import pytest
 from matcli.datasets.layouts import index_folder
 from matcli.errors import InputError
 from matcli.stages.split import split
-from tests.support import refusal, rows_of, run, touch
+from tests.support import refusal, rows_of, run, textured_photo, touch
 
 
 def listed(root, *columns, **options):
@@ -90,8 +90,11 @@ def test_folds_partition_the_samples_evenly(tmp_path, seed):
     assert len(tested) == len(set(tested)) == sum(sizes.values())
 
 
-def test_split_through_a_pipe_is_stratified_and_seeded(photos):
-    listing = run("index", photos).stdout
+def test_split_through_a_pipe_is_stratified_and_seeded(tmp_path):
+    for number in range(36):  # No two are near-duplicates, which would stay together.
+        (tmp_path / "abc"[number % 3]).mkdir(exist_ok=True)
+        textured_photo(number).save(tmp_path / "abc"[number % 3] / f"{number}.png")
+    listing = run("index", tmp_path).stdout
     first, again, other = (run("split", "-", "--test", 0.5, "--seed", seed, stdin=listing).stdout for seed in (1, 1, 2))
     assert first == again != other
     assert set(Counter((row["label"], row["split"]) for row in rows_of(first)).values()) == {6}

@@ -25,8 +25,7 @@ def side_in(name: str) -> str:
 def export_files(root: Path) -> list[Path]:
     """Return the annotation files in a folder, in its folders of labels, and in those of the sides of its split."""
     files: list[Path] = []
-    for folder in _searched_folders(root):
-        names = list_folder(folder, lambda name: name.lower().endswith(EXPORT_SUFFIXES))[0]
+    for folder, names in _candidates(root):
         if any(name.startswith("instances_") for name in names):
             names = [name for name in names if not name.startswith(_COCO_EXTRAS)]
         for suffix in EXPORT_SUFFIXES:
@@ -45,13 +44,14 @@ def has_class_folders(root: Path) -> bool:
     return False
 
 
-def _searched_folders(folder: Path, depth: int = 3) -> Iterator[Path]:
-    """Yield the folder, and those below it that may hold annotations. An archive may unpack into one more folder."""
-    yield folder
-    names = _subfolder_names(folder) if depth else []
-    for name in names:
-        if len(names) == 1 or name.lower() in LABEL_FOLDERS or side_in(name):
-            yield from _searched_folders(folder / name, depth - 1)
+def _candidates(folder: Path, depth: int = 3) -> Iterator[tuple[Path, list[str]]]:
+    """Yield each folder that may hold annotations, with the names of its JSON, XML and CSV files."""
+    files, folders = list_folder(folder, lambda name: name.lower().endswith(EXPORT_SUFFIXES))
+    yield folder, files
+    is_wrapper = len(folders) == 1  # An archive may unpack into one more folder.
+    for name in folders if depth else ():
+        if is_wrapper or name.lower() in LABEL_FOLDERS or side_in(name):
+            yield from _candidates(folder / name, depth - 1)
 
 
 def _subfolder_names(folder: Path) -> list[str]:

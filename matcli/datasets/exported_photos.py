@@ -74,14 +74,14 @@ def gather_photos(files: Iterable[ExportFile], root: Path) -> list[ExportedPhoto
 
 
 def _subset_of(file: ExportFile, root: Path) -> str:
-    """Return the part of the data set that a file is for, as its folder or its own name gives it."""
-    for folder in file.path.parents[:3]:
-        if side_in(folder.name) and folder != root and folder.is_relative_to(root):
-            return folder.name
+    """Return the part of the data set that a file is for, as its own name or else its folder gives it."""
     stem = file.path.stem
-    if len(file.annotations) == 1 and stem in file.annotations[0].name:  # It is named after its one photo.
-        return ""
-    return re.sub("^(instances|labels)_", "", stem) if side_in(stem) or file.path.parent.name in LABEL_FOLDERS else ""
+    is_named_after_photo = (
+        len(file.annotations) == 1 and stem in file.annotations[0].name + file.annotations[0].other_name
+    )
+    own = "" if is_named_after_photo else re.sub("^(instances|labels)_", "", stem)
+    folders = (folder.name for folder in file.path.parents[:3] if root in folder.parents)
+    return next(filter(side_in, (own, *folders)), own if file.path.parent.name in LABEL_FOLDERS else "")
 
 
 def _add(photo: ExportedPhoto, entry: Entry, sides: set[str]) -> None:

@@ -78,7 +78,8 @@ def index_folder(
     ):
         log.warning(f"{folder}: left out folders with no photo of the layout '{layout}': {listing(unlisted)}")
     if layout in ("folders", "gtos-mobile"):
-        _warn_of_unread_labels(folder, root)
+        if "label" in manifest.columns:
+            _warn_of_unread_labels(folder, root)
         if original_name(first_row["path"]) and "sample" not in manifest.columns:
             manifest = with_copies_as_samples(without_unlabelled_folder(manifest, options.with_unlabelled))
     if fold and layout in ("dtd", "minc", "gtos"):
@@ -91,6 +92,8 @@ def index_folder(
 def detect_layout(root: Path) -> str:
     """Return the name of the layout that a folder has. It is `folders` if no other fits."""
     folders = subfolders(root)
+    if not folders:
+        return "annotations" if export_files(root) else "folders"
     if "images" in folders and "labels" in folders and _list_file(root, "train", 1):
         return "minc" if _list_file(root, "validate", 1) else "dtd"
     if colour_folder(root) and "labels" in folders:
@@ -103,12 +106,12 @@ def detect_layout(root: Path) -> str:
         return "masks"
     if "image" in folders and set(folders) <= {"image", "mask"} and subfolders(folders["image"]):
         return "fmd"
-    if not has_class_folders(root) and export_files(root):
+    if export_files(root) and not has_class_folders(root):
         return "annotations"
     sides = {split_name(name) for name in folders}
     if sides & set(SPLITS) and sum(side in SPLITS or is_misspelling(side, SPLITS) for side in sides) > 1:
         return "gtos-mobile"
-    if folders and all(map(has_kth_samples, folders.values())):
+    if all(map(has_kth_samples, folders.values())):
         return "kth-tips"
     return "folders"
 
@@ -291,7 +294,7 @@ def _warn_of_unread_labels(folder: Location, root: Path) -> None:
     """Warn if a folder whose subfolders are taken as its classes also holds a labelling tool's labels."""
     if (root / "data.yaml").is_file():
         log.warning(f"{folder}: seems to be a YOLO export, whose labels are not read; export it as COCO")
-    elif subfolders(root) and (files := export_files(root)):
+    elif files := export_files(root):
         log.warning(
             f"{folder}: its subfolders are taken as the classes, and not the labels in {files[0].relative_to(root)}; "
             "for those, give that file or use `matcli index --layout annotations`"

@@ -44,12 +44,13 @@ class PhotoFinder:
         folders = [part.lower() for part in folders if part != "."]
         is_relative = path == name.replace("\\", "/") and not _ELSEWHERE.match(path)
         must_agree = is_relative and not _UPLOAD_PREFIX.match(file_name)
+        side = side_in(subset)
         for key in _keys(file_name):
-            fits = {
-                found: (_shared_length(folders, own), found.rpartition(os.sep)[0] in usual)
-                for found, own in self._photos.get(key, ())
-                if not _is_on_other_side(own, subset) and (not must_agree or _agree(folders, own))
-            }
+            fits = {}  # For each candidate, its signs of being the right one, with the surest first.
+            for found, own in self._photos.get(key, ()):
+                if not _is_on_other_side(own, side) and (not must_agree or _agree(folders, own)):
+                    is_on_side = bool(side) and side in map(side_in, own)
+                    fits[found] = (_shared_length(folders, own), is_on_side, found.rpartition(os.sep)[0] in usual)
             best_fit = max(fits.values(), default=None)
             best = [found for found, fit in fits.items() if fit == best_fit]
             if len(best) > 1:
@@ -106,7 +107,7 @@ def _agree(named: list[str], found: list[str]) -> bool:
     return _shared_length(named, found) == min(len(named), len(found))
 
 
-def _is_on_other_side(folders: list[str], subset: str) -> bool:
+def _is_on_other_side(folders: list[str], side: str) -> bool:
     """Return whether a photo lies in the folder of another side of the split, where names may be used again."""
     sides = {split_name(folder.rstrip("0123456789")) for folder in folders} & set(SPLITS)
-    return bool(sides and (side := side_in(subset)) and side not in sides)
+    return bool(sides and side and side not in sides)

@@ -67,8 +67,9 @@ def foreign_columns(path: Path) -> list[str]:
     """Return the columns of a table that another tool wrote. A manifest, or any other file, gives none."""
     with suppress(InputError):
         columns, rows = table_rows(path, str(path))
-        # A one-hot table may have a class that is called `path`.
-        if "path" not in columns or (set(PHOTO_COLUMNS) & set(columns) and next(rows, {}).get("path") in ("0", "1")):
+        has_class_called_path = not set(PHOTO_COLUMNS).isdisjoint(columns) and next(rows, {}).get("path") in ("0", "1")
+        lists_boxes = {"class", *BOX_COLUMNS} <= set(columns) and "label" not in columns
+        if "path" not in columns or has_class_called_path or lists_boxes:
             return columns
     return []
 
