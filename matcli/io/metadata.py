@@ -46,6 +46,13 @@ class FitReport(TypedDict):
     overlap: float
 
 
+class ImageryLink(TypedDict):
+    """An image that a map was made from: its path from the map's folder, or else its name, and its file's size."""
+
+    path: str
+    bytes: int
+
+
 class RasterMeta(FileMeta, total=False):
     """The `MATCLI` tag of a GeoTIFF."""
 
@@ -64,6 +71,7 @@ class RasterMeta(FileMeta, total=False):
     is_split: bool
     footprints: list[dict[str, Any]]
     trained_pixels: list[list[int]]
+    imagery: list[ImageryLink]
 
 
 class FeatureMeta(FileMeta, total=False):

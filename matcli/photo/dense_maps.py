@@ -12,6 +12,7 @@ from matcli.datasets.sources import Source, photo_manifest
 from matcli.errors import InputError, UsageError
 from matcli.geo.class_pictures import is_png, write_class_png
 from matcli.geo.class_rasters import class_output, write_classes
+from matcli.geo.imagery_links import imagery_links
 from matcli.geo.legends import MAX_ID, UNLABELLED, Legend, numbered_legend
 from matcli.geo.masks import MAP
 from matcli.geo.rasters import open_raster
@@ -127,6 +128,7 @@ def _write_map(
     tiles = [(Window(0, 0, *ids.shape), ids[None])]
     with ExitStack() as stack:
         like = stack.enter_context(open_raster(photo))
+        meta = {**meta, "imagery": imagery_links([like], target)}
         if not is_png(target):
             write_classes(
                 stack.enter_context(class_output(target, legend, protected)), like, legend, meta, tiles, creation

@@ -15,6 +15,7 @@ from matcli.geo.class_rasters import class_output, write_classes
 from matcli.geo.cloud_optimized import cloud_optimized_writer
 from matcli.geo.footprints import footprints_under, sampled_pixels_under
 from matcli.geo.geotiffs import Layout, raster_output
+from matcli.geo.imagery_links import imagery_links
 from matcli.geo.legends import UNLABELLED
 from matcli.geo.masks import MAP
 from matcli.geo.rasters import Grid, Raster, open_raster
@@ -125,6 +126,7 @@ class MapWriter:
                     yield tile, ids[None]
 
             meta = self._map_meta(rasters, made_by)
+            meta["imagery"] = imagery_links(rasters if scene.only_view is None else [rasters[scene.only_view]], target)
             if is_png(target):
                 write_class_png(scratch, first.grid.shape, model.legend, meta, class_tiles())
             else:
