@@ -111,7 +111,7 @@ def test_map_metrics_agree_with_scikit_learn(tmp_path):
     assert metrics["miou"] == pytest.approx(jaccard_score(truth[scored], mapped[scored], average="macro"))
     assert metrics["unmapped"] == pytest.approx(np.mean(mapped[truth > 0] == 0))
     assert metrics["per_class"]["class 5"]["area"] == pytest.approx((mapped == 5).sum(), rel=2e-3)
-    assert "<b>roof" not in (page := (tmp_path / "r.html").read_text()) and page.count("<img") == 3
+    assert "<b>roof" not in (page := (tmp_path / "r.html").read_text()) and "&lt;b&gt;roof" in page
 
 
 def test_classes_are_compared_by_name(grid, tmp_path):

@@ -1,6 +1,5 @@
 """Comparing one map with its truth, pixel by pixel. `maps.py` turns such comparisons into metrics."""
 
-import math
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,20 +10,21 @@ import numpy as np
 
 from matcli.errors import InputError, listing
 from matcli.evaluation.boundaries import MARGIN, BoundaryCounts, common_codes, count_boundaries
+from matcli.evaluation.map_previews import MapPreview, PreviewBuilder, ReducedTile, preview_step
 from matcli.evaluation.metrics import confusion_matrix
 from matcli.evaluation.runs import MapPair
 from matcli.geo.class_areas import class_extents
 from matcli.geo.footprints import Footprint
+from matcli.geo.imagery_links import stored_links
 from matcli.geo.legends import ID_COUNT, MAX_ID, UNLABELLED, Legend
 from matcli.geo.mask_files import open_mask
 from matcli.geo.masks import MODEL_MADE, TEST, TRAIN, Mask, present_classes
 from matcli.geo.pixel_areas import PixelAreas
 from matcli.geo.raster_masks import mask_of_raster
 from matcli.geo.rasters import Grid, Raster, open_raster
+from matcli.io.metadata import ImageryLink
 from matcli.tables.labels import class_key
 from matcli.tiles import Window, map_tiles
-
-_MAX_PREVIEW_SIDE = 900  # In pixels.
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class MapComparison:
         trained_on: The number of labelled pixels that are left out because the model was trained on them.
         outside_legend: The number of the truth's pixels that are left out because no legend has their id or colour.
         is_simulated: Whether the map is marked as simulated.
-        preview: The ids of the truth and of the map at a reduced size, as 2 x height x width, if they were asked for.
+        imagery: The map's links to the images that it was made from.
+        preview: The truth and the map at the size for a report, if that was asked for.
     """
 
     pair: MapPair
@@ -57,7 +58,8 @@ class MapComparison:
     trained_on: int
     outside_legend: int
     is_simulated: bool
-    preview: np.ndarray | None
+    imagery: list[ImageryLink]
+    preview: MapPreview | None
 
 
 class _PixelCounts(NamedTuple):
@@ -67,18 +69,21 @@ class _PixelCounts(NamedTuple):
     extents: np.ndarray
     boundaries: BoundaryCounts
     trained_on: int
-    preview: np.ndarray
 
 
-def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapComparison:
-    """Count how the pixels of a map agree with those labels of its truth that its model was not trained on."""
+def compare_map(pair: MapPair, legend: Legend, previewed_maps: int) -> MapComparison:
+    """Count how the pixels of a map agree with those labels of its truth that its model was not trained on.
+
+    `previewed_maps` is the number of maps in the report, which sets the size of the preview. With 0 there is none.
+    """
     with ExitStack() as stack:
         raster = stack.enter_context(open_raster(pair.map, as_classes=True))
         predicted = mask_of_raster(raster, legend, is_map=True)
         truth = open_mask(stack, pair.truth, raster, legend, zero_is_class=not legend and 0 in predicted.legend)
         _require_shared_names(truth, predicted)
         _refuse_sampled_training_pixels(raster, truth)
-        counts, extents, boundaries, trained_on, preview = _count_pixels(raster, predicted, truth)
+        step = preview_step(raster.grid.shape, previewed_maps) if previewed_maps else None
+        (counts, extents, boundaries, trained_on), preview = _count_pixels(raster, predicted, truth, step)
 
     truth_counts = counts.sum(1)
     outside_legend = truth.outside_legend
@@ -98,7 +103,8 @@ def compare_map(pair: MapPair, legend: Legend, with_preview: bool) -> MapCompari
         trained_on=trained_on,
         outside_legend=outside_legend,
         is_simulated=bool(raster.meta.get("simulated")),
-        preview=preview if with_preview else None,
+        imagery=stored_links(raster.meta),
+        preview=preview,
     )
 
 
@@ -115,14 +121,20 @@ def _ignores_max_id(truth: Mask, predicted: Mask) -> bool:
     return bool(predicted.legend) and MAX_ID not in truth.legend and MAX_ID not in predicted.legend
 
 
-def _count_pixels(raster: Raster, predicted: Mask, truth: Mask) -> _PixelCounts:
-    """Read a map and its truth tile by tile, and count each pair of ids and the boundary pixels."""
+def _count_pixels(
+    raster: Raster, predicted: Mask, truth: Mask, step: int | None
+) -> tuple[_PixelCounts, MapPreview | None]:
+    """Read a map and its truth tile by tile, and count each pair of ids and the boundary pixels.
+
+    Given a `step`, it also makes a preview whose cells have that side in pixels.
+    """
     footprints = _footprint_readers(raster)
-    step = math.ceil(max(raster.grid.shape) / _MAX_PREVIEW_SIDE)
     pixel_areas = PixelAreas(raster.grid)
     codes = common_codes(truth.legend, predicted.legend)
+    ignores_max_id = _ignores_max_id(truth, predicted)
+    builder = PreviewBuilder(raster.grid.shape, step, codes) if step else None
 
-    def count(tile: Window) -> _PixelCounts:
+    def count(tile: Window) -> tuple[_PixelCounts, ReducedTile | None]:
         window = tile.grown(MARGIN).clipped(raster.grid.shape)
         rows, columns = tile.slices(window)
         labels = truth.read(window)
@@ -135,26 +147,28 @@ def _count_pixels(raster: Raster, predicted: Mask, truth: Mask) -> _PixelCounts:
                 ids[0][read_footprint(window)[0]] = UNLABELLED
         trained_on = labelled - np.count_nonzero(true_ids != UNLABELLED)
         counts = confusion_matrix(true_ids.astype(np.int32).ravel(), mapped_ids.ravel(), ID_COUNT)
-        # The preview takes every `step`-th row and column of the whole map, wherever the tile begins.
-        preview = tile_ids[:, -tile.top % step :: step, -tile.left % step :: step].copy()
-        is_unlabelled = _lacks_label_by_person(labels, _ignores_max_id(truth, predicted))
+        reduced = None
+        if builder:
+            is_ignored = ignores_max_id & (true_ids == MAX_ID)
+            reduced = builder.reduce(tile, np.where(is_ignored, UNLABELLED, true_ids), mapped_ids)
+        is_unlabelled = _lacks_label_by_person(labels, ignores_max_id)
         boundaries = count_boundaries(ids, is_unlabelled, codes, (rows, columns))
         extents = class_extents(mapped_ids, pixel_areas.read(tile))
-        return _PixelCounts(counts, extents, boundaries, int(trained_on), preview)
+        return _PixelCounts(counts, extents, boundaries, int(trained_on)), reduced
 
     total_counts = np.zeros((ID_COUNT, ID_COUNT), np.int64)
     total_extents = np.zeros((2, ID_COUNT))
     total_boundaries = BoundaryCounts.zeros()
     total_trained_on = 0
-    preview_rows: dict[int, list[np.ndarray]] = {}
-    for tile, counted in map_tiles(count, raster.grid.shape, "comparing"):
+    for _, (counted, reduced) in map_tiles(count, raster.grid.shape, "comparing"):
         total_counts += counted.counts
         total_extents += counted.extents
         total_boundaries += counted.boundaries
         total_trained_on += counted.trained_on
-        preview_rows.setdefault(tile.top, []).append(counted.preview)
-    preview = np.block(list(preview_rows.values()))
-    return _PixelCounts(total_counts, total_extents, total_boundaries, total_trained_on, preview)
+        if builder and reduced:
+            builder.add(reduced)
+    totals = _PixelCounts(total_counts, total_extents, total_boundaries, total_trained_on)
+    return totals, builder.finished() if builder else None
 
 
 def _ids_to_score(truth: Mask, labels: np.ndarray) -> np.ndarray:

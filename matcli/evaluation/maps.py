@@ -29,17 +29,40 @@ from matcli.io.locations import Location, file_identity
 from matcli.progress import log, track
 from matcli.tiles import Window
 
-_MAX_PREVIEWS = 8
 _MAX_OPEN_MAPS = 96
 _MAX_UNMAPPED_WITHOUT_WARNING = 0.001  # As a share of the labelled pixels.
 
 
-class MapPreview(NamedTuple):
-    """A map's name, with the map and its truth at a reduced size, each as height x width class numbers."""
+class NumberedComparison(NamedTuple):
+    """A comparison, with lookup tables of ID_COUNT entries from the map's ids and the truth's ids to class numbers."""
+
+    comparison: MapComparison
+    map_numbers: np.ndarray
+    truth_numbers: np.ndarray
+
+
+@dataclass(frozen=True)
+class SceneScores:
+    """The figures of one map by itself.
+
+    Attributes:
+        name: The map's path, or what messages call it if it came through a pipe.
+        numbered: Its comparison with its truth, which has a preview.
+        headlines: Its headline figures, or None if none of its pixels is scored.
+        pairs: A row for each cell of its confusion matrix that is not 0: the true and the mapped class number, and the
+            count. The mapped number is 0 for labelled pixels that are not on the map.
+    """
 
     name: str
-    predicted: np.ndarray
-    truth: np.ndarray
+    numbered: NumberedComparison
+    headlines: MapRun | None
+    pairs: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Return those rows of `pairs` that count wrong pixels."""
+        true, mapped, _ = self.pairs.T
+        return self.pairs[(mapped > 0) & (mapped != true)]
 
 
 @dataclass(frozen=True)
@@ -49,20 +72,12 @@ class MapScores:
     Attributes:
         metrics: The metrics of all the runs.
         colours: The colour of each of `metrics["classes"]`, as #rrggbb.
-        previews: A few of the maps, spread evenly over all of them.
+        scenes: Each map's own figures, in the order of the inputs. It is empty unless previews were asked for.
     """
 
     metrics: MapMetrics
     colours: list[str]
-    previews: list[MapPreview]
-
-
-class _NumberedComparison(NamedTuple):
-    """A comparison, with lookup tables of ID_COUNT entries from the map's ids and the truth's ids to class numbers."""
-
-    comparison: MapComparison
-    map_numbers: np.ndarray
-    truth_numbers: np.ndarray
+    scenes: list[SceneScores]
 
 
 def score_maps(runs: Sequence[RunOfMaps], legend: Legend, with_previews: bool) -> MapScores:
@@ -93,34 +108,46 @@ def score_maps(runs: Sequence[RunOfMaps], legend: Legend, with_previews: bool) -
     }
     _log_summary(metrics)
     colours = [colour_of(class_id, entry) for class_id, entry in merged.items()]
-    return MapScores(metrics, colours, _previews(numbered))
+    scenes = [
+        _scene_scores(run.name if run.is_one_file else scene.comparison.name, scene, classes)
+        for run, maps in zip(runs, maps_by_run, strict=True)
+        for scene in maps
+        if with_previews
+    ]
+    return MapScores(metrics, colours, scenes)
 
 
 def _compare_all(runs: Sequence[RunOfMaps], legend: Legend, with_previews: bool) -> list[MapComparison]:
     """Compare every map of every run with its truth, in order."""
     pairs = [pair for run in runs for pair in run.pairs]
-    previewed = set(np.linspace(0, len(pairs) - 1, _MAX_PREVIEWS).round().tolist()) if with_previews else set()
-    tracked = track(pairs, "scoring", len(pairs))
-    return [compare_map(pair, legend, with_preview=index in previewed) for index, pair in enumerate(tracked)]
+    previewed_maps = len(pairs) if with_previews else 0
+    return [compare_map(pair, legend, previewed_maps) for pair in track(pairs, "scoring", len(pairs))]
 
 
-def _number_classes(comparisons: Sequence[MapComparison]) -> tuple[Legend, list[_NumberedComparison]]:
+def _number_classes(comparisons: Sequence[MapComparison]) -> tuple[Legend, list[NumberedComparison]]:
     """Merge the legends of all maps and truths, and return the result with each comparison's class numbers."""
     legends = [legend for comparison in comparisons for legend in (comparison.map_legend, comparison.truth_legend)]
     merged, tables = merged_legends(legends)
     number_of_id = np.zeros(ID_COUNT, int)
     number_of_id[list(merged)] = range(1, len(merged) + 1)
     return merged, [
-        _NumberedComparison(comparison, number_of_id[map_table], number_of_id[truth_table])
+        NumberedComparison(comparison, number_of_id[map_table], number_of_id[truth_table])
         for comparison, map_table, truth_table in zip(comparisons, tables[0::2], tables[1::2], strict=True)
     ]
 
 
-def _run_counts(name: str, maps: Sequence[_NumberedComparison], class_count: int) -> np.ndarray:
-    """Return a run's confusion matrix over the class numbers, including 0. Raise InputError if it scores no pixel."""
+def _pooled_counts(maps: Sequence[NumberedComparison], class_count: int) -> np.ndarray:
+    """Return the confusion matrix of some maps over the class numbers, including 0."""
     counts = np.zeros((class_count + 1, class_count + 1), np.int64)
     for comparison, map_numbers, truth_numbers in maps:
-        np.add.at(counts, (truth_numbers[:, None], map_numbers), comparison.counts)
+        true_ids, mapped_ids = np.nonzero(comparison.counts)
+        np.add.at(counts, (truth_numbers[true_ids], map_numbers[mapped_ids]), comparison.counts[true_ids, mapped_ids])
+    return counts
+
+
+def _run_counts(name: str, maps: Sequence[NumberedComparison], class_count: int) -> np.ndarray:
+    """Return a run's `_pooled_counts`. Raise InputError if it scores no pixel."""
+    counts = _pooled_counts(maps, class_count)
     if counts[1:, 1:].any():
         return counts
     if any(numbered.comparison.trained_on for numbered in maps):
@@ -128,7 +155,7 @@ def _run_counts(name: str, maps: Sequence[_NumberedComparison], class_count: int
     raise InputError(f"{name}: maps no pixel that has a label by a person; check --truth and its split")
 
 
-def _run_boundaries(maps: Sequence[_NumberedComparison], class_count: int) -> BoundaryCounts:
+def _run_boundaries(maps: Sequence[NumberedComparison], class_count: int) -> BoundaryCounts:
     """Return the boundary pixels of all of a run's maps, by class number."""
     total = BoundaryCounts.zeros(class_count + 1)
     for comparison, map_numbers, truth_numbers in maps:
@@ -137,7 +164,7 @@ def _run_boundaries(maps: Sequence[_NumberedComparison], class_count: int) -> Bo
 
 
 def _mapped_extents(
-    maps: Sequence[_NumberedComparison], legend: Legend, class_count: int
+    maps: Sequence[NumberedComparison], legend: Legend, class_count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each class's number of mapped pixels, and their area in square metres (NaN if a map has no CRS)."""
     read_map = _map_reader(legend)
@@ -194,14 +221,21 @@ def _average_runs(figures: MapFigures, runs: list[MapRun]) -> None:
     figures["runs"] = runs
 
 
-def _previews(maps: Sequence[_NumberedComparison]) -> list[MapPreview]:
-    """Return the previews of those comparisons that have one, in class numbers."""
-    previews = []
-    for comparison, map_numbers, truth_numbers in maps:
-        if comparison.preview is not None:
-            true_ids, mapped_ids = comparison.preview
-            previews.append(MapPreview(comparison.name, map_numbers[mapped_ids], truth_numbers[true_ids]))
-    return previews
+def _scene_scores(name: str, scene: NumberedComparison, classes: Sequence[str]) -> SceneScores:
+    """Return the figures of one map."""
+    counts = _pooled_counts([scene], len(classes))
+    counts[0] = 0
+    headlines = None
+    if counts[:, 1:].any():
+        no_extents = np.zeros(len(classes))
+        figures = summarise_map(counts, _run_boundaries([scene], len(classes)), classes, no_extents, no_extents)
+        headlines = _run_headlines(name, figures)
+    return SceneScores(name, scene, headlines, nonzero_cells(counts))
+
+
+def nonzero_cells(counts: np.ndarray) -> np.ndarray:
+    """Return the row, the column and the value of each cell of a matrix that is not 0, as cells x 3."""
+    return np.column_stack([*np.nonzero(counts), counts[counts != 0]])
 
 
 def truth_without_edges(metrics: MapMetrics) -> str | None:

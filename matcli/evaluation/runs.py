@@ -28,6 +28,7 @@ class RunOfMaps(NamedTuple):
 
     name: str
     pairs: list[MapPair]
+    is_one_file: bool = False  # Whether `name` is that of its only map, and not that of a table.
 
 
 def read_run_tables(sources: Sequence[Source]) -> list[Manifest]:
@@ -87,7 +88,7 @@ def runs_of_files(maps: Sequence[Source], truths: Sequence[Source]) -> list[RunO
     if len(truths) != len(maps):
         raise UsageError(f"give --truth once, or once for each of the {len(maps)} maps")
     return [
-        RunOfMaps(display_name(source[0]), [MapPair(_reopenable(source), _reopenable(truth))])
+        RunOfMaps(display_name(source[0]), [MapPair(_reopenable(source), _reopenable(truth))], is_one_file=True)
         for source, truth in zip(maps, truths, strict=True)
     ]
 

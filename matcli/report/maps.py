@@ -1,16 +1,20 @@
 """The page that `evaluate --report` writes for maps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from html import escape
 from pathlib import PurePath
 
 import numpy as np
 
+from matcli.errors import UsageError
 from matcli.evaluation.boundaries import TOLERANCE
-from matcli.evaluation.maps import MapPreview, MapScores, truth_without_edges
+from matcli.evaluation.maps import MapScores, SceneScores, nonzero_cells, truth_without_edges
 from matcli.evaluation.metric_types import MapClassMetrics, MapMetrics
-from matcli.geo.legends import rgb
 from matcli.io.locations import Location
+from matcli.io.streams import seekable
+from matcli.report.map_imagery import GivenImage
+from matcli.report.map_viewer import viewer_scenes, viewer_section
 from matcli.report.metric_sections import (
     caveats,
     confusion_section,
@@ -19,30 +23,96 @@ from matcli.report.metric_sections import (
     percent_with_deviation,
     runs_section,
 )
-from matcli.report.page import inline_image, page, percent, table
+from matcli.report.page import page, percent, table
+from matcli.report.zoom_view import ZOOM_SCRIPTS, ZOOM_STYLE
 
-_BLANK_COLOUR = (255, 255, 255)
-_CORRECT_COLOUR = (200, 206, 214)
-_WRONG_COLOUR = (200, 40, 30)
+_MAX_PAGE_BYTES = 19_000_000
 _SQUARE_METRES_PER_HECTARE = 10_000
+_SCRIPTS = (*ZOOM_SCRIPTS, "map_layers.js", "map_readout.js", "map_panes.js", "map_viewer.js", "table_keys.js")
+_STYLES = ("evidence.css", ZOOM_STYLE, "maps.css")
+
+_CLASS_COLUMNS = {
+    "Pixels": "How many of the scored pixels truly have this class.",
+    "IoU": "The intersection over union: the pixels that have the class in both the map and the truth, as a share of "
+    "those that have it in either.",
+    "Accuracy": "The share of the class's true pixels that the map finds. It is also called recall.",
+    "Precision": "The share of the pixels mapped as this class that truly have it.",
+    "Boundary F1": f"How well the edges of the class agree with the true ones, to within {TOLERANCE} pixels.",
+    "Area ratio": "The mapped area divided by the true area, among the scored pixels. Above 1, the map has too much.",
+    "Mapped": "The area of the class on the whole map, labelled or not. Without a CRS, it is given in pixels.",
+}
 
 
 def map_page(scores: MapScores, imagery: Sequence[Location]) -> str:
-    """Return the HTML report on maps."""
+    """Return the HTML report on maps. `imagery` has one image for all the maps, or one for each, or none."""
+    scenes = scores.scenes
+    titles = _distinct_titles([scene.name for scene in scenes])
+    order = sorted(range(len(scenes)), key=lambda index: _worst_first(scenes[index]))
+    ranked = [(titles[index], scenes[index]) for index in order]
+    classes = scores.metrics["classes"]
+
+    def html(pictured: list[dict[str, object]], pictured_count: int) -> str:
+        data = {
+            "classes": classes,
+            "colours": scores.colours,
+            "scenes": pictured,
+            "pairsLeftOut": _summed_pairs([scene for _, scene in ranked[pictured_count:]], len(classes)),
+        }
+        body = _body(scores, ranked, pictured_count)
+        return page("Material map report", body, _STYLES, _SCRIPTS if pictured_count else (), data)
+
+    with ExitStack() as stack:
+        images = _image_of_each_map(stack, imagery, len(scenes))
+        room = _MAX_PAGE_BYTES - len(html([], len(scenes)).encode())
+        pictured = viewer_scenes(((titles[index], scenes[index], images[index]) for index in order), room)
+    return html(pictured, len(pictured))
+
+
+def _image_of_each_map(stack: ExitStack, imagery: Sequence[Location], count: int) -> Sequence[GivenImage | None]:
+    """Return the image of `--imagery` for each of `count` maps. A pipe's content is kept until `stack` closes."""
+    if len(imagery) not in (0, 1, count):
+        raise UsageError(f"give --imagery once, or once for each of the {count} maps")
+    images: list[GivenImage | None] = [GivenImage(source, stack.enter_context(seekable(source))) for source in imagery]
+    return images if len(images) == count else (images or [None]) * count
+
+
+def _distinct_titles(paths: Sequence[str]) -> list[str]:
+    """Return the files' names, with as many of their folders as it takes to tell them apart."""
+    parts = [PurePath(path).parts for path in paths]
+    depth = 1
+    while len({path[-depth:] for path in parts}) < len(set(parts)):
+        depth += 1
+    return [str(PurePath(*path[-depth:])) for path in parts]
+
+
+def _worst_first(scene: SceneScores) -> tuple[float, int]:
+    """Return the key that sorts scenes by rising pixel accuracy, with those that have no scored pixel last."""
+    return (scene.headlines["pixel_accuracy"], -scene.headlines["n"]) if scene.headlines else (np.inf, 0)
+
+
+def _summed_pairs(scenes: Sequence[SceneScores], class_count: int) -> list[list[int]]:
+    """Return the `pairs` of all these scenes together."""
+    counts = np.zeros((class_count + 1, class_count + 1), np.int64)
+    for scene in scenes:
+        true, mapped, pixels = scene.pairs.T
+        counts[true, mapped] += pixels
+    return nonzero_cells(counts).tolist()
+
+
+def _body(scores: MapScores, ranked: Sequence[tuple[str, SceneScores]], pictured: int) -> str:
+    """Return the page's sections. `ranked` has each scene with its title, and the first `pictured` have pictures."""
     metrics = scores.metrics
-    runs = [
-        (run["file"], run["n"], [run["pixel_accuracy"], run["miou"], run["boundary_f1"]])
-        for run in metrics.get("runs", [])
-    ]
     sections = [
         _headline(metrics),
         _caveats(metrics),
-        runs_section(["Pixels", "Pixel accuracy", "Mean IoU", "Boundary F1"], runs),
-        _class_table(metrics, scores.colours),
-        *(_preview_section(preview, scores.colours) for preview in scores.previews),
-        confusion_section(metrics["classes"], np.array(metrics["confusion"])),
+        _cut_notice(pictured, len(ranked)),
+        viewer_section() if pictured else "",
+        _runs_section(metrics, len(ranked)),
+        _scene_table(ranked, metrics, pictured) if len(ranked) > 1 else "",
+        _class_table(metrics, scores.colours, has_viewer=pictured > 0),
+        _matrix(metrics, has_viewer=pictured > 0),
     ]
-    return page("Material map report", "\n".join(sections), styles=["maps.css"])
+    return "\n".join(sections)
 
 
 def _headline(metrics: MapMetrics) -> str:
@@ -71,26 +141,102 @@ def _caveats(metrics: MapMetrics) -> str:
     return caveats(metrics, "pixels", sentences)
 
 
-def _class_table(metrics: MapMetrics, colours: Sequence[str]) -> str:
-    """Return the table of each class's colour and figures."""
+def _cut_notice(pictured: int, total: int) -> str:
+    """Return a paragraph that says how many scenes have no pictures, or nothing if all have them."""
+    if pictured == total:
+        return ""
+    return (
+        f'<p class="notice">To keep this page under 20 MB, pictures are left out for the best {total - pictured:,} of '
+        f"the {total:,} scenes. All of them count in the figures. To see one, evaluate its map by itself.</p>"
+    )
+
+
+def _runs_section(metrics: MapMetrics, scene_count: int) -> str:
+    """Return the table of the runs, unless each run is one scene, which the table of the scenes then shows."""
+    runs = [
+        (run["file"], run["n"], [run["pixel_accuracy"], run["miou"], run["boundary_f1"]])
+        for run in metrics.get("runs", [])
+    ]
+    return (
+        "" if len(runs) == scene_count else runs_section(["Pixels", "Pixel accuracy", "Mean IoU", "Boundary F1"], runs)
+    )
+
+
+def _scene_table(ranked: Sequence[tuple[str, SceneScores]], metrics: MapMetrics, pictured: int) -> str:
+    """Return the table of each scene's figures. The titles of the first `pictured` lead to their pictures."""
     rows = []
-    for name, colour in zip(metrics["classes"], colours, strict=True):
+    for index, (title, scene) in enumerate(ranked):
+        place = {"scene": index} if index < pictured else None
+        # The keyboard reaches a scene through the figures of its row, so its title need not be a stop as well.
+        heading = f'<span data-show data-scene="{index}">{escape(title)}</span>' if place else escape(title)
+        rows.append(f"<th>{heading}</th>{_scene_cells(scene, metrics['classes'], place)}")
+    header = (
+        '<th>Scene</th><th class="text">Pixel accuracy</th><th>Mean IoU</th><th>Boundary F1</th><th>Scored pixels</th>'
+        '<th>Wrong pixels</th><th class="text">Commonest error</th>'
+    )
+    note = "The scene with the lowest pixel accuracy comes first. Choose a scene or an error to see it."
+    if len(metrics.get("runs", [])) == len(ranked):
+        note += " Each map is a run of its own, so the figures at the top of the page are the mean of these."
+    return f"<h2>Scenes</h2><p>{note}</p>" + table("figures scenes", header, rows)
+
+
+def _scene_cells(scene: SceneScores, classes: Sequence[str], place: Mapping[str, int] | None) -> str:
+    """Return the cells of a scene's row after its title. `place` leads to its pictures, if it has any."""
+    figures = scene.headlines
+    if not figures:
+        return '<td class="text" colspan="6">None of its pixels is scored.</td>'
+    errors = scene.errors
+    wrong = _link(f"{errors[:, 2].sum():,}", place)
+    commonest = ""
+    if len(errors):
+        true, mapped, _ = errors[errors[:, 2].argmax()]
+        text = escape(f"{classes[true - 1]} taken for {classes[mapped - 1]}")
+        commonest = _link(text, place and {**place, "true": true, "mapped": mapped})
+    return (
+        f"<td>{percent_with_bar(figures['pixel_accuracy'])}</td><td>{percent(figures['miou'])}</td>"
+        f"<td>{percent(figures['boundary_f1'])}</td><td>{figures['n']:,}</td><td>{wrong}</td>"
+        f'<td class="text">{commonest}</td>'
+    )
+
+
+def _link(content: str, target: Mapping[str, int] | None) -> str:
+    """Return HTML as a button that makes the viewer show `target`, or as it is without one. See `map_viewer.js`."""
+    if not target:
+        return content
+    attributes = "".join(f' data-{name}="{value}"' for name, value in target.items())
+    return f'<button type="button" data-show{attributes}>{content}</button>'
+
+
+def _class_table(metrics: MapMetrics, colours: Sequence[str], has_viewer: bool) -> str:
+    """Return the table of each class's colour and figures, and what its columns mean."""
+    rows = []
+    for number, (name, colour) in enumerate(zip(metrics["classes"], colours, strict=True), 1):
         figures = metrics["per_class"][name]
+        title = f'<span class="swatch" style="background:{colour}"></span>{escape(name)}'
         rows.append(
-            f'<th><span class="swatch" style="background:{colour}"></span>{escape(name)}</th><td>{figures["n"]:,}</td>'
+            f"<th>{_link(title, {'class': number} if has_viewer else None)}</th><td>{figures['n']:,}</td>"
             f"<td>{percent_with_bar(figures['iou'])}</td><td>{percent(figures['accuracy'])}</td>"
             f"<td>{percent(figures['precision'])}</td><td>{percent(figures['boundary_f1'])}</td>"
             f"<td>{_area_ratio(figures)}</td><td>{_mapped_extent(figures)}</td>"
         )
-    header = (
-        '<th>Class</th><th>Pixels</th><th class="text">IoU</th><th>Accuracy</th><th>Precision</th>'
-        "<th>Boundary F1</th><th>Area ratio</th><th>Mapped</th>"
+    header = "".join(
+        f'<th class="text">{caption}</th>' if caption == "IoU" else f"<th>{caption}</th>"
+        for caption in ("Class", *_CLASS_COLUMNS)
     )
-    note = (
-        f"<p>Boundary F1 says how well the edges of a class agree with the true ones, to within {TOLERANCE} pixels. "
-        "The area ratio is its mapped area divided by its true area, among the scored pixels.</p>"
-    )
-    return "<h2>Classes</h2>" + note + table("figures", header, rows)
+    meanings = "".join(f"<li><b>{caption}.</b> {meaning}</li>" for caption, meaning in _CLASS_COLUMNS.items())
+    note = "<p>Choose a class, or a cell of the matrix below, to see where its pixels are.</p>" if has_viewer else ""
+    return f'<h2>Classes</h2>{note}{table("figures", header, rows)}<ul class="meanings">{meanings}</ul>'
+
+
+def _matrix(metrics: MapMetrics, has_viewer: bool) -> str:
+    """Return the confusion matrix, whose cells lead to their pixels."""
+    classes = metrics["classes"]
+
+    def cell(truth: int, mapped: int, count: str) -> str:
+        meaning = escape(f"{classes[truth]} mapped as {classes[mapped]}")
+        return _link(f'<span title="{meaning}">{count}</span>', {"true": truth + 1, "mapped": mapped + 1})
+
+    return confusion_section(classes, np.array(metrics["confusion"]), cell_content=cell if has_viewer else None)
 
 
 def _area_ratio(figures: MapClassMetrics) -> str:
@@ -99,21 +245,12 @@ def _area_ratio(figures: MapClassMetrics) -> str:
 
 
 def _mapped_extent(figures: MapClassMetrics) -> str:
-    """Return a class's area in hectares, or in pixels if the maps have no CRS."""
-    if figures["area"] is None:
+    """Return a class's area: in square metres below a hectare, else in hectares, or in pixels without a CRS."""
+    area = figures["area"]
+    if area is None:
         return f"{figures['mapped_pixels']:,} px"
-    return f"{figures['area'] / _SQUARE_METRES_PER_HECTARE:,.2f} ha"
-
-
-def _preview_section(preview: MapPreview, colours: Sequence[str]) -> str:
-    """Return three pictures side by side: a map, its truth, and where they differ."""
-    name, predicted, truth = preview
-    palette = np.array([_BLANK_COLOUR, *map(rgb, colours)], np.uint8)
-    errors = np.where((truth == predicted)[..., None], _CORRECT_COLOUR, _WRONG_COLOUR).astype(np.uint8)
-    errors[(truth == 0) | (predicted == 0)] = _BLANK_COLOUR
-    pictures = {"Map": palette[predicted], "Truth": palette[truth], "Errors, in red": errors}
-    figures = "".join(
-        f"<figure>{inline_image(picture, caption)}<figcaption>{caption}</figcaption></figure>"
-        for caption, picture in pictures.items()
-    )
-    return f'<h2>{escape(PurePath(name).name)}</h2><div class="maps">{figures}</div>'
+    if area >= _SQUARE_METRES_PER_HECTARE:
+        return f"{area / _SQUARE_METRES_PER_HECTARE:,.2f} ha"
+    if area >= 10:
+        return f"{area:,.0f} m&sup2;"
+    return f"{np.format_float_positional(area, 2, fractional=False, trim='-')} m&sup2;"
