@@ -68,9 +68,13 @@ def test_its_order_sorts_the_confusion_matrix(fitted, tmp_path):
     assert metrics["classes"] in (NAMES, NAMES[::-1])
 
 
-def test_class_names_stay_text_in_the_page(fitted):
-    page = (fitted / "m.html").read_text()
-    assert page.count("</script>") == 2 and "<img src=x>" not in page
+def test_class_names_stay_text_in_the_page(fitted, open_page):
+    page = open_page(fitted / "m.html")
+    assert sorted(page.locator("#filters label span:not(.swatch)").all_inner_texts()) == sorted(NAMES)
+    page.click("#next-photo")
+    page.click("#next-photo")
+    assert page.inner_text("#tip figcaption").splitlines() == [NAMES[1], "Row 2 of the table"]
+    assert page.locator("img").count() == 0
 
 
 def test_other_features_are_refused(fitted, tmp_path):

@@ -99,7 +99,8 @@ def embed_manifold(
         table = (row | {"x": f"{x:.4f}", "y": f"{y:.4f}"} for row, (x, y) in zip(rows, positions.tolist(), strict=True))
         write_manifest(scratch, output, list(dict.fromkeys(columns)), table)
         if plot and plot_scratch:
-            from matcli.report.manifolds import Points, draw_mosaic, write_explorer
+            from matcli.report.explorer import write_explorer
+            from matcli.report.manifolds import Points, draw_mosaic
 
             known_positions = saved.positions(saved.known) if saved else positions[:0]
             draw = draw_mosaic if Path(plot).suffix.lower() == ".png" else write_explorer

@@ -1,112 +1,161 @@
-// The manifold explorer. `write_explorer` in manifolds.py supplies the elements and the data, colours included.
-/* global byId, pageData */
+// Joins the explorer's controls to its plot and its card. `explorer.py` supplies the elements and the data.
+/* global byId, pageData, ZoomView, arrowDirection, rememberState, Plot, Tip, isGuessed, isNovel, pathOf */
 "use strict";
-const data = pageData;
+
+const MAX_SCALE = 4; // CSS pixels for one unit of the positions, at the highest zoom.
+const REACH = { mouse: 10, touch: 24 }; // How far from a dot a pointer may be, in CSS pixels.
+const KINDS = {
+  all: () => true,
+  novel: isNovel,
+  familiar: (point) => !isNovel(point),
+  guessed: isGuessed,
+  unguessed: (point) => !isGuessed(point),
+};
+
 const map = byId("map");
-const tip = byId("tip");
-const atlas = byId("atlas").firstChild; // One image that holds all the thumbnails.
-const boxes = [...byId("filters").querySelectorAll("input")];
-const slots = new Map(data.shown.map((point, slot) => [point, slot])); // Each thumbnail's place in the atlas.
-const TILE = 34; // The side of a framed thumbnail on the map, in CSS pixels.
-const HOVER_RADIUS = 10; // In CSS pixels.
-const MAX_ZOOM = 500;
-let view = { zoom: 1, x: 0, y: 0 }; // The offsets are in widths of the map.
-let tiles = []; // The thumbnails on the screen.
-let isDrawPending = false;
+const ticks = [...byId("filters").querySelectorAll("input")];
+const checkboxes = [byId("with-thumbnails"), byId("with-names"), ...ticks];
+const view = new ZoomView([map], draw);
+const plot = new Plot(view);
+const tip = new Tip(() => {
+  choose(undefined);
+  map.focus({ preventScroll: true });
+});
+let emphasised; // The class whose line in the list is being pointed at.
 
-const onScreen = ([x, y]) => [(x * view.zoom + view.x) * map.clientWidth, (y * view.zoom + view.y) * map.clientWidth];
-const isShown = (point) => boxes[data.labels[point]].checked;
+const remember = rememberState(() => ({
+  count: pageData.labels.length,
+  checked: checkboxes.map((box) => box.checked),
+  kind: byId("kind").value,
+  search: byId("search").value,
+  pinned: tip.isPinned ? tip.point : undefined,
+  place: view.place,
+}));
 
-// Draw a point's thumbnail with its top left corner at x, y.
-function thumbnail(pen, point, x, y, side) {
-  const slot = slots.get(point);
-  const [column, row] = [slot % data.across, Math.floor(slot / data.across)];
-  pen.drawImage(atlas, column * data.side, row * data.side, data.side, data.side, x, y, side, side);
-}
-
-// Draw every point as a dot, and over the dots as many thumbnails as fit without overlapping.
 function draw() {
-  isDrawPending = false;
-  map.width = map.height = map.clientWidth * devicePixelRatio;
-  const pen = map.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  const dot = (position, colour, side) => {
-    const [x, y] = onScreen(position);
-    pen.fillStyle = colour;
-    pen.fillRect(x - side / 2, y - side / 2, side, side);
-  };
-  data.background.forEach((position) => dot(position, "#c8ccd2", 2));
-  const points = [...data.labels.keys()].filter(isShown);
-  points.forEach((point) => dot(data.positions[point], data.colours[data.labels[point]], 4));
-  byId("count").textContent = `${points.length} of ${data.labels.length} photos shown.`;
-  tiles = [];
-  for (const point of data.shown.filter(isShown)) {
-    const [x, y] = onScreen(data.positions[point]);
-    const isOutside = Math.min(x, y) < -TILE || Math.max(x, y) > map.clientWidth + TILE;
-    if (isOutside || tiles.some((tile) => Math.abs(tile.x - x) < TILE && Math.abs(tile.y - y) < TILE)) continue;
-    tiles.push({ point, x, y });
-    dot(data.positions[point], data.colours[data.labels[point]], TILE);
-    thumbnail(pen, point, x - TILE / 2 + 2, y - TILE / 2 + 2, TILE - 4);
-  }
-}
-
-// Ask for a drawing, at most once a frame.
-function redraw() {
-  if (!isDrawPending) requestAnimationFrame(draw);
-  isDrawPending = true;
-}
-
-// Return the point whose thumbnail is under x, y, or else the nearest dot within reach, or else undefined.
-function pointAt(x, y) {
-  const hovered = tiles.find((tile) => Math.max(Math.abs(tile.x - x), Math.abs(tile.y - y)) <= TILE / 2);
-  if (hovered) return hovered.point;
-  let nearest;
-  let minDistance = HOVER_RADIUS;
-  data.positions.forEach((position, point) => {
-    const [px, py] = onScreen(position);
-    const distance = Math.hypot(px - x, py - y);
-    if (distance < minDistance && isShown(point)) {
-      nearest = point;
-      minDistance = distance;
-    }
+  const [withThumbnails, withNames] = checkboxes.map((box) => box.checked);
+  plot.draw(view.clearedPen(map), {
+    withThumbnails,
+    withNames,
+    emphasised,
+    chosen: tip.isPinned ? tip.point : undefined,
   });
-  return nearest;
+  placeTip();
+  remember();
+}
+
+function placeTip() {
+  if (tip.point === undefined) return;
+  const { left, top } = map.getBoundingClientRect();
+  const [x, y] = plot.onScreen(tip.point);
+  const clamped = (value, limit) => Math.min(Math.max(value, 0), limit);
+  tip.place(left + clamped(x, view.width), top + clamped(y, view.height), plot.sideOf(tip.point));
+}
+
+// Pin a point's card, or with undefined close it.
+function choose(point) {
+  tip.show(point, true);
+  view.anchor = point === undefined ? null : plot.positionOf(point);
+  placeTip();
+  view.redraw();
+}
+
+// Pin a point's card, and move the view if the point lies outside it.
+function goTo(point) {
+  if (point === undefined) return;
+  choose(point);
+  if (!view.contains(...view.anchor)) view.moveTo(...view.anchor);
+}
+
+function applyFilters() {
+  const isOfKind = KINDS[byId("kind").value];
+  const words = byId("search").value.trim().toLowerCase();
+  const isFound = (point) => !words || pathOf(point).toLowerCase().includes(words);
+  const isTicked = ticks.map((tick) => tick.checked);
+  plot.filter((point) => isTicked[pageData.labels[point]] && isOfKind(point) && isFound(point));
+  const [shown, all] = [plot.shown.length, pageData.labels.length].map((count) => count.toLocaleString("en"));
+  byId("count").textContent = `${shown} of ${all} photos shown.`;
+  if (!plot.shown.includes(tip.point)) choose(undefined);
+  view.redraw();
+}
+
+function setTicks(isTicked) {
+  ticks.forEach((tick, label) => (tick.checked = isTicked(label)));
+  applyFilters();
+}
+
+// Return the point that an arrow key leads to. In a crowd it skips those very near, which a higher zoom reaches.
+function neighbourTowards([right, down]) {
+  if (!tip.isPinned || !view.contains(...view.anchor)) return plot.nearest(view.width / 2, view.height / 2);
+  const [x, y] = plot.onScreen(tip.point);
+  const ahead = (dx, dy) => dx * right + dy * down;
+  const isInCone = (dx, dy) => ahead(dx, dy) >= Math.max(Math.abs(dx * down + dy * right), REACH.mouse);
+  return plot.nearest(x, y, isInCone) ?? plot.nearest(x, y, (dx, dy) => ahead(dx, dy) > 0);
+}
+
+function goToNextPhoto() {
+  goTo(plot.shown.find((point) => tip.isPinned && point > tip.point) ?? plot.shown[0]);
+}
+
+function emphasise(label) {
+  emphasised = label;
+  view.redraw();
+}
+
+function restore(saved) {
+  // The file may have been written again since the state was saved.
+  const isValid = saved?.count === pageData.labels.length && saved.checked.length === checkboxes.length;
+  if (isValid) {
+    checkboxes.forEach((box, index) => (box.checked = saved.checked[index]));
+    byId("kind").value = saved.kind;
+    byId("kind").value ||= "all";
+    byId("search").value = saved.search;
+    view.moveTo(...saved.place);
+    choose(saved.pinned);
+  }
+  applyFilters();
 }
 
 map.addEventListener("pointermove", (event) => {
-  if (event.buttons) {
-    view.x += event.movementX / map.clientWidth;
-    view.y += event.movementY / map.clientWidth;
-    redraw();
-  }
-  const point = event.buttons ? undefined : pointAt(event.offsetX, event.offsetY);
-  tip.hidden = point === undefined;
-  if (tip.hidden) return;
-  const [picture, label, name] = tip.children;
-  picture.hidden = !slots.has(point);
-  if (!picture.hidden) thumbnail(picture.getContext("2d"), point, 0, 0, picture.width);
-  label.textContent = data.classes[data.labels[point]];
-  name.textContent = data.names[point];
-  Object.assign(tip.style, { left: `${event.pageX + 16}px`, top: `${event.pageY + 16}px` });
+  if (tip.isPinned || event.pointerType === "touch") return;
+  tip.show(event.buttons ? undefined : plot.pointAt(event.offsetX, event.offsetY, REACH.mouse), false);
+  placeTip();
 });
-map.addEventListener("pointerleave", () => (tip.hidden = true));
-map.addEventListener("wheel", (event) => {
+for (const type of ["pointerleave", "wheel"]) {
+  map.addEventListener(type, () => tip.isPinned || tip.show(undefined), { capture: true, passive: true });
+}
+map.addEventListener("click", (event) => {
+  choose(plot.pointAt(event.offsetX, event.offsetY, REACH[event.pointerType] ?? REACH.touch));
+});
+map.addEventListener("keydown", (event) => {
+  const direction = arrowDirection(event);
+  if (!direction || event.shiftKey) return;
   event.preventDefault();
-  const zoom = Math.min(Math.max(view.zoom * (event.deltaY < 0 ? 1.25 : 0.8), 1), MAX_ZOOM);
-  const factor = zoom / view.zoom;
-  const [x, y] = [event.offsetX / map.clientWidth, event.offsetY / map.clientWidth];
-  view = { zoom, x: x - (x - view.x) * factor, y: y - (y - view.y) * factor };
-  redraw();
-}, { passive: false });
-map.addEventListener("dblclick", () => {
-  view = { zoom: 1, x: 0, y: 0 };
-  redraw();
+  goTo(neighbourTowards(direction));
 });
-byId("filters").addEventListener("change", redraw);
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape") return;
+  if (byId("tip").contains(event.target)) map.focus({ preventScroll: true });
+  choose(undefined);
+});
+addEventListener("scroll", placeTip);
+
+for (const [label, line] of [...byId("filters").children].entries()) {
+  line.querySelector("button").addEventListener("click", () => setTicks((other) => other === label));
+  line.addEventListener(
+    "pointerenter",
+    (event) => event.pointerType === "mouse" && ticks[label].checked && emphasise(label),
+  );
+  line.addEventListener("pointerleave", () => emphasise(undefined));
+  line.addEventListener("change", () => emphasise(undefined));
+}
+for (const control of [...checkboxes, byId("kind"), byId("search")]) control.addEventListener("input", applyFilters);
+byId("search").addEventListener("keydown", (event) => event.key === "Enter" && goToNextPhoto());
+byId("next-photo").addEventListener("click", goToNextPhoto);
 byId("toggle").addEventListener("click", () => {
-  const checked = !boxes.every((box) => box.checked);
-  boxes.forEach((box) => (box.checked = checked));
-  redraw();
+  const areAllTicked = ticks.every((tick) => tick.checked);
+  setTicks(() => !areAllTicked);
 });
-addEventListener("resize", redraw);
-addEventListener("load", draw);
+
+view.setContent(pageData.extent, pageData.extent, MAX_SCALE);
+restore(history.state);
