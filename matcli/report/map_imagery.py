@@ -14,7 +14,7 @@ from matcli.evaluation.map_comparison import MapComparison
 from matcli.geo.imagery_links import find_image
 from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.geo.regridding import regridded, window_in
-from matcli.io.locations import Location, display_name
+from matcli.io.locations import Location
 from matcli.io.protection import note_read
 from matcli.report.pictures import display_bands, stretched
 from matcli.report.raster_views import RasterView
@@ -45,7 +45,8 @@ def backdrop_of(comparison: MapComparison, step: int, given: GivenImage | None) 
     """
     if given:
         with open_raster(*given) as image:
-            return Backdrop(_on_cells(image, comparison, step), _credit([display_name(given.source)]))
+            note = "The imagery came through a pipe." if image.is_piped else _credit([given.source])
+            return Backdrop(_on_cells(image, comparison, step), note)
     if not comparison.imagery:
         return _missing("the map does not say what it was made from")
     found = (find_image(link, *comparison.pair) for link in comparison.imagery)
