@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn import model_selection
+from sklearn.linear_model import Ridge
 
+from matcli.classifiers.leave_one_out import LeaveOneGroupOut
 from matcli.errors import InputError, UsageError
 from matcli.stages.audit import audit
 from matcli.stages.train import train
@@ -112,3 +115,15 @@ def test_trashnet_has_three_photos_in_two_classes(real_data):
     assert len(rows) == 3
     assert all(row["label"] != row["other_label"] for row in rows)
     assert all(Path(row["path"]).read_bytes() == Path(row["other"]).read_bytes() for row in rows)
+
+
+def test_leaving_out_groups_in_closed_form_agrees_with_refitting():
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((60, 8), np.float32)
+    rows -= rows.mean(0)
+    targets = random.standard_normal((60, 3), np.float32)
+    groups = random.permutation([*[0] * 20, *[1] * 5, *range(2, 37)])
+    expected = model_selection.cross_val_predict(
+        Ridge(alpha=1), rows, targets, groups=groups, cv=model_selection.LeaveOneGroupOut()
+    )
+    np.testing.assert_allclose(LeaveOneGroupOut(rows, groups).scores(targets), expected, atol=1e-4)

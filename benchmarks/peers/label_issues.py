@@ -19,7 +19,7 @@ def rankings(path):
     file = np.load(path)
     labels = np.unique(file["label"], return_inverse=True)[1]
     vectors = normalize(StandardScaler().fit_transform(file["features"]) * file["emphasis"])
-    classifiers = {f"logistic, C={c}": LogisticRegression(C=c, max_iter=1000) for c in (1, 10)}
+    classifiers = {f"logistic, C={c}": LogisticRegression(alpha=1 / c, max_iter=1000) for c in (1, 10)}
     classifiers["10 neighbours"] = KNeighborsClassifier(10, metric="cosine")
     for name, classifier in classifiers.items():
         probabilities = cross_val_predict(classifier, vectors, labels, cv=5, method="predict_proba")

@@ -9,8 +9,8 @@ from matcli.audit.copies import Copies
 from matcli.audit.data_set import Features, blank_photos
 from matcli.audit.findings import BLANK_FRAME, DUPLICATE, LEAK, NEAR_DUPLICATE, OUTLIER, SUSPECT_LABEL, Finding
 from matcli.audit.outliers import MIN_PHOTOS, outliers
-from matcli.audit.suspect_labels import class_probabilities, suspect_labels
-from matcli.io.arrays import stack_on_disk
+from matcli.audit.points import standardised_points
+from matcli.audit.suspect_labels import LabelJudge
 from matcli.photo.duplicates import add_signatures
 from matcli.photo.training_set import TrainingSet
 from matcli.tables.csv_tables import Row
@@ -40,7 +40,7 @@ class Audit:
     findings: list[Finding] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)
 
-    def check(self, features: Features | None, seed: int) -> None:
+    def check(self, features: Features | None) -> None:
         """Run the checks. Those in `NEED_FEATURES` need `features`."""
         add_signatures(self.rows)
         copies = Copies(self.rows)
@@ -52,11 +52,12 @@ class Audit:
                 row[NEAR_DUPLICATE_GROUP] = str(group)  # No photo is judged by its own copy.
             numbers = np.flatnonzero([not is_yes(row, BLANK) for row in self.rows])
             if SUSPECT_LABEL in self.kinds:
-                self._check_labels(features, numbers, seed)
+                self._check_labels(features, numbers)
             if len(numbers) < MIN_PHOTOS:
                 self._note(OUTLIER, f"not checked, since that needs {MIN_PHOTOS} photos")
             elif OUTLIER in self.kinds:
-                self.findings += outliers(features.vectors, features.emphasis, numbers, groups)
+                points = standardised_points(features.vectors, features.emphasis, numbers)
+                self.findings += outliers(points, np.array(groups)[numbers], numbers)
 
     def _add(self, kind: str, findings: Iterable[Finding]) -> None:
         """Take the findings of a lazy check, if its kind is wanted."""
@@ -72,26 +73,25 @@ class Audit:
         self._add(NEAR_DUPLICATE, copies.near_duplicates())
         self._add(LEAK, copies.leaks())
         if unread := sum(not row[SIGNATURE] for row in self.rows):
-            self._note(NEAR_DUPLICATE, f"not checked for {unread:,} rows, whose photos are not at hand")
+            self._note(NEAR_DUPLICATE, f"not checked for {unread:,} rows, whose photos cannot be read")
         sides = {row.get("split") for row in self.rows}
         if not ("train" in sides and sides & {"val", "test"}):
             self._note(LEAK, "not checked, since the data is not split")
 
-    def _check_labels(self, features: Features, numbers: np.ndarray, seed: int) -> None:
+    def _check_labels(self, features: Features, numbers: np.ndarray) -> None:
         labelled = [number for number in numbers.tolist() if self.rows[number].get("label")]
         if len(class_names((self.rows[number]["label"] for number in labelled), self.name)) < 2:
             self._note(SUSPECT_LABEL, "not checked, since that needs labelled photos of two classes")
             return
-        examples = TrainingSet([self.rows[number] for number in labelled], self.name, seed)
-        vectors = stack_on_disk(features.vectors[number].astype(np.float32) for number in labelled)
-        probabilities = class_probabilities(vectors, features.emphasis, examples, seed)
-        self.findings += suspect_labels(examples, probabilities, labelled)
-        notes = []
-        if probabilities:
-            agreement = np.mean([one.argmax() == examples.labels[index] for index, one in probabilities.items()])
-            notes.append(f"the classifier that judges the labels agrees with {agreement:.1%} of them")
-        if unchecked := len(labelled) - len(probabilities):
-            notes.append(f"not checked for {unchecked:,} photos, whose class has no other sample")
+        examples = TrainingSet([self.rows[number] for number in labelled], self.name, seed=0)
+        if examples.folds.max() < 0:
+            self._note(SUSPECT_LABEL, "not checked, since no class has two different photos")
+            return
+        judge = LabelJudge(standardised_points(features.vectors, features.emphasis, np.array(labelled)), examples)
+        self.findings += judge.suspects(labelled)
+        notes = [f"the classifier that judges the labels agrees with {judge.agreement():.1%} of them"]
+        if unchecked := len(labelled) - len(judge.judged):
+            notes.append(f"{unchecked:,} photos are not checked, because their class has no other sample")
         if features.is_fine_tuned:
             notes.append("the encoder was fine-tuned, and may have learned the wrong labels of its own photos")
         self._note(SUSPECT_LABEL, "; ".join(notes))

@@ -1,62 +1,74 @@
 """Finding labels that a classifier contradicts, when it has learned from the other photos."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from matcli.audit.findings import SUSPECT_LABEL, Finding
-from matcli.classifiers.calibration import calibrate, softmax
-from matcli.classifiers.held_out import held_out_logits
-from matcli.classifiers.linear import Linear, fit_linear
-from matcli.io.arrays import stack_on_disk
+from matcli.audit.points import nearest_neighbours
+from matcli.classifiers.calibration import choose_setting, softmax
+from matcli.classifiers.cross_validation import MAX_SCORES
+from matcli.classifiers.leave_one_out import LeaveOneGroupOut
 from matcli.photo.training_set import TrainingSet
 
 # By how much another class must be more probable than the label.
 _MIN_MARGIN_TO_REPORT = 0.1
 _MIN_MARGIN_TO_RELABEL = 0.5
+_NEIGHBOURS_SHARE = 0.3  # Of the logits. The rest is the linear classifier's.
+_VOTE_DECAY = 7.5  # A neighbour's vote falls off as exp(-_VOTE_DECAY * squared distance).
 
 
-def class_probabilities(
-    vectors: np.ndarray, emphasis: np.ndarray | None, examples: TrainingSet, seed: int
-) -> dict[int, np.ndarray]:
-    """Return the cross-validated probabilities of each row that can be held out, by its index.
+class LabelJudge:
+    """Gives each example the probabilities of the classes, from the examples outside its group.
 
-    Wrong labels blur the classifier. So it is fitted a second time, in other folds, with the plainest ones corrected.
+    `points` are the standardised features of the examples, and are overwritten. At least one example must be able to
+    be held out.
+
+    Attributes:
+        judged: The indices of the examples whose class has another group to be learned from.
     """
-    logits = _held_out_logits(vectors, emphasis, examples.labels, examples.folds)
-    labels = examples.labels.copy()
-    for index, probabilities in zip(logits, map(softmax, logits.values()), strict=True):
-        if probabilities.max() - probabilities[labels[index]] >= _MIN_MARGIN_TO_RELABEL:
+
+    def __init__(self, points: np.ndarray, examples: TrainingSet) -> None:
+        self._examples = examples
+        self.judged = np.flatnonzero(examples.folds >= 0)
+        neighbours, distances = nearest_neighbours(points, examples.groups)
+        ridge = LeaveOneGroupOut(points, examples.groups)
+        one_hot = np.eye(len(examples.classes), dtype=np.float32)
+        self._logits = self._calibrated(ridge.scores(one_hot[examples.labels]))
+
+        # Wrong labels blur a classifier, so the second round learns with the plainest ones corrected.
+        labels = examples.labels.copy()
+        for index, probabilities in self._contradicted(_MIN_MARGIN_TO_RELABEL):
             labels[index] = probabilities.argmax()
-    keeps_every_class = len(np.unique(labels)) == len(examples.classes)
-    if keeps_every_class and (labels != examples.labels).any():
-        logits = _held_out_logits(vectors, emphasis, labels, TrainingSet(examples.rows, examples.name, seed + 1).folds)
-    if not logits:
-        return {}
-    # The corrected labels agree with the classifier by construction, so the given ones set its confidence.
-    scores = np.array(list(logits.values()))
-    factor = calibrate(scores, examples.labels[list(logits)]).inverse_temperature
-    return dict(zip(logits, softmax(factor * scores), strict=True))
+        squared = np.square(distances).clip(max=1e6)  # A missing neighbour is infinitely far.
+        weights = np.exp(-_VOTE_DECAY * (squared - squared[:, :1]))
+        votes = np.zeros_like(self._logits)
+        np.add.at(votes, (np.arange(len(votes))[:, None], labels[neighbours]), weights / weights.sum(1, keepdims=True))
+        linear = self._calibrated(ridge.scores(one_hot[labels]))
+        self._logits = (1 - _NEIGHBOURS_SHARE) * linear + _NEIGHBOURS_SHARE * self._calibrated(votes)
 
+    def agreement(self) -> float:
+        """Return the share of the judged labels that are the most probable class."""
+        return float(np.mean((self._logits.argmax(1) == self._examples.labels)[self.judged]))
 
-def _held_out_logits(
-    vectors: np.ndarray, emphasis: np.ndarray | None, labels: np.ndarray, folds: np.ndarray
-) -> dict[int, np.ndarray]:
-    def fit(indices: np.ndarray) -> Linear:
-        renumbered = np.unique(labels[indices], return_inverse=True)[1]
-        return fit_linear(stack_on_disk(vectors[index] for index in indices), renumbered, folds[indices], emphasis)[0]
-
-    _, validation = fit_linear(vectors, labels, folds, emphasis)
-    return held_out_logits(validation, vectors, labels, folds, fit)
-
-
-def suspect_labels(
-    examples: TrainingSet, probabilities: Mapping[int, np.ndarray], numbers: Sequence[int]
-) -> Iterator[Finding]:
-    """Yield a finding for each contradicted label. `numbers` are those of the examples among all rows of the audit."""
-    for index, by_class in probabilities.items():
-        of_label = float(by_class[examples.labels[index]])
-        if by_class.max() - of_label >= _MIN_MARGIN_TO_REPORT:
-            reason = f"{by_class.max():.0%} for the suggestion and {of_label:.0%} for the label"
-            suggestion = examples.classes[by_class.argmax()]
+    def suspects(self, numbers: Sequence[int]) -> Iterator[Finding]:
+        """Yield a finding for each contradicted label. `numbers` are those of the examples among the audit's rows."""
+        for index, probabilities in self._contradicted(_MIN_MARGIN_TO_REPORT):
+            of_label = float(probabilities[self._examples.labels[index]])
+            reason = f"{probabilities.max():.0%} for the suggestion and {of_label:.0%} for the label"
+            suggestion = self._examples.classes[probabilities.argmax()]
             yield Finding(SUSPECT_LABEL, numbers[index], 1 - of_label, reason, suggestion=suggestion)
+
+    def _contradicted(self, min_margin: float) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the index and the probabilities of each example that has a class more probable than its label."""
+        labels = self._examples.labels
+        for index in self.judged[(self._logits.argmax(1) != labels)[self.judged]].tolist():
+            probabilities = softmax(self._logits[index])
+            if probabilities.max() - probabilities[labels[index]] >= min_margin:
+                yield index, probabilities
+
+    def _calibrated(self, scores: np.ndarray) -> np.ndarray:
+        """Return scores as logits. The given labels set their confidence, since corrected ones agree by design."""
+        chosen = np.random.default_rng(0).permutation(self.judged)[: MAX_SCORES // scores.shape[1]]
+        _, inverse_temperatures, _ = choose_setting([scores[chosen]], self._examples.labels, chosen)
+        return scores * inverse_temperatures.astype(np.float32)

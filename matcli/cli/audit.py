@@ -28,7 +28,6 @@ from matcli.cli.running import stage
     help="Judge labels and outliers with this model's encoder, instead of the default one.",
 )
 @options.bits
-@options.seed
 @options.device
 @options.precision
 def command(**given: Any) -> None:

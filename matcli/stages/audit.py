@@ -34,7 +34,6 @@ def audit(
     only: str | Sequence[str] | None = None,
     model: Location | None = None,
     bits: int | None = None,
-    seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
 ) -> dict[str, int]:
@@ -48,7 +47,6 @@ def audit(
             always listed.
         model: Judge labels and outliers with this photo model's encoder, instead of the default one.
         bits: The bit depth of 16-bit photos that do not state it.
-        seed: The seed of the folds in which labels are judged.
         device: `auto`, `cpu` or `cuda`.
         precision: `auto`, `fp32`, `bf16`, or for some models `int8`.
 
@@ -85,7 +83,7 @@ def audit(
             mark_blank_photos(rows)
 
         checked = Audit(manifest.name, rows, kinds)
-        checked.check(features, seed)
+        checked.check(features)
         # The unreadable photos take the numbers after the others.
         unreadable = [finding._replace(photo=number) for number, finding in enumerate(unreadable, len(rows))]
         checked = replace(checked, rows=rows + unreadable_rows, findings=surest_first(checked.findings + unreadable))
