@@ -52,13 +52,13 @@ def trashnet():
 
 
 def labels():
-    """Change 5% of fmd's labels, ten times over, and count the changed ones among as many top suspects."""
+    """Change 5% of fmd's labels, 30 times over, and count the changed ones among as many top suspects."""
     arrays, meta = read_arrays(feature_file("fmd"), "fmd")
     classes, truth = np.unique(arrays["label"], return_inverse=True)
     numbers = {Path(path).name: number for number, path in enumerate(arrays["path"])}
     count = len(truth) // 20
     files, changes, found = [], [], defaultdict(list)
-    for seed in range(10):
+    for seed in range(30):
         random = np.random.default_rng(seed)
         changed = random.permutation(len(truth))[:count]
         noisy = truth.copy()
@@ -74,7 +74,7 @@ def labels():
         for name, ranking in rankings.items():
             found[f"cleanlab, {name}"].append(len(changed.intersection(ranking[:count])))
     for name, counts in found.items():
-        print(f"changed labels found by {name}: {np.mean(counts) / count:.1%}; of {count}: {counts}")
+        print(f"changed labels found by {name}: {np.mean(counts) / count:.1%} ± {np.std(counts) / count:.1%}")
 
 
 def save_copy(source, target, kind, random):

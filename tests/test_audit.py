@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn import model_selection
 from sklearn.linear_model import Ridge
 
-from matcli.classifiers.leave_one_out import LeaveOneGroupOut
+from matcli.classifiers.leave_one_out import left_out_scores
 from matcli.errors import InputError, UsageError
 from matcli.stages.audit import audit
 from matcli.stages.train import train
@@ -126,4 +126,4 @@ def test_leaving_out_groups_in_closed_form_agrees_with_refitting():
     expected = model_selection.cross_val_predict(
         Ridge(alpha=1), rows, targets, groups=groups, cv=model_selection.LeaveOneGroupOut()
     )
-    np.testing.assert_allclose(LeaveOneGroupOut(rows, groups).scores(targets), expected, atol=1e-4)
+    np.testing.assert_allclose(left_out_scores(rows, targets, groups), expected, atol=1e-4)

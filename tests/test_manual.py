@@ -63,7 +63,7 @@ def test_every_command_in_the_manual_is_valid():
     for stage, *arguments in calls:
         options = main.get_command(None, stage).make_context(stage, arguments).params
         if stage == "train":
-            general = ("data", "output", "arch", "where", "seed", "device", "precision", "threads", "quiet")
+            general = ("data", "output", "arch", "where", "held_out", "seed", "device", "precision", "threads", "quiet")
             own = given(**{name: value for name, value in options.items() if name not in general})
             is_for_scenes = {"labels", "legend"} & set(own)
             train_options(

@@ -8,7 +8,7 @@ from matcli.audit.findings import SUSPECT_LABEL, Finding
 from matcli.audit.points import nearest_neighbours
 from matcli.classifiers.calibration import choose_setting, softmax
 from matcli.classifiers.cross_validation import MAX_SCORES
-from matcli.classifiers.leave_one_out import LeaveOneGroupOut
+from matcli.classifiers.leave_one_out import left_out_scores
 from matcli.photo.training_set import TrainingSet
 
 # By how much another class must be more probable than the label.
@@ -32,11 +32,10 @@ class LabelJudge:
         self._examples = examples
         self.judged = np.flatnonzero(examples.folds >= 0)
         neighbours, distances = nearest_neighbours(points, examples.groups)
-        ridge = LeaveOneGroupOut(points, examples.groups)
-        one_hot = np.eye(len(examples.classes), dtype=np.float32)
-        self._logits = self._calibrated(ridge.scores(one_hot[examples.labels]))
+        one_hot = np.eye(len(examples.classes), dtype=np.float32)[examples.labels]
+        self._logits = self._calibrated(left_out_scores(points, one_hot, examples.groups))
 
-        # Wrong labels blur a classifier, so the second round learns with the plainest ones corrected.
+        # One wrong label among few neighbours would sway their vote, so the plainest ones are corrected first.
         labels = examples.labels.copy()
         for index, probabilities in self._contradicted(_MIN_MARGIN_TO_RELABEL):
             labels[index] = probabilities.argmax()
@@ -44,8 +43,7 @@ class LabelJudge:
         weights = np.exp(-_VOTE_DECAY * (squared - squared[:, :1]))
         votes = np.zeros_like(self._logits)
         np.add.at(votes, (np.arange(len(votes))[:, None], labels[neighbours]), weights / weights.sum(1, keepdims=True))
-        linear = self._calibrated(ridge.scores(one_hot[labels]))
-        self._logits = (1 - _NEIGHBOURS_SHARE) * linear + _NEIGHBOURS_SHARE * self._calibrated(votes)
+        self._logits = (1 - _NEIGHBOURS_SHARE) * self._logits + _NEIGHBOURS_SHARE * self._calibrated(votes)
 
     def agreement(self) -> float:
         """Return the share of the judged labels that are the most probable class."""

@@ -171,7 +171,7 @@ def _mapped_extents(
     grounds = [
         MappedGround(
             grid=comparison.grid,
-            scene=file_identity(comparison.pair.truth),
+            scene=file_identity(comparison.pair.truth) or os.fspath(comparison.pair.truth),
             extents=comparison.extents,
             read=partial(read_map, comparison.pair.map),
         )

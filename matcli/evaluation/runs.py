@@ -56,12 +56,12 @@ def lists_maps(table: Manifest) -> bool:
 
 
 def held_out_rows(table: Manifest, split: str | None) -> list[Row]:
-    """Return the rows to score: those of `split`, by default `test`, or all of them if the table has no splits.
+    """Return the rows to score: those of `split`, by default `test`, or all if they have no split or are all `val`.
 
     Raises InputError if there are none, or if a sample has rows both there and in the training split.
     """
     present = {row.get("split") for row in table} - {None, ""}
-    default = "test" if present else None
+    default = "val" if present == {"val"} else "test" if present else None
     split = split_name(split) if split else default
     if split and split != "train":
         refuse_leaks(table, split)

@@ -58,7 +58,7 @@ def map_photos(
     fingerprint = Answers(model, name, 1, True).fingerprint
     if len(model.classes) > MAX_ID:
         raise InputError(f"{name}: has {len(model.classes)} classes, and a map holds {MAX_ID}; use fewer")
-    manifest = with_bits(photo_manifest(sources), options.bits)
+    manifest = with_bits(photo_manifest(sources, with_unlabelled=True), options.bits)
     protected = list(files_read([], manifest))
     rows = list(chosen_rows(manifest, options.split))
     if outputs.out_dir is None:

@@ -54,7 +54,11 @@ def predict_photos(
         raise UsageError("--shard takes either photos or feature files; give them to separate runs")
     feature_files = open_features(feature_sources, model, options.shard)
     stored = one_feature_file(feature_files) if feature_files else None
-    photos = with_bits(photo_manifest(photo_sources, options.shard), options.bits) if photo_sources else None
+    photos = (
+        with_bits(photo_manifest(photo_sources, options.shard, with_unlabelled=True), options.bits)
+        if photo_sources
+        else None
+    )
     manifest = join_manifests([part for part in (stored and stored.manifest, photos) if part])
     settings = [
         options.split,

@@ -51,19 +51,6 @@ def _web_file(name: str) -> str:
     return files(__package__).joinpath("web", name).read_text(encoding="utf-8")
 
 
-def inline_image(picture: np.ndarray, description: str) -> str:
-    """Return an <img> element that holds a height x width x 3 RGB picture.
-
-    Floats from 0 to 1 are taken as a photo, and stored as JPEG. uint8 is taken as flat colours, and stored as PNG.
-    """
-    if picture.dtype == np.uint8:
-        kind = "png"
-    else:
-        kind = "jpeg"
-        picture = np.rint(picture * 255).astype(np.uint8)
-    return f'<img alt="{escape(description)}" src="{data_url(picture, kind)}">'
-
-
 def data_url(picture: np.ndarray, kind: str, quality: int = 85) -> str:
     """Return a height x width x 3 uint8 picture as a data URL. `kind` is `png`, `jpeg` or `webp`."""
     buffer = io.BytesIO()

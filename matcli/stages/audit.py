@@ -60,7 +60,7 @@ def audit(
         sources = open_sources(stack, as_list(data))
         files = open_features(sources, base)
         stored = one_feature_file(files) if files else None
-        manifest = stored.manifest if stored else with_bits(photo_manifest(sources), bits)
+        manifest = stored.manifest if stored else with_bits(photo_manifest(sources, with_unlabelled=True), bits)
         rows, features = stored_features(stored) if stored else (list(manifest), None)
         if not rows:
             raise no_rows_error(manifest.name, None)
