@@ -77,7 +77,8 @@ def manifest(photos, tmp_path_factory):
     from matcli.stages.split import split
 
     path = tmp_path_factory.mktemp("manifest") / "split.csv"
-    split(photos, path, test=1 / 3)
+    # Some of these photos differ only by a shift and their noise, and would be kept together.
+    split(photos, path, test=1 / 3, ignore_near_duplicates=True)
     return path
 
 
@@ -86,7 +87,10 @@ def model(manifest, tiny):
     from matcli.stages.train import train
 
     path = manifest.with_name("model.safetensors")
-    train(manifest, path, **tiny)
+    header, *lines = manifest.read_text().splitlines()
+    by_sample = manifest.with_name("by-sample.csv")  # Each photo is a surface of its own, however like another.
+    by_sample.write_text("\n".join([f"{header},sample", *(f"{line},{number:02}" for number, line in enumerate(lines))]))
+    train(by_sample, path, **tiny)
     return path
 
 

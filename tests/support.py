@@ -40,9 +40,7 @@ def simulated_photo(name, random, size=(72, 96)):
     y, x = np.indices(size) + random.integers(0, 20, 2)[:, None, None]
     pattern = {"bars": np.sin(x), "dots": np.sin(x / 2) * np.sin(y / 2), "waves": np.sin(y + np.sin(x / 4))}[name]
     colour = random.uniform(118, 138, 3)
-    noise = random.normal(0, 4, (*size, 3))
-    blotches = 1.5 * noise[y // 3 % size[0], x // 3 % size[1], :1]  # Or the photos of a class would be near-duplicates.
-    pixels = colour + 50 * (pattern / pattern.std())[..., None] + noise + blotches
+    pixels = colour + 50 * (pattern / pattern.std())[..., None] + random.normal(0, 4, (*size, 3))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 

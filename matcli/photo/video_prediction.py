@@ -50,7 +50,8 @@ class VideoPredictor:
         self._options = options
         self._answers = Answers(model, name, options.top_k, ignore_labels=True)
         self._share_columns = [f"share_{class_name}" for class_name in model.classes] if options.dense else []
-        self.columns = [*self._answers.columns(["path", "frame", "time"]), *self._share_columns]
+        *answer_columns, model_column = self._answers.columns(["path", "frame", "time"])
+        self.columns = [*answer_columns, *self._share_columns, model_column]
         self.is_live = not isinstance(videos[0][1], Path)
         self._engine = load_engine(photo_encoder(model, name), None if self.is_live else _MANY_FRAMES, options.compute)
 
