@@ -76,7 +76,8 @@ def test_what_cannot_be_held_out_is_refused(photos):
         train(photos, "model", arch="dep", held_out="held.csv")
     with pytest.raises(UsageError, match="same output"):
         train(photos, held_out="-")
-    save_features("f", list("ab"))
-    with pytest.raises(InputError, match="no photo can be held out"):
-        train("f.npz", "model", held_out="held.csv")
+    for labels in (list("ab"), list("ab" * 9)):
+        save_features("f", labels, sample=labels)
+        with pytest.raises(InputError, match="no photo can be held out"):
+            train("f.npz", "model", held_out="held.csv")
     assert not Path("held.csv").exists()

@@ -198,6 +198,8 @@ class ClassifierFitter:
         }
 
         def held_out() -> dict[int, np.ndarray]:
+            if examples.validates_by_photo:  # Those folds split samples, and would flatter the model.
+                return {}
             paired = self._held_out_logits(validation, kind, vectors, examples, traits, names)
             return unpaired_logits() | {int(numbers[row]): logits for row, logits in paired.items()}
 

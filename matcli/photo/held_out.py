@@ -22,7 +22,7 @@ def write_held_out(scratch: Path, target: Location, trained: Trained, columns: S
     model = trained.model
     logits = trained.held_out_logits()
     if not logits:
-        raise InputError("--held-out: no photo can be held out; give photos of at least two samples of two classes")
+        raise InputError("--held-out: no photo can be held out; give each class two samples, or two videos")
     if left_out := len(trained.rows) - len(logits):
         log.warning(f"--held-out leaves out {left_out:,} photos, whose class has no other sample to learn from")
     if model.encoder and model.encoder.spec.pools_views:
