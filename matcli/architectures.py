@@ -36,7 +36,7 @@ class Architecture:
         defaults: The options whose default differs from the dataclass's.
         backbones: The backbones that it uses without `--backbone`. If it has several, it can take several.
         sizes: The input size of each of those backbones, if they were chosen together.
-        paper: Arguments of `two_stream_recipe`, where the thesis trains this architecture differently.
+        pretrains_streams: Whether the thesis first fine-tunes each stream by itself, on backbones other than MobileNet.
         training_views: For scenes, how many views of each training crop the network sees together.
     """
 
@@ -47,7 +47,7 @@ class Architecture:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     backbones: tuple[str, ...] = ()
     sizes: tuple[int, ...] = ()
-    paper: Mapping[str, Any] = field(default_factory=dict)
+    pretrains_streams: bool = False
     training_views: int = 1
 
     def load_builder(self) -> Any:
@@ -111,7 +111,7 @@ ARCHITECTURES = {
         options=(*_TWO_STREAM_OPTIONS, "fusion"),
         defaults={"stream": "diff"},
         backbones=_RESNET,
-        paper={"lr": 1e-3, "streams_alone": True},
+        pretrains_streams=True,
     ),
     "tean": Architecture(
         Family.FINE_TUNED,
@@ -120,7 +120,6 @@ ARCHITECTURES = {
         options=_TWO_STREAM_OPTIONS,
         defaults={"stream": "diff"},
         backbones=("mobilenetv2_100.ra_in1k",),
-        paper={"upside_down": True},
     ),
     "s3c": Architecture(
         Family.PATCH_CODES,

@@ -9,11 +9,13 @@ from scipy import ndimage
 
 from matcli.errors import InputError
 from matcli.io.arrays import read_arrays
+from matcli.photo.recipes import recipe_for
 from matcli.stages.diffimg import diffimg
 from matcli.stages.evaluate import evaluate
 from matcli.stages.features import features
 from matcli.stages.predict import predict
 from matcli.stages.train import train
+from matcli.training.options import train_options
 from tests.support import CLASSES, COMMAND, rows_of, run, simulated_photo, textured_photo
 
 
@@ -81,6 +83,34 @@ def test_the_published_recipe_lowers_its_loss(pairs, tiny, tmp_path):
     train(pairs, tmp_path / "m.safetensors", arch="dain", **options, **tiny)
     losses = info(tmp_path / "m.safetensors", tmp_path / "info.json")["training"]["losses"]
     assert len(losses) == 4 and min(losses[1:]) < losses[0]
+
+
+@pytest.mark.parametrize(
+    ("arch", "backbone", "has_pairs", "expected"),
+    [  # The learning rate, whether each stream first learns alone, the scales, and whether photos are turned over.
+        ("dain", "resnet50", True, (1e-3, True, 1, False)),  # Thesis 2.5.1.
+        ("dain", "mobilenetv2_100", True, (0.01, False, 1, True)),  # 3.6.
+        ("tean", "mobilenetv2_100", True, (0.01, False, 1, True)),
+        ("dep", "resnet18", True, (0.01, False, 1, True)),  # 3.6.2.
+        ("cnn", "mobilenetv2_100", False, (0.01, False, 1, True)),
+        ("dep", "resnet18", False, (0.01, False, 3, False)),  # 3.4.2.
+    ],
+)
+def test_the_published_recipe_is_that_of_the_matching_experiment(arch, backbone, has_pairs, expected):
+    recipe = recipe_for(train_options(arch, {"recipe": "paper", "backbone": backbone}), has_pairs)
+    crops = recipe.augmentation
+    assert (recipe.lr, recipe.streams_alone, len(crops.zooms), crops.upside_down) == expected
+
+
+def test_one_stream_learns_from_both_photos_of_a_pair_under_the_published_recipe(pairs, tiny, tmp_path):
+    from matcli.stages.info import info
+
+    train(pairs, tmp_path / "m", arch="cnn", recipe="paper", epochs=1, batch_size=12, **tiny)
+    rows = [row for row in rows_of(pairs) if row["split"] == "train"]
+    photos = {row[column] for row in rows for column in ("path", "offset") if row[column]}
+    training = info(tmp_path / "m", tmp_path / "info.json")["training"]
+    assert training["photos"] == len(photos) > len(rows)
+    assert training["recipe"]["augmentation"]["zooms"] == [1]
 
 
 def test_votes_are_the_majority_of_single_answers(pairs, tean):

@@ -224,7 +224,7 @@ def test_augmentation_moves_image_superpixels_and_labels_alike():
         ),
         start=np.stack([ids, 2 * ids], axis=2).astype(np.float16),
     )
-    for crop in map(CropSampler([scene], 64, (0.5, 2), 1, [4], seed=0), range(20)):
+    for crop in map(CropSampler([scene], 64, (0.5, 2), 1, [4], seed=0, area_power=0.5), range(20)):
         image = crop.views[0, ..., 0]
         is_flat = image == np.rint(image)
         assert is_flat.mean() > 0.3 and np.mean(image[is_flat] == crop.labels[is_flat] + 1) > 0.995
@@ -271,6 +271,7 @@ def test_the_paper_recipe_trains_scenes_as_the_thesis_does(scenes, tiny, tmp_pat
     train(scenes / "scenes.csv", tmp_path / "m", arch="anglnet", recipe="paper", epochs=8, **tiny)
     training = info(tmp_path / "m", tmp_path / "i.json")["training"]
     crops = 2 * VIEWS * SIDE**2 / tiny["size"] ** 2  # In the two training scenes.
-    expected = {"optimiser": "sgd", "lr": 0.01, "batch_size": 16, "balance": 0, "steps": math.ceil(8 * crops / 16)}
+    expected = {"optimiser": "sgd", "lr": 0.01, "batch_size": 16, "balance": 0, "area_power": 1}
+    expected["steps"] = math.ceil(8 * crops / 16)
     assert {key: training["recipe"][key] for key in expected} == expected
     assert held_out_accuracy(scenes, tmp_path / "m", tmp_path) > 0.9

@@ -75,6 +75,13 @@ def has_partner(row: Row, stream: str) -> bool:
     return bool(row.get("diff") or (row.get("offset") and not has_failed))
 
 
+def with_offset_views(rows: Sequence[Row]) -> list[Row]:
+    """Return the rows and then one for each other photo in their `offset` column, for a network with one stream."""
+    listed = {row["path"] for row in rows}
+    by_offset = {row["offset"]: row for row in rows if row.get("offset") and row["offset"] not in listed}
+    return [*rows, *(row | {"path": offset, "offset": ""} for offset, row in by_offset.items())]
+
+
 def difference_kind(row: Row) -> str:
     """Return the kind of the row's differential image, or of the one that would be computed if it names none."""
     from matcli.imaging.difference_files import describe_difference

@@ -1,4 +1,4 @@
-"""The settings of fine-tuning: the tuned defaults, and the thesis's own (3.4.2, 4.4.1)."""
+"""The settings of fine-tuning: the tuned defaults, and the thesis's own (2.5.1, 3.4.2 and 3.6)."""
 
 import math
 from dataclasses import dataclass, replace
@@ -61,12 +61,19 @@ class Recipe:
         return max(min(wanted, self.total_passes), 1)
 
 
-def recipe_for(options: FineTunedOptions) -> Recipe:
-    """Return the recipe that the options choose, with the settings that they override."""
+def recipe_for(options: FineTunedOptions, has_pairs: bool) -> Recipe:
+    """Return the recipe that the options choose, with the settings that they override.
+
+    `has_pairs` says whether the data lists pairs of views, as GTOS does, even if the network takes single photos.
+    """
+    is_mobilenet = options.backbones[0].startswith("mobilenet")  # The thesis uses it only in 3.6.
     if not options.follows_paper:
         recipe = tuned_recipe(bool(options.multi_scale))
     elif options.stream:
-        recipe = two_stream_recipe(bool(options.multi_scale), **options.architecture.paper)
+        in_steps = options.architecture.pretrains_streams and not is_mobilenet
+        recipe = two_stream_recipe(bool(options.multi_scale), in_steps)
+    elif has_pairs or is_mobilenet:
+        recipe = gtos_recipe(bool(options.multi_scale))
     else:
         recipe = paper_recipe(multi_scale=options.multi_scale is not False)
     return options.applied_to(recipe)
@@ -89,18 +96,29 @@ def paper_recipe(multi_scale: bool) -> Recipe:
     )
 
 
-def two_stream_recipe(
-    multi_scale: bool, lr: float = 0.01, streams_alone: bool = False, upside_down: bool = False
-) -> Recipe:
-    """Return the recipe of thesis 2.5.1 and 3.6. Its schedule is fixed, where the thesis waits for a plateau."""
+def gtos_recipe(multi_scale: bool) -> Recipe:
+    """Return the recipe for one stream on GTOS (3.6): whole photos, which may be turned upside down.
+
+    Its camera is at a fixed distance, so the thesis finds several scales of no use (3.6.2).
+    """
     zooms = _MULTI_SCALE if multi_scale else (1.0,)
+    augmentation = Augmentation(zooms, min_area=0.8, central_patch=True, upside_down=True)
+    return replace(paper_recipe(multi_scale), augmentation=augmentation)
+
+
+def two_stream_recipe(multi_scale: bool, in_steps: bool) -> Recipe:
+    """Return the recipe for two streams: that of VGG-M if `in_steps` (2.5.1), and otherwise end to end (3.6).
+
+    Its schedule is fixed, where the thesis waits for a plateau.
+    """
+    recipe = gtos_recipe(multi_scale)
     return replace(
-        paper_recipe(multi_scale),
+        recipe,
         head_epochs=3,
-        lr=lr,
+        lr=1e-3 if in_steps else recipe.lr,
         batch_size=64,
-        augmentation=Augmentation(zooms, min_area=0.65, central_patch=True, upside_down=upside_down),
-        streams_alone=streams_alone,
+        augmentation=replace(recipe.augmentation, min_area=0.65, upside_down=not in_steps),
+        streams_alone=in_steps,
     )
 
 

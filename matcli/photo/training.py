@@ -27,7 +27,7 @@ from matcli.photo.kept_examples import KeptExamples
 from matcli.photo.memory import memory_of, with_stored_hashes
 from matcli.photo.model import Encoder, EncoderSpec, Model
 from matcli.photo.options import ClassifierOptions, FineTunedOptions, NetworkOptions, PatchCodeOptions, PhotoOptions
-from matcli.photo.pairs import difference_kind, has_partner
+from matcli.photo.pairs import difference_kind, has_partner, with_offset_views
 from matcli.photo.prepared_encoders import prepared_encoder
 from matcli.photo.row_loading import random_pictures, readable_rows, with_hashes, with_partners
 from matcli.photo.specs import network_spec, patch_code_specs, prepared_purpose
@@ -133,6 +133,8 @@ class PhotoTrainer:
         if self.manifest is None:
             return []
         rows = training_rows(with_partners(self.manifest, spec), labelled=self.options.needs_labels)
+        if spec.published and not (spec.stream or spec.pools_views):
+            rows = with_offset_views(rows)
         if self.options.needs_labels and not all(map(has_sample, rows)):
             add_signatures(rows)  # Cross-validation will need them, and reading them spares the check below.
         return list(with_hashes(readable_rows(rows, len(rows), spec, self.options.skip_unreadable), spec))

@@ -13,8 +13,6 @@ from matcli.tiles import Window
 
 _MAX_ROTATION = math.radians(10)
 _EXTRA_VIEW_TRIES = 8  # How many more views than a crop needs are tried, to find those that see its anchor.
-# A class is drawn in proportion to this power of its area, so that rare ones come up often enough.
-_CLASS_POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -88,6 +86,7 @@ class CropSampler:
         zooms: The lowest and the highest magnification.
         views: The number of views in each crop.
         strides: The strides at which to give histograms.
+        area_power: A class is drawn in proportion to this power of its area.
         seed: The same seed and crop number give the same crop.
     """
 
@@ -99,6 +98,7 @@ class CropSampler:
         views: int,
         strides: Sequence[int],
         seed: int,
+        area_power: float,
     ) -> None:
         self.scenes = scenes
         self.size = size
@@ -108,7 +108,7 @@ class CropSampler:
         self.seed = seed
         areas = np.array([scene.areas for scene in scenes], float)  # Scenes x classes.
         class_areas = areas.sum(0)
-        chances = areas / class_areas * class_areas**_CLASS_POWER
+        chances = areas / class_areas * class_areas**area_power
         self._cumulative_chances = (chances / chances.sum()).cumsum()
 
     def __call__(self, number: int) -> Crop:

@@ -29,6 +29,8 @@ class SceneRecipe:
         coarse_weight: The weight of each loss but the final one.
         balance: A class counts in the loss as its rarity to this power.
         dice_weight: The weight of the Dice loss beside the cross-entropy.
+        area_power: A crop is centred near a class in proportion to this power of its area. Below 1, rare classes come
+            up more often.
     """
 
     steps: int
@@ -39,6 +41,7 @@ class SceneRecipe:
     coarse_weight: float = 0.2
     balance: float = 0.0
     dice_weight: float = 0.0
+    area_power: float = 0.5
 
     def with_epochs(self, epochs: int | None, examples: float) -> SceneRecipe:
         """Return the recipe with the steps for `epochs` passes over so many examples. None is the thesis's 50."""
@@ -54,7 +57,7 @@ def scene_recipe(has_backbone: bool, published: bool, dilated: bool, plain: bool
     if not has_backbone:
         return SceneRecipe(steps=1000, lr=1e-2, optimiser="adamw", batch_size=512)
     if published:
-        return SceneRecipe(steps=1, lr=0.01, optimiser="sgd", batch_size=16)
+        return SceneRecipe(steps=1, lr=0.01, optimiser="sgd", batch_size=16, area_power=1)
     steps = min(max(math.sqrt(labelled_pixels) / 4, _MIN_STEPS if plain else _MIN_TUNED_STEPS), _MAX_STEPS)
     if dilated:
         steps *= _DILATED_STEP_SHARE

@@ -53,7 +53,7 @@ def train_segmenter(
     spec = model.spec
     views = ARCHITECTURES[spec.arch].training_views
     crops_per_step = max(recipe.batch_size // views, 1)
-    sampler = CropSampler(scenes, spec.crop, recipe.zooms, views, spec.histogram_strides, run.seed)
+    sampler = CropSampler(scenes, spec.crop, recipe.zooms, views, spec.histogram_strides, run.seed, recipe.area_power)
     class_weights = _class_weights(scenes, recipe.balance).to(placement.device)
 
     def sample(crop_numbers: range) -> list[Crop]:
