@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 # The variables through which a scheduler (Slurm, PBS, Grid Engine) or the user limits the job's CPUs.
@@ -28,13 +29,37 @@ _chosen: int | None = None  # The count that `set_threads` has set.
 
 
 def allotted_cpus() -> int:
-    """Return the smallest of the CPU affinity, the container's CPU quota and the scheduler's allocation."""
+    """Return the smallest of the CPU affinity, the cgroups' CPU quotas and the scheduler's allocation."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     limits += [int(value) for name in _ALLOCATION_VARIABLES if (value := os.environ.get(name, "")).isdecimal()]
-    with suppress(OSError, ValueError):  # No cgroup, or the quota is "max".
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        limits.append(math.ceil(int(quota) / int(period)))
+    limits += cgroup_cpu_limits(Path("/"))
     return min(limit for limit in limits if limit > 0)
+
+
+@cache
+def cgroup_cpu_limits(root: Path) -> tuple[int, ...]:
+    """Return the CPU quota, rounded up, of this process's cgroup and of each one above it that has one.
+
+    `root` is the folder that holds `proc` and `sys`.
+    """
+    limits = []
+    with suppress(OSError):  # Not Linux.
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            is_v2 = not controllers
+            if is_v2 or "cpu" in controllers.split(","):
+                mount = root / "sys/fs/cgroup" / ("" if is_v2 else "cpu")
+                files = ["cpu.max"] if is_v2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+                group = Path(name.lstrip("/"))
+                # A container may see its own group as the top of the mount, and none of the folders that it names.
+                for folder in (group, *group.parents):
+                    with suppress(OSError, ValueError):  # No such folder, or the quota is "max".
+                        quota, period = map(
+                            int, " ".join((mount / folder / file).read_text() for file in files).split()
+                        )
+                        if quota > 0:
+                            limits.append(math.ceil(quota / period))
+    return tuple(limits)
 
 
 def thread_count() -> int:

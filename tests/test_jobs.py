@@ -95,15 +95,22 @@ def test_the_next_run_clears_what_a_killed_one_left_but_not_a_live_one(manifest,
     assert sorted(while_alive) == ["out", "temporary"] and left() == []
 
 
-def test_two_processes_match_one_at_the_same_total_batch(manifest, tiny, tmp_path):
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_two_processes_match_one_at_the_same_total_batch(nodes, manifest, tiny, tmp_path):
     options = {"arch": "cnn", "epochs": 3, "stages": 2, "lr": 0.01, "batch_size": 7, **tiny}
     train(manifest, tmp_path / "one.safetensors", **options)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*launcher, f"--master-port={20000 + os.getpid() % 9000}", "-m", "matcli", "train", manifest, *flags]
-    subprocess.run(
-        [*command, "-o", tmp_path / "two.safetensors"], check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    )
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}", f"--nproc-per-node={2 // nodes}"]
+    # The nodes meet as they do under distributed.sbatch, but on the loopback address.
+    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{20000 + os.getpid() % 9000 + nodes}"]
+    command = [*launcher, *meeting, "--rdzv-id=1", "--local-addr=127.0.0.1", "-m", "matcli", "train", manifest, *flags]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    jobs = [subprocess.Popen([*command, "-o", tmp_path / "two.safetensors"], env=environment) for _ in range(nodes)]
+    try:
+        assert [job.wait(timeout=240) for job in jobs] == [0] * nodes
+    finally:
+        for job in jobs:
+            job.terminate()
     one, two, start = map(load_file, (tmp_path / "one.safetensors", tmp_path / "two.safetensors", tiny["weights"]))
     name = "layer4.0.conv1.weight"
     trained = [model[f"encoder.backbone.net.{name}"] for model in (one, two)]

@@ -11,7 +11,10 @@ from PIL import Image
 
 import matcli
 from matcli.errors import InputError, UsageError
+from matcli.io import checkpoints
+from matcli.progress import set_display
 from matcli.scene import label_density
+from matcli.scene.mapping import Mapper
 from matcli.stages.evaluate import evaluate
 from matcli.stages.export import export
 from matcli.stages.info import info
@@ -268,3 +271,62 @@ def test_scattered_polygons_are_not_dense_however_large(scene, frozen, monkeypat
 def test_a_model_with_heights_is_not_exported(probe, tmp_path):
     with pytest.raises(InputError, match="single views without --dsm"):
         export(probe, tmp_path / "m.onnx")
+
+
+@pytest.fixture
+def tiles_mapped(monkeypatch):
+    """The tiles that the model runs on from now on. Each is saved as soon as it is done."""
+    tiles = []
+    map_tile = Mapper._map_tile
+
+    def recorded(mapper, views, tile, cells):
+        tiles.append(tile)
+        return map_tile(mapper, views, tile, cells)
+
+    monkeypatch.setattr(Mapper, "_map_tile", recorded)
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 1e-9)
+    return tiles
+
+
+@pytest.fixture
+def strip(scene, tmp_path):
+    """The views and the DSM of a scene of several tiles."""
+    files = [*views_of(scene), scene / "dsm.tif"]
+    return [write(tmp_path / file.name, np.tile(read(file), 3)[..., :70, :530], **UTM) for file in files]
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_stopped_map_resumes_unless_an_input_has_changed(changes, strip, probe, tmp_path, stop_at, tiles_mapped):
+    *views, dsm = strip
+    folder = tmp_path / "resumed"
+    stop_at("mapping", 1)
+    with pytest.raises(SystemExit):
+        mapped(views, probe, folder, dsm=dsm, tile=128)
+    set_display(None)
+    if changes:
+        write(dsm, read(dsm)[..., ::-1], **UTM)
+    tiles_mapped.clear()
+    mapped(views, probe, tmp_path / "whole", dsm=dsm, tile=128)
+    all_tiles = tiles_mapped.copy()
+    tiles_mapped.clear()
+    mapped(views, probe, folder, dsm=dsm, tile=128)
+    assert len(all_tiles) > 2 and tiles_mapped == all_tiles[0 if changes else 2 :]
+    for name in ("map.tif", "confidence.tif"):
+        assert (folder / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    assert not list(folder.glob(".*"))
+
+
+def test_finished_scenes_are_not_mapped_again_after_a_failure(scene, probe, tmp_path, tiles_mapped):
+    late = tmp_path / "late.tif"
+    views = {"a": scene / "view0.tif", "b": scene / "view1.tif", "c": scene / "view2.tif", "d": late}
+    (tmp_path / "scenes.csv").write_text("path,sample\n" + "".join(f"{path},{name}\n" for name, path in views.items()))
+    options = {"out_dir": tmp_path / "maps", "dsm": scene / "dsm.tif"}
+    with pytest.raises(InputError, match="late"):
+        predict(tmp_path / "scenes.csv", probe, tmp_path / "maps.csv", **options)
+    late.symlink_to(views["a"])
+    (tmp_path / "maps/b.tif").write_bytes(b"damaged")
+    tiles_mapped.clear()
+    predict(tmp_path / "scenes.csv", probe, tmp_path / "maps.csv", **options)
+    assert len(tiles_mapped) == 2  # One each for b and d.
+    assert [read(tmp_path / row["path"]).shape for row in rows_of(tmp_path / "maps.csv")] == [(SIDE, SIDE)] * 4
+    assert not list((tmp_path / "maps").glob(".*"))

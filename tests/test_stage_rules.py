@@ -12,7 +12,7 @@ import pytest
 from matcli.cli.main import STAGES
 from matcli.errors import InputError
 from matcli.io import streams
-from matcli.threads import allotted_cpus, ordered_map
+from matcli.threads import allotted_cpus, cgroup_cpu_limits, ordered_map
 from tests.support import COMMAND, modules_loaded_by, refusal, rows_of, run, touch
 
 
@@ -140,6 +140,28 @@ def test_quiet_silences_messages(tmp_path):
 def test_scheduler_allocation_is_respected(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert allotted_cpus() == 1
+
+
+V1_QUOTA = {"cpu/cpu.cfs_quota_us": "250000\n", "cpu/cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/", {"cpu.max": "150000 100000\n"}, (2,)),
+        ("0::/job/step", {"job/cpu.max": "400000 100000\n", "job/step/cpu.max": "max 100000\n"}, (4,)),
+        ("0::/job", {"other/cpu.max": "100000 100000\n"}, ()),
+        ("5:cpuset:/x\n4:cpu,cpuacct:/docker/a:b\n0::/", V1_QUOTA, (3,)),
+        ("4:cpu:/job", {name.replace("/", "/job/"): text for name, text in V1_QUOTA.items()}, (3,)),
+        ("4:cpu:/", V1_QUOTA | {"cpu/cpu.cfs_quota_us": "-1\n"}, ()),
+    ],
+)
+def test_cpu_quotas_of_both_cgroup_versions(membership, files, limits, tmp_path):
+    contents = {"proc/self/cgroup": membership} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cgroup_cpu_limits(tmp_path) == limits
 
 
 def test_ordered_map_keeps_order_and_reads_little_ahead():

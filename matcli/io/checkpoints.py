@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,14 @@ class Checkpoint:
         except (OSError, InputError) as error:  # The work itself may still succeed.
             log.warning(f"the progress so far cannot be saved ({first_line(error)})")
         self._saved_at = time.monotonic()
+
+    def delete(self) -> None:
+        """Delete the saved parts, which are numbered from 0 without a gap."""
+        for part in count() if self.prefix else ():
+            try:
+                Path(f"{self.prefix}-{part}.npz").unlink()
+            except OSError:
+                return
 
 
 @contextmanager

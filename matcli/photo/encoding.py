@@ -11,9 +11,9 @@ from matcli.errors import InputError
 from matcli.imaging.blank import is_blank
 from matcli.io.arrays import stack_on_disk
 from matcli.io.checkpoints import Checkpoint
+from matcli.io.journal import Numbered, journalled
 from matcli.io.photos import UnreadablePhoto
 from matcli.photo.inference import load_engine
-from matcli.photo.journal import Numbered, journalled
 from matcli.photo.loading import Loader
 from matcli.photo.model import Encoder, Model
 from matcli.photo.row_loading import UnreadablePhotos, load_picture

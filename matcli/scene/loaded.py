@@ -54,7 +54,8 @@ class LoadedSceneModel:
             rasters = [stack.enter_context(open_raster(file)) for file in files]
             views = self._writer.views(stack, Scene(files, dsm=dsm), rasters)
             indices = np.empty(views.shape, np.int16)
-            for tile, ids, _ in self._writer.mapper.map(views):
+            mapper = self._writer.mapper
+            for tile, ids, _ in mapper.map(views, mapper.tiles(views)):
                 indices[tile.slices()] = self._index_by_id[ids]
         return indices
 

@@ -22,10 +22,13 @@ from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.geo.segments import read_ids
 from matcli.geo.view_sets import require_same_grid
 from matcli.io import streams
+from matcli.io.checkpoints import Checkpoint
 from matcli.io.locations import Location, is_virtual
 from matcli.io.metadata import Provenance, RasterMeta, provenance
+from matcli.progress import log
 from matcli.scene.histograms import open_histograms, require_same_bins, with_histograms
 from matcli.scene.model import SceneModel
+from matcli.scene.resuming import MapProgress
 from matcli.scene.scenes import Scene
 from matcli.scene.views import Views
 from matcli.tiles import Window
@@ -72,6 +75,7 @@ class MapWriter:
         options: The other options of the run.
         local_paths: The files that hold the views given directly, of which one may have come through a pipe.
         protected: The inputs that no output may replace.
+        checkpoint: Where the run's progress is saved.
     """
 
     model: SceneModel
@@ -79,6 +83,7 @@ class MapWriter:
     options: MapOptions
     local_paths: Mapping[Location, Path]
     protected: Sequence[Location | None]
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
     # The latest scene with its histograms, which the maps of its single views share, and their temporary files.
     _with_histograms: tuple[list[Location | None], Scene] | None = None
     _temporary_files: ExitStack = field(default_factory=ExitStack)
@@ -103,6 +108,10 @@ class MapWriter:
         with ExitStack() as stack:
             rasters = [stack.enter_context(open_raster(view, self.local_paths.get(view))) for view in scene.views]
             first = rasters[0]
+            progress = MapProgress(self.checkpoint, scene, rasters, target, confidence)
+            if progress.is_written():
+                log.info(f"{target}: is finished already")
+                return
             views = self.views(stack, scene, rasters)
             if is_png(target):
                 if not first.is_photo or self.options.co:
@@ -114,14 +123,14 @@ class MapWriter:
             write_confidence = None
             if confidence is not None:
                 write_confidence = self._open_confidence(stack, confidence, first.grid, made_by)
-            mapped_tiles = self.mapper.map(views)
+            mapped_tiles = progress.mapped_tiles(self.mapper, views)
             mapped_pixels = 0
 
             def class_tiles() -> Iterator[tuple[Window, np.ndarray]]:
                 nonlocal mapped_pixels
                 for tile, ids, tile_confidence in mapped_tiles:
                     mapped_pixels += int(np.count_nonzero(ids != UNLABELLED))
-                    if write_confidence:
+                    if write_confidence and tile_confidence is not None:
                         write_confidence(tile, tile_confidence[None])
                     yield tile, ids[None]
 
@@ -133,6 +142,7 @@ class MapWriter:
                 write_classes(scratch, first, model.legend, meta, class_tiles(), self.options.co)
             if not mapped_pixels and not self.options.maps_each_view:
                 raise InputError(f"{scene.name}: no view has a valid pixel; check the stages that made them")
+        progress.mark_written()
 
     def views(self, stack: ExitStack, scene: Scene, rasters: Sequence[Raster]) -> Views:
         """Check a scene against the model, and return all that the model reads of it."""

@@ -1,7 +1,7 @@
 """Running a scene model over aligned views, tile by tile, and joining the views' answers into one map."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from matcli.nets import crf
 from matcli.nets.cell_encoder import CELL
 from matcli.nets.segmenters import Segmenter
 from matcli.nets.tuning import fold_batch_norm, load_stored_weights
-from matcli.progress import track
 from matcli.scene.crops import look_up_histograms
 from matcli.scene.familiarity import familiarity
 from matcli.scene.model import SceneModel
@@ -76,20 +75,23 @@ class Mapper:
         reach += sum(model.spec.edge_steps) + crf.REACH * use_crf
         self.reach = math.ceil(reach / CELL) * CELL
 
-    def map(self, views: Views) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
-        """Yield each tile with its uint16 class ids and its float32 confidence, both as height x width.
+    def tiles(self, views: Views) -> list[Window]:
+        """Return the tiles in which a scene is mapped."""
+        side = self.tile_side or _round_up(_default_tile_side(self.model, len(views.readers)))
+        height, width = (self._even_tile_length(length, side) for length in views.shape)
+        return list(tiles(views.shape, (height, width)))
+
+    def map(self, views: Views, wanted: Sequence[Window]) -> Iterator[tuple[Window, np.ndarray, np.ndarray]]:
+        """Yield each of the `wanted` tiles with its uint16 class ids and its float32 confidence, as height x width.
 
         Where no view sees a pixel, its id is UNLABELLED and its confidence is NaN.
         """
-        side = self.tile_side or _round_up(_default_tile_side(self.model, len(views.readers)))
-        height, width = (self._even_tile_length(length, side) for length in views.shape)
-        all_tiles = list(tiles(views.shape, (height, width)))
         cells = None
         if isinstance(self.net, SceneProbe):
             cells = CellFeatures.of_views(self.model, self.net.encoder, views, self.placement)
-        for tile in track(all_tiles, "mapping", len(all_tiles)):
+        for tile in wanted:
             ids, confidence = self._map_tile(views, tile, cells)
-            if self.model.spec.backbone and len(all_tiles) > 1:
+            if self.model.spec.backbone and len(wanted) > 1:
                 return_freed_memory()
             yield tile, ids, confidence
 

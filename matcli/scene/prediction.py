@@ -11,12 +11,13 @@ from matcli.errors import UsageError
 from matcli.geo.gdal_datasets import is_raster
 from matcli.geo.rasters import open_raster
 from matcli.io import streams
+from matcli.io.checkpoints import resumable
 from matcli.io.locations import Location, is_virtual, real_path
-from matcli.io.models import fingerprint
+from matcli.io.models import ModelFile, fingerprint
 from matcli.io.names import distinct_names
 from matcli.progress import log
 from matcli.scene.map_writer import MapOptions, MapWriter
-from matcli.scene.model import SceneModel
+from matcli.scene.model import SceneModel, load_scene_model
 from matcli.scene.scenes import Scene, scenes_of
 from matcli.tables.groups import refuse_leaks
 from matcli.tables.manifests import Manifest, absolute, files_read, write_manifest
@@ -29,17 +30,18 @@ _COPIED_COLUMNS = ("sample", "view", "mask", "split")
 
 
 def predict_scenes(
-    sources: Sequence[Source], model: SceneModel, output: Location | None, compute: Compute, options: MapOptions
+    sources: Sequence[Source], file: ModelFile, output: Location | None, compute: Compute, options: MapOptions
 ) -> None:
     """Write the map of one scene to `output`, or with `out_dir` write maps there and a table of them to `output`.
 
     Args:
         sources: The aligned views of one scene, or manifests of scenes.
-        model: The scene model.
+        file: The file of the scene model.
         output: The map or the table to write. None or `-` is standard output.
         compute: The device and the precision.
         options: The other options of `predict`.
     """
+    model = load_scene_model(file)
     _check_options(options, model, compute)
     are_views = all(is_raster(*source) for source in sources)
     if options.shard and (options.out_dir is None or are_views):
@@ -54,7 +56,13 @@ def predict_scenes(
         else:
             local_paths = {}
             scenes, protected = _manifest_scenes(sources, options)
-        writer = stack.enter_context(closing(MapWriter(model, compute, options, local_paths, protected)))
+        # Shards share a folder of maps, and the table may go to a pipe.
+        beside = (
+            output if options.out_dir is None else Path(options.out_dir, f"maps{options.shard or ''}".replace("/", "-"))
+        )
+        job = [fingerprint(None, file.content), options.recorded(), dict(options.co or {}), compute.precision]
+        checkpoint = stack.enter_context(resumable(beside, job, []))
+        writer = stack.enter_context(closing(MapWriter(model, compute, options, local_paths, protected, checkpoint)))
         if options.out_dir is not None:
             _write_folder_of_maps(writer, scenes, options.out_dir, output)
             return

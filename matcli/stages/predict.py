@@ -120,7 +120,6 @@ def predict(
             videos += [(location, path) for location, path, _ in sources]
         if file and file.meta.get("kind") == SCENE_KIND:
             from matcli.scene.map_writer import MapOptions
-            from matcli.scene.model import load_scene_model
             from matcli.scene.prediction import predict_scenes
 
             if top_k > 1 or ignore_labels or for_photos:
@@ -128,7 +127,7 @@ def predict(
             if videos or for_videos:
                 raise UsageError(f"{file.name} is a scene model, and takes no videos; cut them up with `matcli frames`")
             map_options = MapOptions(**for_scenes, **for_maps, **for_rows)
-            return predict_scenes(sources, load_scene_model(file), output, compute, map_options)
+            return predict_scenes(sources, file, output, compute, map_options)
 
         _refuse(for_scenes, f"scene models, and {file.name if file else 'a list of classes'} is not one")
         if videos:

@@ -12,5 +12,7 @@ set -euo pipefail
 
 processes=${PROCESSES:-${SLURM_GPUS_ON_NODE:-1}}
 export OMP_NUM_THREADS=$(( SLURM_CPUS_PER_TASK > processes ? SLURM_CPUS_PER_TASK / processes : 1 ))
-exec srun torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "$processes" --rdzv-backend c10d \
+# Since SLURM 22.05, srun does not inherit --cpus-per-task from the job.
+exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "$processes" --rdzv-backend c10d \
     --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "${HEAD_NODE:-$SLURMD_NODENAME}:$(( 20000 + SLURM_JOB_ID % 9000 ))" -m matcli train "$@"

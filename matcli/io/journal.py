@@ -1,4 +1,4 @@
-"""Saving vectors as they are computed, so that a stopped stage encodes only the rest."""
+"""Saving vectors as they are computed, so that a stopped stage computes only the rest."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -18,6 +18,7 @@ def journalled[Item](
     encode: Callable[[Iterable[Numbered[Item]]], Iterable[tuple[Numbered[Item], np.ndarray]]],
     checkpoint: Checkpoint,
     may_save: Callable[[], bool] = lambda: True,
+    unit: str = "rows",
 ) -> Iterator[tuple[Item, np.ndarray]]:
     """Yield each item with its vector: first those that `checkpoint` has saved, and then the rest.
 
@@ -27,6 +28,7 @@ def journalled[Item](
             run gives those to it again, so that they are reported again.
         checkpoint: Where the vectors are saved, from time to time and when a signal stops the run.
         may_save: A function that returns False while saved vectors would not be enough to resume from.
+        unit: What messages call the items.
     """
     journal = _Journal(checkpoint, may_save)
     remaining = enumerate(items)
@@ -38,7 +40,7 @@ def journalled[Item](
         items_read = number + 1
         yield item, vector
     if items_read:
-        log.info(f"carrying on after {items_read:,} rows")
+        log.info(f"carrying on after {items_read:,} {unit}")
     try:
         for (number, item), vector in encode(chain(left_out, remaining)):
             journal.add(number, vector)
