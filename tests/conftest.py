@@ -87,10 +87,7 @@ def model(manifest, tiny):
     from matcli.stages.train import train
 
     path = manifest.with_name("model.safetensors")
-    header, *lines = manifest.read_text().splitlines()
-    by_sample = manifest.with_name("by-sample.csv")  # Each photo is a surface of its own, however like another.
-    by_sample.write_text("\n".join([f"{header},sample", *(f"{line},{number:02}" for number, line in enumerate(lines))]))
-    train(by_sample, path, **tiny)
+    train(manifest, path, **tiny)
     return path
 
 

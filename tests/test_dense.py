@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 from fractions import Fraction
 
 import av
@@ -22,6 +23,16 @@ from tests.scenes import UTM, write
 from tests.support import CLASSES, COMMAND, rows_of, simulated_photo
 
 pytestmark = pytest.mark.usefixtures("here")
+
+
+@pytest.fixture(scope="module")
+def model(manifest, tiny):
+    """Each photo counts as a surface of its own, however like another it is."""
+    header, *lines = manifest.read_text().splitlines()
+    by_sample = manifest.with_name("by-sample.csv")
+    by_sample.write_text("\n".join([f"{header},sample", *(f"{line},{number:02}" for number, line in enumerate(lines))]))
+    train(by_sample, by_sample.with_suffix(".safetensors"), **tiny)
+    return by_sample.with_suffix(".safetensors")
 
 
 def texture(name, size=(72, 96), seed=5):
@@ -131,7 +142,8 @@ def test_options_for_other_inputs_are_refused(model, photos):
         predict("v.mkv", model, "p.csv", overlay="v.mkv")
 
 
-def test_a_live_video_is_answered_before_it_ends_and_kept_when_stopped(model, here):
+@pytest.mark.parametrize("pause", [0, 1.5])  # The signal arrives while a frame is answered, or while one is awaited.
+def test_a_live_video_is_answered_before_it_ends_and_kept_when_stopped(pause, model, here):
     write_video("v.nut", [texture("waves", seed=seed) for seed in range(12)])
     command = [*COMMAND, "predict", "-m", model, "-", "--overlay", "out.mp4"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -139,6 +151,7 @@ def test_a_live_video_is_answered_before_it_ends_and_kept_when_stopped(model, he
         process.stdin.write(content[: len(content) * 3 // 4])
         process.stdin.flush()
         lines = [process.stdout.readline() for _ in range(4)]
+        time.sleep(pause)
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     assert [row["pred"] for row in rows_of(b"".join(lines))] == ["waves"] * 3

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from types import SimpleNamespace
 
 import av
 import imageio.v3 as iio
@@ -48,10 +47,29 @@ def open_container(path: Path) -> Iterator[av.container.InputContainer]:
                 raise ValueError(error.strerror) from error
 
 
+class _LivePipe:
+    """A pipe for FFmpeg to read, which ends when a signal stops the stage during a read.
+
+    PyAV would drop that exception, and wait for more of the video. It is kept as `stop` instead.
+    """
+
+    def __init__(self, pipe: BufferedReader) -> None:
+        self._pipe = pipe
+        self.stop: BaseException | None = None
+
+    def read(self, size: int) -> bytes:
+        """Return up to `size` bytes, as soon as there are any."""
+        try:
+            return b"" if self.stop else self._pipe.read1(size)
+        except (SystemExit, KeyboardInterrupt) as stop:
+            self.stop = stop
+            return b""
+
+
 @contextmanager
 def open_live_container(pipe: BufferedReader) -> Iterator[av.container.InputContainer]:
     """Open a video that is still arriving, as `open_container` does. imageio would wait for its end."""
-    as_it_comes = SimpleNamespace(read=pipe.read1)
+    as_it_comes = _LivePipe(pipe)
     kind = "mjpeg" if is_jpeg(pipe.peek()) else None
     try:
         with av.open(as_it_comes, "r", kind, _NO_OTHER_FILES | _SHORT_PROBE) as container:
@@ -60,3 +78,6 @@ def open_live_container(pipe: BufferedReader) -> Iterator[av.container.InputCont
             yield container
     except av.FFmpegError as error:
         raise ValueError(error.strerror) from error
+    finally:
+        if as_it_comes.stop:
+            raise as_it_comes.stop
