@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import cv2
@@ -11,9 +12,11 @@ import numpy as np
 from peers.ecc import ecc
 from timing import DATA, PEERS, PYTHON, compare, cost, describe_machine, words
 
+from matcli.datasets.layouts import index_folder
 from matcli.imaging.differences import difference, fit_pair
 from matcli.imaging.registration.lucas_kanade import RegistrationError
 from matcli.io.photos import read_photo
+from matcli.threads import ordered_map, single_threaded_libraries
 
 PHOTOS = sorted((DATA / "fmd").rglob("*.jpg"))
 
@@ -49,6 +52,34 @@ def accuracy(folder: Path, first: int = 0) -> None:
     failed = np.isnan(errors).sum()
     print(f"{within} of {len(errors)} within 0.25 px, {failed} failed; worst corner:", end=" ")
     print(f"median {np.nanmedian(errors):.3f}, largest {np.nanmax(errors):.3f}")
+
+
+def kth6(folder: Path) -> None:
+    """Print how many of kth6's real pairs register, and how many do if the offset view is of another sample."""
+    rows = [row for row in index_folder(DATA / "kth6") if row["offset"]]
+    offsets = {(row["sample"], row["capture"], row["view"]): row["offset"] for row in rows}
+
+    def outcome(pair: tuple[str, str]) -> str:
+        try:
+            fit_pair(*map(read_photo, pair))
+        except RegistrationError as error:
+            if "share only" in str(error):
+                return "too little overlap"
+            return "no match, foil" if "aluminium" in pair[0] else "no match, other"
+        return "registered"
+
+    for letters in ("ab", "cd"):
+        chosen = [row for row in rows if row["sample"][-1] in letters]
+        swap = str.maketrans(letters, letters[::-1])
+        keys = [(row["sample"][:-1] + row["sample"][-1].translate(swap), row["capture"], row["view"]) for row in chosen]
+        pairs = {
+            "true": [(row["path"], row["offset"]) for row in chosen],
+            "unrelated": [(row["path"], offsets[key]) for row, key in zip(chosen, keys, strict=True) if key in offsets],
+        }
+        for kind, listed in pairs.items():
+            with single_threaded_libraries():
+                outcomes = Counter(ordered_map(outcome, listed))
+            print(f"samples {letters}, {len(listed)} {kind} pairs: {dict(outcomes)}", flush=True)
 
 
 def stereo(folder: Path) -> None:
@@ -114,6 +145,6 @@ def live(folder: Path) -> None:
 
 if __name__ == "__main__":
     describe_machine()
-    for part in sys.argv[1:] or ("accuracy", "stereo", "speed", "live"):
+    for part in sys.argv[1:] or ("accuracy", "kth6", "stereo", "speed", "live"):
         with tempfile.TemporaryDirectory() as name:
             globals()[part](Path(name))

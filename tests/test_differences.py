@@ -13,6 +13,9 @@ from scipy import ndimage
 
 from matcli.errors import InputError
 from matcli.imaging.differences import difference, fit_pair
+from matcli.imaging.grey import detail
+from matcli.imaging.registration.lucas_kanade import RegistrationError
+from matcli.imaging.registration.whitened import foreshortened_guesses
 from matcli.stages.diffimg import diffimg
 from matcli.stages.frames import frames
 from matcli.stages.index import index
@@ -133,3 +136,28 @@ def test_frames_are_upright_paired_and_one_sample(tmp_path):
     video.write_bytes(content[:2000])
     with pytest.raises(InputError, match="cut off"):
         frames(video, tmp_path / "frames", tmp_path / "m.csv")
+
+
+def weave(seed):
+    """Threads with a period of 9 pixels, and irregularities that are this piece's own."""
+    rows, columns = np.indices((300, 300))
+    flaws = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=rows.shape), 1)
+    grey = 128 + 20 * (np.sin(rows * 0.7) + np.sin(columns * 0.7)) + 14 * flaws / flaws.std()
+    return np.dstack([grey.clip(0, 255).astype(np.uint8)] * 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_another_piece_of_the_same_weave_is_refused(seed):
+    with pytest.raises(RegistrationError):
+        fit_pair(weave(seed)[:200, :200], weave(seed + 10)[:200, :200])
+
+
+@pytest.mark.parametrize("linear", [[[0.85, 0], [0, 1]], [[1, 0], [0, 1.18]]])
+def test_a_tilted_weave_is_registered_on_the_right_threads(linear):
+    matrix = np.column_stack([linear, [-31, -24]]).astype(float)
+    offset = cv2.warpAffine(weave(0), matrix, (200, 200), flags=cv2.INTER_CUBIC)
+    noisy = (offset + np.random.default_rng(1).normal(0, 25, (200, 200, 1))).clip(0, 255).astype(np.uint8)
+    corners = np.array([[0, 199, 0, 199], [0, 0, 199, 199], [1] * 4])
+    assert np.abs((fit_pair(weave(0)[:200, :200], noisy).matrix[:2] - matrix) @ corners).max() < 1
+    [guess] = foreshortened_guesses(detail(np.float32(weave(0)[:200, :200, 0])), detail(np.float32(noisy[..., 0])), 1)
+    assert np.abs((guess[:2] - matrix) @ corners).max() < 4.5  # Less than half a period.

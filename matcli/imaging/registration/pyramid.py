@@ -14,6 +14,7 @@ import numpy as np
 
 from matcli.imaging.grey import Grey, detail, filled, shrunk, transform_points
 from matcli.imaging.registration.lucas_kanade import TOLERANCE, Fit, Patch, RegistrationError, refine
+from matcli.imaging.registration.whitened import distinctness, foreshortened_guesses
 from matcli.threads import ordered_map
 from matcli.tiles import Shape, Window, tiles
 
@@ -29,6 +30,10 @@ _MIN_KEYPOINTS = 8
 _MAX_AREA_CHANGE = 25  # A fit that enlarges or shrinks the image's area by this factor is wrong.
 _MIN_CORRELATION = 0.08  # Among trees, only the ground follows a drone frame's homography.
 _MIN_SIGNIFICANCE = 10  # Standard errors of a correlation between unrelated images.
+_MIN_DISTINCTNESS = 10
+_SURE_CORRELATION = 0.9  # A fit that is this good is not checked for distinctness.
+_FORESHORTENED_SIDE = 256
+_FORESHORTENED_STARTS = 2
 _COARSE_TOLERANCE = 0.1  # Pixels; enough to start the next level from.
 
 
@@ -42,6 +47,8 @@ class Effort:
         search_sides: The image sizes, in pixels, at which a first shift is searched for, in turn.
         good_correlation: No other start is tried once a fit correlates this well.
         tolerance: The finest level stops when a step moves the image by less than this many pixels.
+        for_close_ups: Whether the images show one surface from two angles, which may be a weave. A fit must then be
+            distinct from those one period away, and if none is found, foreshortened starts are tried.
     """
 
     points: int
@@ -49,10 +56,13 @@ class Effort:
     search_sides: tuple[int, ...]
     good_correlation: float
     tolerance: float
+    for_close_ups: bool = False
 
 
 THOROUGH = Effort(points=40_000, coarse_points=40_000, search_sides=(400,), good_correlation=0.6, tolerance=TOLERANCE)
-QUICK = Effort(points=5000, coarse_points=1000, search_sides=(64, 160), good_correlation=0.5, tolerance=0.01)
+QUICK = Effort(
+    points=5000, coarse_points=1000, search_sides=(64, 160), good_correlation=0.5, tolerance=0.01, for_close_ups=True
+)
 
 
 def at_level(matrix: np.ndarray, factor: float) -> np.ndarray:
@@ -110,6 +120,13 @@ class _Pyramid:
         if motion != "translation" and (matrix := _matched_keypoints(self.images[level], motion)) is not None:
             yield level, matrix
 
+    def foreshortened_starts(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the like of `starts` for a surface that is tilted far between the images."""
+        level = self.level_within(_FORESHORTENED_SIDE)
+        base, other = self.details[level]
+        for matrix in foreshortened_guesses(base, other, _FORESHORTENED_STARTS):
+            yield level, matrix
+
     def descend(self, level: int, matrix: np.ndarray, motion: str) -> Fit:
         """Refine a guess from its level down to the overview, and return the fit in pixels of the full images."""
         for number in range(level, -1, -1):
@@ -117,6 +134,10 @@ class _Pyramid:
             fit, significance = refine([self.patches[number]], matrix, motion, tolerance)
             matrix = at_level(fit.matrix, 0.5)
         _check(fit, significance, self.images[0][0].shape)
+        if self.effort.for_close_ups and fit.correlation < _SURE_CORRELATION:
+            base, other = self.details[0]
+            if distinctness(base, other, fit.matrix) < _MIN_DISTINCTNESS:
+                raise RegistrationError("only their repeating pattern matches, which it would in other places too")
         return Fit(at_level(fit.matrix, 1 / self.factor), fit.correlation, fit.overlap, fit.corner_error * self.factor)
 
 
@@ -228,9 +249,15 @@ def register(base: Grey, other: Grey, motion: str, effort: Effort = THOROUGH) ->
         RegistrationError: No fit can be trusted, as when the images are flat, unrelated or hardly overlap.
     """
     pyramid = _Pyramid(base, other, effort)
-    fits = []
+    fits: list[Fit] = []
     failures = []
-    for level, start in pyramid.starts(motion):
+
+    def starts() -> Iterator[tuple[int, np.ndarray]]:
+        yield from pyramid.starts(motion)
+        if effort.for_close_ups and motion != "translation" and not fits:
+            yield from pyramid.foreshortened_starts()
+
+    for level, start in starts():
         try:
             fits.append(pyramid.descend(level, start, motion))
         except (RegistrationError, np.linalg.LinAlgError) as error:
