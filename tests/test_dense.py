@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
@@ -146,7 +147,8 @@ def test_options_for_other_inputs_are_refused(model, photos):
 def test_a_live_video_is_answered_before_it_ends_and_kept_when_stopped(pause, model, here):
     write_video("v.nut", [texture("waves", seed=seed) for seed in range(12)])
     command = [*COMMAND, "predict", "-m", model, "-", "--overlay", "out.mp4"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    heed_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=heed_sigint) as process:
         content = (here / "v.nut").read_bytes()
         process.stdin.write(content[: len(content) * 3 // 4])
         process.stdin.flush()
