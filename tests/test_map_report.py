@@ -182,6 +182,22 @@ def test_the_best_scenes_lose_their_pictures_and_the_page_says_so(monkeypatch):
     assert "Mike Bostock" in text and "Permission to use" in text
 
 
+@pytest.mark.parametrize("max_page_bytes", [maps._MAX_PAGE_BYTES, 0], ids=["with pictures", "without pictures"])
+def test_every_row_of_a_long_table_of_scenes_can_be_shown(open_page, monkeypatch, max_page_bytes):
+    monkeypatch.setattr(maps, "_MAX_PAGE_BYTES", max_page_bytes)
+    content = Path(write("truth.tif", TRUTH, **GRID)).read_bytes()
+    names = [f"s{number}.tif" for number in range(201)]
+    for name in names:
+        Path(name).write_bytes(content)
+    Path("maps.csv").write_text("path,mask\n" + "".join(f"{name},truth.tif\n" for name in names))
+    evaluate("maps.csv", os.devnull, legend=legend_file(*NAMES), report="r.html")
+    page = open_page(Path("r.html"))
+    last_scene = page.locator(".scenes tbody tr").last
+    assert not last_scene.is_visible()
+    page.get_by_text("Show all 201 rows").click(timeout=5000)
+    assert last_scene.is_visible()
+
+
 def test_the_worst_scene_comes_first_and_figures_lead_to_their_pixels(open_page):
     page = settled(open_page(twelve_scenes()))
     rows = page.locator(".scenes tbody tr").all_inner_texts()

@@ -28,7 +28,8 @@ from matcli.report.zoom_view import ZOOM_SCRIPTS, ZOOM_STYLE
 
 _MAX_PAGE_BYTES = 19_000_000
 _SQUARE_METRES_PER_HECTARE = 10_000
-_SCRIPTS = (*ZOOM_SCRIPTS, "map_layers.js", "map_readout.js", "map_panes.js", "map_viewer.js", "table_keys.js")
+_VIEWER_SCRIPTS = (*ZOOM_SCRIPTS, "map_layers.js", "map_readout.js", "map_panes.js", "map_viewer.js")
+_TABLE_SCRIPTS = ("table_keys.js", "long_tables.js")
 _STYLES = ("evidence.css", ZOOM_STYLE, "maps.css")
 
 _CLASS_COLUMNS = {
@@ -59,7 +60,8 @@ def map_page(scores: MapScores, imagery: Sequence[Location]) -> str:
             "pairsLeftOut": _summed_pairs([scene for _, scene in ranked[pictured_count:]], len(classes)),
         }
         body = _body(scores, ranked, pictured_count)
-        return page("Material map report", body, _STYLES, _SCRIPTS if pictured_count else (), data)
+        scripts = (*_VIEWER_SCRIPTS, *_TABLE_SCRIPTS) if pictured_count else _TABLE_SCRIPTS
+        return page("Material map report", body, _STYLES, scripts, data)
 
     with ExitStack() as stack:
         images = _image_of_each_map(stack, imagery, len(scenes))
