@@ -46,20 +46,25 @@ def cgroup_cpu_limits(root: Path) -> tuple[int, ...]:
     with suppress(OSError):  # Not Linux.
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
-            is_v2 = not controllers
-            if is_v2 or "cpu" in controllers.split(","):
-                mount = root / "sys/fs/cgroup" / ("" if is_v2 else "cpu")
-                files = ["cpu.max"] if is_v2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-                group = Path(name.lstrip("/"))
-                # A container may see its own group as the top of the mount, and none of the folders that it names.
-                for folder in (group, *group.parents):
-                    with suppress(OSError, ValueError):  # No such folder, or the quota is "max".
-                        quota, period = map(
-                            int, " ".join((mount / folder / file).read_text() for file in files).split()
-                        )
-                        if quota > 0:
-                            limits.append(math.ceil(quota / period))
-    return tuple(limits)
+            if not controllers:  # Version 2.
+                mount, files = root / "sys/fs/cgroup", ["cpu.max"]
+            elif "cpu" in controllers.split(","):
+                mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            else:
+                continue
+            group = Path(name.lstrip("/"))
+            # A container may see its own group as the top of the mount, and none of the folders that it names.
+            limits += [_cpu_quota(mount / folder, files) for folder in (group, *group.parents)]
+    return tuple(limit for limit in limits if limit is not None)
+
+
+def _cpu_quota(folder: Path, files: list[str]) -> int | None:
+    """Return the CPUs that one cgroup allows, rounded up, or None for no quota. `files` hold quota and period."""
+    try:
+        quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+    except OSError, ValueError:  # No such folder, or the quota is "max".
+        return None
+    return math.ceil(quota / period) if quota > 0 else None
 
 
 def thread_count() -> int:

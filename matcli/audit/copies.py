@@ -21,8 +21,7 @@ class Copies:
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = rows
         # The two photos of a pair are meant to be alike, and neighbouring pairs often share one.
-        self._photos = [_without_pair(row) for row in rows]
-        self._identical = group_names(self._photos, by_surface=False)
+        self._identical = group_names([_without_pair(row) for row in rows], by_surface=False)
 
     @cached_property
     def _matcher(self) -> RowMatcher:

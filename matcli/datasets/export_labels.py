@@ -11,7 +11,7 @@ from matcli.errors import InputError, UsageError, listing
 from matcli.geo.annotations.records import Annotation
 from matcli.geo.annotations.references import Reference
 from matcli.geo.annotations.sizes import is_sideways, shape_and_orientation
-from matcli.io.orientation import UPRIGHT
+from matcli.io.orientation import SIDEWAYS, UPRIGHT
 from matcli.progress import log, track
 from matcli.tables.labels import class_key
 from matcli.tables.manifests import absolute
@@ -119,7 +119,7 @@ def _masks(photos: Sequence[ExportedPhoto], use: str, name: str) -> list[str]:
             drawn = [annotation for annotation in entry.annotations if annotation.regions]
             if [one for one in drawn if is_sideways(one, shape, orientation, entry.file.name) and not one.is_stretched]:
                 reference = reference._replace(orientation=orientation)
-            elif orientation != UPRIGHT and (orientation <= 4 or shape[0] == shape[1] or not drawn[0].shape):
+            elif orientation != UPRIGHT and (orientation not in SIDEWAYS or shape[0] == shape[1] or not drawn[0].shape):
                 turned[number] = orientation
         references[number] = reference
     if any(reference.orientation != UPRIGHT for reference in references.values()):

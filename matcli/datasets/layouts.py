@@ -63,8 +63,9 @@ def index_folder(
     if gtos_options and layout != "gtos":
         raise UsageError("--pairing and --stored-diffs are for the gtos layout")
     options = options or ExportOptions()
+    is_export = layout in ("voc", "annotations")
     try:
-        if layout in ("voc", "annotations"):
+        if is_export:
             manifest = _export(folder, root, layout, fold, options)
         else:
             columns, rows = _gtos(root, fold, gtos_options) if gtos_options else _LAYOUTS[layout](root, fold)
@@ -86,7 +87,7 @@ def index_folder(
         manifest = _without_copies_of_test_photos(manifest)
     if (root / SIMULATED_MARKER).is_file():
         manifest = _marked_simulated(manifest)
-    return manifest if layout in ("voc", "annotations") else options.applied_to_other(manifest)
+    return manifest if is_export else options.applied_to_other(manifest)
 
 
 def detect_layout(root: Path) -> str:

@@ -19,7 +19,7 @@ from matcli.geo.rasters import Raster, open_raster
 from matcli.geo.regridding import regridded, window_in
 from matcli.io.kinds import Kind, kind_of
 from matcli.io.locations import Location, display_name
-from matcli.io.orientation import UPRIGHT
+from matcli.io.orientation import SIDEWAYS, UPRIGHT
 from matcli.io.streams import seekable
 from matcli.progress import log
 
@@ -91,7 +91,7 @@ def _with_held_out(mask: Mask, like: Raster, options: LabelOptions) -> Mask:
 def _was_drawn_on_stored_pixels(raster: Raster, like: Raster) -> bool:
     """Return whether a mask fits its photo only as that is stored, before the photo's EXIF orientation is applied."""
     is_sideways = raster.grid.shape != like.grid.shape and raster.grid.shape == like.grid.shape[::-1]
-    photo_was_turned = like.orientation > 4  # The EXIF orientations 5 to 8 swap height and width.
+    photo_was_turned = like.orientation in SIDEWAYS
     return raster.is_photo and raster.orientation == UPRIGHT and photo_was_turned and is_sideways
 
 

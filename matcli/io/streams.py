@@ -39,10 +39,12 @@ def write_json(path: Path, content: Any) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def require_distinct_outputs(report: Location | None, target: Location | None, option: str = "--report") -> None:
-    """Refuse a second output that would go where the stage's own output goes."""
+def require_distinct_outputs(
+    report: Location | None, target: Location | None, option: str = "--report", target_option: str = "-o"
+) -> None:
+    """Refuse a second output that would go where `target` goes. The message names the options that gave the two."""
     if report is not None and _same_target(report, target):
-        raise UsageError(f"{option} and -o name the same output; give two")
+        raise UsageError(f"{option} and {target_option} name the same output; give two")
 
 
 def _same_target(first: Location | None, second: Location | None) -> bool:

@@ -16,11 +16,11 @@ from matcli.geo.rasters import Grid, Raster, open_raster
 from matcli.geo.regridding import regridded, window_in
 from matcli.io.locations import Location
 from matcli.io.protection import note_read
-from matcli.report.pictures import display_bands, stretched
+from matcli.report.pictures import NODATA_COLOUR, display_bands
 from matcli.report.raster_views import RasterView
 from matcli.tiles import TILE, Window, map_tiles
 
-_NODATA_COLOUR = stretched(np.full((3, 1, 1), np.nan), is_8_bit=True)[0, 0]
+_NODATA_COLOUR = np.array(NODATA_COLOUR, np.uint8)
 _MAX_GAPS = 0.02  # The share of a picture that may stay without data before another view is read to fill it.
 
 

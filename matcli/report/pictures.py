@@ -9,7 +9,7 @@ from matcli.geo.legends import rgb
 from matcli.io.bands import RGB, match_bands
 
 WHITE = (255, 255, 255)
-_NODATA = (48, 24, 64)  # Dark violet, which is unlike shadow, water or any other ground.
+NODATA_COLOUR = (48, 24, 64)  # Dark violet, which is unlike shadow, water or any other ground.
 _OUTLINE = (255, 230, 0)
 _OUTLINE_OPACITY = 0.65
 _GAP = 8  # Pixels between pictures that stand side by side.
@@ -31,12 +31,12 @@ def stretched(values: np.ndarray, is_8_bit: bool) -> np.ndarray:
     if not is_8_bit and valid.any():
         low, high = np.percentile(values[:, valid], [1, 99], axis=1)[..., None, None]
         values = (values - low) * (255 / np.maximum(high - low, 1e-30))
-    return np.where(valid[..., None], np.moveaxis(values, 0, 2).clip(0, 255).round(), _NODATA).astype(np.uint8)
+    return np.where(valid[..., None], np.moveaxis(values, 0, 2).clip(0, 255).round(), NODATA_COLOUR).astype(np.uint8)
 
 
 def coloured_classes(ids: np.ndarray, colours: Mapping[int, str]) -> np.ndarray:
     """Return a picture of height x width class ids. `colours` are `#rrggbb`, and an id without one is nodata."""
-    palette = np.full((max([int(ids.max()), *colours]) + 1, 3), _NODATA, np.uint8)
+    palette = np.full((max([int(ids.max()), *colours]) + 1, 3), NODATA_COLOUR, np.uint8)
     for number, colour in colours.items():
         palette[number] = rgb(colour)
     return palette[ids]
@@ -53,7 +53,7 @@ def coloured_segments(ids: np.ndarray) -> np.ndarray:
     hashes = ids.astype(np.uint64) * _HASH_MULTIPLIER
     channels = np.stack([hashes >> shift for shift in (8, 16, 24)], axis=2)
     picture = (64 + channels % 192).astype(np.uint8)
-    picture[ids == 0] = _NODATA
+    picture[ids == 0] = NODATA_COLOUR
     return picture
 
 
@@ -76,7 +76,7 @@ def checkered(pictures: Sequence[np.ndarray]) -> np.ndarray:
     rows, columns = np.indices(stack.shape[1:3])
     side = -(-max(stack.shape[1:3]) // _SQUARES)
     mixed = stack[(rows // side + columns // side) % len(stack), rows, columns]
-    return np.where((mixed == _NODATA).all(2, keepdims=True), stack[0] // 2, mixed)
+    return np.where((mixed == NODATA_COLOUR).all(2, keepdims=True), stack[0] // 2, mixed)
 
 
 def side_by_side(pictures: Sequence[np.ndarray]) -> np.ndarray:

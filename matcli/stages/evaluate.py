@@ -94,10 +94,7 @@ def _require_distinct_outputs(output: Location | None, report: Location | None, 
     streams.require_distinct_outputs(report, output)
     streams.require_distinct_outputs(disagreements, output, "--disagreements")
     if report is not None:
-        try:
-            streams.require_distinct_outputs(disagreements, report)
-        except UsageError:
-            raise UsageError("--disagreements and --report name the same output; give two") from None
+        streams.require_distinct_outputs(disagreements, report, "--disagreements", "--report")
 
 
 def _evaluate_photos(

@@ -20,7 +20,7 @@ from matcli.geo.masks import TRAIN, Mask
 from matcli.geo.polygon_masks import class_ids
 from matcli.geo.rasters import Raster
 from matcli.io.locations import file_states
-from matcli.io.orientation import UPRIGHT, upright
+from matcli.io.orientation import SIDEWAYS, UPRIGHT, upright
 from matcli.io.protection import note_read
 from matcli.tables.labels import class_key
 from matcli.tiles import Shape, Window
@@ -110,7 +110,7 @@ def _draw(photo: Annotation, ids: dict[str, int], reference: Reference, like: Ra
     if photo.is_stretched:
         scale = (width / height, height / width) if photo.shape == (width, height) else scale
         orientation = UPRIGHT
-    canvas = np.full((width, height) if orientation > 4 else shape, _UNDRAWN, np.uint16)
+    canvas = np.full((width, height) if orientation in SIDEWAYS else shape, _UNDRAWN, np.uint16)
     patches = []
     for region in photo.regions:
         if isinstance(region.area, Bitmap):

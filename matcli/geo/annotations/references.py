@@ -8,11 +8,11 @@ from urllib.parse import quote, unquote
 
 from matcli.geo.annotations.records import Annotation, local_path
 from matcli.io.locations import Location
-from matcli.io.orientation import UPRIGHT
+from matcli.io.orientation import NOT_UPRIGHT, UPRIGHT
 from matcli.tables.manifests import file_of_mask
 
 _BOXES = "boxes"
-_ORIENTATIONS = {f"exif={orientation}": orientation for orientation in range(2, 9)}
+_ORIENTATIONS = {f"exif={orientation}": orientation for orientation in NOT_UPRIGHT}
 
 
 class Reference(NamedTuple):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matcli.errors import InputError
 from matcli.geo.annotations.records import Annotation
-from matcli.io.orientation import ORIENTATION_TAG, UPRIGHT
+from matcli.io.orientation import NOT_UPRIGHT, ORIENTATION_TAG, SIDEWAYS, UPRIGHT
 from matcli.io.pillow_files import open_with_pillow
 from matcli.tiles import Shape
 
@@ -16,9 +16,9 @@ def shape_and_orientation(path: Path) -> tuple[Shape, int]:
         # Pillow gives the upright size of other formats by itself.
         has_tag = photo.format in ("JPEG", "MPO", "PNG", "WEBP") and "exif" in photo.info
         orientation = photo.getexif().get(ORIENTATION_TAG, UPRIGHT) if has_tag else UPRIGHT
-    if orientation not in range(2, 9):
+    if orientation not in NOT_UPRIGHT:
         return shape, UPRIGHT
-    return (shape[::-1] if orientation > 4 else shape), orientation
+    return (shape[::-1] if orientation in SIDEWAYS else shape), orientation
 
 
 def is_sideways(annotation: Annotation, shape: Shape, orientation: int, export: str) -> bool:
@@ -29,8 +29,7 @@ def is_sideways(annotation: Annotation, shape: Shape, orientation: int, export: 
     """
     if annotation.shape is None or annotation.shape == shape:
         return False
-    # The EXIF orientations 5 to 8 swap height and width.
-    if annotation.shape == shape[::-1] and (orientation > 4 or annotation.is_stretched):
+    if annotation.shape == shape[::-1] and (orientation in SIDEWAYS or annotation.is_stretched):
         return True
     height, width = annotation.shape
     raise InputError(
