@@ -1,4 +1,4 @@
-"""`matcli audit`."""
+"""The options and help of `matcli audit`, which finds copies, leaks and wrong labels in a data set."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How to list a labelling tool's export."""
+"""The options of `index` that decide which labels and photos it takes from a labelling tool's export."""
 
 from dataclasses import dataclass
 

@@ -40,7 +40,7 @@ class ExportedPhoto:
 
     @property
     def annotations(self) -> Iterator[Annotation]:
-        """Its annotations in all the files."""
+        """Return the photo's annotations from every file of the export that names it."""
         return (annotation for entry in self.entries for annotation in entry.annotations)
 
 

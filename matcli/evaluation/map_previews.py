@@ -96,7 +96,7 @@ class PreviewBuilder:
         return ReducedTile(tile, corners, np.array(summary))
 
     def add(self, reduced: ReducedTile) -> None:
-        """Put what `reduce` returned in its place."""
+        """Merge a reduced tile into the preview, combining the cells that it shares with its neighbours."""
         tile, corners, summary = reduced
         step = self._step
         begun = Window(math.ceil(tile.top / step), math.ceil(tile.left / step), *corners.shape[1:])

@@ -222,7 +222,7 @@ def _average_runs(figures: MapFigures, runs: list[MapRun]) -> None:
 
 
 def _scene_scores(name: str, scene: NumberedComparison, classes: Sequence[str]) -> SceneScores:
-    """Return the figures of one map."""
+    """Score one map against its truth, apart from the other maps, for the report's table of scenes."""
     counts = _pooled_counts([scene], len(classes))
     counts[0] = 0
     headlines = None

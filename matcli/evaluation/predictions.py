@@ -51,7 +51,7 @@ class ScoredRows:
 
     @property
     def is_answered(self) -> np.ndarray:
-        """Return whether each row has an answer."""
+        """Return a mask of the rows for which the model predicted a class."""
         return self.predicted < len(self.classes)
 
     @cached_property

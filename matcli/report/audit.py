@@ -1,4 +1,4 @@
-"""The page that `audit --report` writes."""
+"""The HTML report of `audit`, which shows each finding's photos beside the reason for it."""
 
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -83,7 +83,7 @@ def _rows_in_turn(rows: Sequence[Row], lists: Sequence[Sequence[Finding]]) -> It
 
 
 def _entry(rows: Sequence[Row], finding: Finding) -> dict[str, object]:
-    """Return a finding as `audit.js` takes it."""
+    """Return a finding's photos, reason, suggested class and score, as the JSON that `audit.js` makes a card from."""
     photos = [
         {"path": name_of(rows, number), "label": rows[number].get("label", ""), "split": rows[number].get("split", "")}
         for number in _photos_of(finding)

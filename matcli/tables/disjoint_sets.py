@@ -16,7 +16,7 @@ class DisjointSets:
         return number
 
     def roots(self) -> list[int]:
-        """Return the root of every number."""
+        """Return, for each number in order, the lowest number of its group. It serves as the group's id."""
         return [self.root(number) for number in range(len(self._parents))]
 
     def join(self, first: int, second: int) -> bool:

@@ -11,7 +11,7 @@ from matcli.tiles import Shape
 
 
 def read_coco(content: dict[str, Any]) -> list[Annotation]:
-    """Return an annotation for each image."""
+    """Return each image of a parsed COCO file as an `Annotation` that holds its labelled regions."""
     classes = _by_id(content.get("categories", []), "categories")
     info = content.get("info")
     # Label Studio multiplies percentages of the upright photo by the size that is stored in the file.

@@ -12,7 +12,7 @@ _UNREAD = {"polyline": "lines", "points": "points", "cuboid": "cuboids", "skelet
 
 
 def read_cvat(root: Element) -> list[Annotation]:
-    """Return an annotation for each image."""
+    """Return each `<image>` of CVAT's XML as an `Annotation` that holds its tags and labelled regions."""
     # A project names each image's subset, and a task or a job has only one.
     subset = root.findtext("meta/task/subset") or root.findtext("meta/job/subset") or ""
     return [_annotation(image, subset) for image in root.iterfind("image")]

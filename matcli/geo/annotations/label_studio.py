@@ -98,7 +98,7 @@ def _annotation(data: Record, values: Iterable[Record]) -> Annotation:
 
 
 def _photo_name(data: Record) -> str:
-    """Return the photo among a task's data."""
+    """Return the path or URL of a task's photo: its `image` field, or else the one field that names a photo file."""
     if isinstance(data.get("image"), str):
         return text(data["image"])
     names = {value for value in data.values() if isinstance(value, str) and has_photo_suffix(local_path(value))}

@@ -112,7 +112,7 @@ def ring(coordinates: Iterable[Any]) -> Ring:
 
 
 def box(left: float, top: float, right: float, bottom: float) -> Ring:
-    """Return the corners of a rectangle."""
+    """Return a box, given by its edges, as a polygon that runs clockwise from the top left corner."""
     return ring([left, top, right, top, right, bottom, left, bottom])
 
 
