@@ -2,8 +2,8 @@
 
 Usage: MATCLI_DATA=... python benchmarks/photo_speed.py WORK_DIR [PART ...]
 
-The parts are start-up, dep-training, dep-prediction, default, names, video and memory.
-The part `default` needs RELEASE, a checkout of version 0.2.0.
+The parts are start-up, dep-training, dep-prediction, default, names, video, memory and devices.
+The part `default` needs RELEASE, a checkout of version 0.2.0, and `devices` needs a GPU.
 """
 
 import os
@@ -118,6 +118,15 @@ def memory() -> None:
         print(f"predict {count:,} photos:", cost("matcli predict -q", WORK / "paths.txt", "-m", model))
 
 
+def devices() -> None:
+    """The same jobs on the GPU and on all the cores of its machine."""
+    model = WORK / "devices.safetensors"
+    for options in ("--arch dep", "--arch dep --recipe paper --epochs 2", "--arch s3c"):
+        for job in (("train -q", HALVES, options, "-o", model), ("predict -q", HALVES, "--split test -m", model)):
+            on_gpu, on_cpu = (cost("matcli", *job, "--device", device) for device in ("cuda", "cpu"))
+            compare(f"{job[0]} {options}", on_gpu, cpu=on_cpu)
+
+
 if __name__ == "__main__":
     describe_machine()
     split(DATA / "fmd", HALVES, test=0.5)
@@ -129,6 +138,7 @@ if __name__ == "__main__":
         "names": names,
         "video": video,
         "memory": memory,
+        "devices": devices,
     }
     for name in sys.argv[2:] or parts:
         parts[name]()

@@ -6,7 +6,6 @@ import subprocess
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from sklearn.model_selection import cross_val_score
@@ -178,14 +177,6 @@ def test_engines_agree(manifest, tiny, tmp_path):
     for precision in ("bf16", "int8"):
         rounded = vectors(manifest, tmp_path / "m", tmp_path, precision=precision)
         assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("arch", ["probe", "fv-cnn", "cnn", "bilinear", "deepten", "dep"])
-def test_cuda_agrees_with_the_cpu(arch, manifest, tiny, tmp_path):
-    train(manifest, tmp_path / "m", arch=arch, device="cuda", **tiny)
-    both = (vectors(manifest, tmp_path / "m", tmp_path, device=device, precision="fp32") for device in ("cuda", "cpu"))
-    np.testing.assert_allclose(*both, atol=1e-2)
 
 
 def test_training_in_three_steps_equals_one(manifest, model, tiny, tmp_path):

@@ -1,10 +1,11 @@
-"""DEP on ResNet-18 as a plain float32 PyTorch script with a DataLoader.
+"""DEP on ResNet-18 as a plain float32 PyTorch script with a DataLoader, on a GPU if there is one.
 
 Usage: plain_torch.py train SPLIT.csv MODEL.pt EPOCHS all|last   (the stages to train)
        plain_torch.py predict SPLIT.csv MODEL.pt OUT.csv         (the test rows)
 """
 
 import csv
+import os
 import sys
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from torchvision import transforms
 from matcli.nets.heads import DepHead
 
 SIZE = 224
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+WORKERS = len(os.sched_getaffinity(0))
 NORMALISE = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 AUGMENT = [transforms.RandomResizedCrop(SIZE, (0.8, 1)), transforms.RandomHorizontalFlip()]
 
@@ -39,11 +42,13 @@ class Photos(Dataset):
 
 def network(pretrained: bool) -> nn.Sequential:
     backbone = timm.create_model("resnet18.tv_in1k", pretrained=pretrained, num_classes=0, global_pool="")
-    return nn.Sequential(backbone, DepHead(512, published=False), nn.Linear(128, 10))
+    return nn.Sequential(backbone, DepHead(512, published=False), nn.Linear(128, 10)).to(DEVICE)
 
 
 def train(manifest: Path, model: str, epochs: str, stages: str) -> None:
-    loader = DataLoader(Photos(manifest, "train", AUGMENT), 32, shuffle=True, num_workers=2, persistent_workers=True)
+    loader = DataLoader(
+        Photos(manifest, "train", AUGMENT), 32, shuffle=True, num_workers=WORKERS, persistent_workers=True
+    )
     net = network(pretrained=True).train()
     if stages == "last":
         net[0].requires_grad_(False).eval().layer4.requires_grad_().train()
@@ -53,7 +58,7 @@ def train(manifest: Path, model: str, epochs: str, stages: str) -> None:
     for _ in range(int(epochs)):
         for images, labels in loader:
             optimiser.zero_grad()
-            nn.functional.cross_entropy(net(images), labels).backward()
+            nn.functional.cross_entropy(net(images.to(DEVICE)), labels.to(DEVICE)).backward()
             optimiser.step()
             schedule.step()
     torch.save(net.state_dict(), model)
@@ -64,8 +69,8 @@ def predict(manifest: Path, model: str, output: str) -> None:
     photos, net = Photos(manifest, "test", [transforms.Resize((SIZE, SIZE))]), network(pretrained=False).eval()
     net.load_state_dict(torch.load(model))
     lines = ["label,pred"]
-    for images, labels in DataLoader(photos, 16, num_workers=2):
-        answers = zip(labels, net(images).argmax(1), strict=True)
+    for images, labels in DataLoader(photos, 16, num_workers=WORKERS):
+        answers = zip(labels, net(images.to(DEVICE)).argmax(1).cpu(), strict=True)
         lines += [f"{photos.classes[label]},{photos.classes[answer]}" for label, answer in answers]
     Path(output).write_text("\n".join(lines))
 
