@@ -33,6 +33,10 @@ home = $(if $(filter ~/%,$(firstword $1)),$(HOME)$(subst :~,,:$1),$1)
 file_argument = $(call quote,$(call home,$1))
 # $(call option,FLAG,VALUE) is the flag with its quoted value, or nothing if VALUE is empty.
 option = $(if $2,$1 $(call file_argument,$2))
+# $(call arch,NAME) and $(call suffixes,NAME) are the parts of a model's name, such as dain-final or fv-s3c-6.
+name_parts = $(patsubst fv_%,fv-%,$(subst -, ,$(patsubst fv-%,fv_%,$1)))
+arch = $(firstword $(name_parts))
+suffixes = $(wordlist 2,9,$(name_parts))
 pipelines := $(dir $(lastword $(MAKEFILE_LIST)))
 data := $(call file_argument,$(DATA))
 

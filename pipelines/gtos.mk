@@ -7,7 +7,6 @@ FOLDS ?= 1
 MODELS ?= cnn dep dain tean
 MULTIVIEW ?= single voting pooling
 VIEWS ?= 4
-BACKBONE ?= mobilenetv2_100.ra_in1k
 MANIFOLD ?= $(lastword $(MODELS))
 
 include $(dir $(lastword $(MAKEFILE_LIST)))common.mk
@@ -30,10 +29,12 @@ flags.intermediate := --fusion intermediate
 flags.max := --combine max
 flags.offset := --stream offset
 flags.diff := --stream diff
-train = --arch $(firstword $(subst -, ,$1)) \
-	$(foreach word,$(wordlist 2,9,$(subst -, ,$1)),$(or $(flags.$(word)),$(error MODELS: $1 has the unknown part $(word)))) \
-	$(if $(filter single,$2),,--multiview $2 --views $(VIEWS)) --backbone $(BACKBONE) $(call option,--size,$(SIZE)) \
-	--seed $(SEED) $(TRAIN_FLAGS)
+# The thesis compares its networks on MobileNetV2. A probe keeps the default encoder, which is what makes it accurate.
+backbone = $(or $(BACKBONE),$(if $(filter-out probe,$(arch)),mobilenetv2_100.ra_in1k))
+train = --arch $(arch) \
+	$(foreach word,$(suffixes),$(or $(flags.$(word)),$(error MODELS: $1 has the unknown part $(word)))) \
+	$(if $(filter single,$2),,--multiview $2 --views $(VIEWS)) $(addprefix --backbone ,$(backbone)) \
+	$(call option,--size,$(SIZE)) --seed $(SEED) $(TRAIN_FLAGS)
 predict = --split test $(if $(filter single,$1),,--multiview $1 --views $(VIEWS)) $(PREDICT_FLAGS)
 # Voting needs no model of its own: it uses the one trained on single views.
 trained_for = $(if $(filter voting,$1),single,$1)

@@ -29,11 +29,12 @@ flags.mean := --pooling mean
 # These methods get a row of the table for each of the PATCH_SIZES.
 sized := kmeans autoencoder sparse s3c
 rows := $(foreach method,$(METHODS),$(if $(filter $(sized),$(method)),$(PATCH_SIZES:%=$(method)-%),$(method)))
-arch = $(firstword $(subst -, ,$1))
 learns = $(filter-out lbp mlbp,$(arch))
-encoder = --arch $(arch) $(foreach word,$(wordlist 2,9,$(subst -, ,$1)),$(or $(flags.$(word)),--patch-size $(word))) \
+encoder = --arch $(arch) $(foreach word,$(suffixes),$(or $(flags.$(word)),--patch-size $(word))) \
 	$(if $(learns),$(call option,--atoms,$(ATOMS)) $(CODING_FLAGS)) $(TRAIN_FLAGS) --seed $(SEED)
 splitting = --resplit $(or $(SPLIT_FLAGS.$1),--test 0.5 --seed $1)
+# A Fisher vector has negative entries, which the chi-squared kernel cannot take.
+classifiers = $(filter-out $(if $(filter fv-s3c,$(arch)),exp-chi2),$(CLASSIFIERS))
 classifier = --classifier $1 $(CLASSIFIER_FLAGS) $(TRAIN_FLAGS) --seed $(SEED)
 
 # $(call source,METHOD,SPLIT) names the photos that the method's dictionary learns from.
@@ -84,10 +85,10 @@ endef
 
 $(foreach row,$(rows),$(foreach from,$(sort $(foreach split,$(SPLITS),$(call source,$(row),$(split)))), \
 	$(eval $(call encoder_rules,$(row),$(from)))))
-$(foreach row,$(rows),$(foreach split,$(SPLITS),$(foreach name,$(CLASSIFIERS), \
+$(foreach row,$(rows),$(foreach split,$(SPLITS),$(foreach name,$(call classifiers,$(row)), \
 	$(eval $(call classifier_rules,$(row),$(call source,$(row),$(split)),$(split),$(name))))))
 
-metrics := $(foreach row,$(rows),$(CLASSIFIERS:%=$(OUT)/metrics/$(row).%.json))
+metrics := $(foreach row,$(rows),$(patsubst %,$(OUT)/metrics/$(row).%.json,$(call classifiers,$(row))))
 $(metrics): $(OUT)/metrics/%.json: $(foreach split,$(SPLITS),$(OUT)/predictions/%.$(split).csv) $(settings)/splits
 	$(light) evaluate $(filter %.csv,$^) -o $@
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -35,6 +36,28 @@ def test_gtos(tmp_path, tiny, quick_matcli):
     assert run("out/fold1/dain-final.single.safetensors") == ["train"]
     next((tmp_path / "my data").rglob("*i00n.jpg")).unlink()
     assert run("out/fold1/pairs.csv") == ["index", "diffimg"]
+
+
+def planned_training(name, folder, *settings):
+    """The options of each `train` that a workflow would run."""
+    command = ["make", "-n", "-f", PIPELINES / f"{name}.mk", "DATA=.", "OUT=out", *settings]
+    recipes = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+    return re.findall(r"matcli train \S+ (.*?) +--seed", recipes)
+
+
+def test_a_probe_keeps_the_default_encoder_unless_a_backbone_is_given(tmp_path):
+    settings = "MODELS=probe-diff fv-cnn", "MULTIVIEW=single", "MANIFOLD="
+    probe, fisher = map(str.split, planned_training("gtos", tmp_path, *settings))
+    assert probe == ["--arch", "probe", "--stream", "diff"]
+    assert fisher == ["--arch", "fv-cnn", "--backbone", "mobilenetv2_100.ra_in1k"]
+    assert all(
+        "--backbone resnet18" in run for run in planned_training("gtos", tmp_path, *settings, "BACKBONE=resnet18")
+    )
+
+
+def test_fisher_vectors_get_no_chi_squared_classifier(tmp_path):
+    runs = planned_training("s3c", tmp_path, "METHODS=fv-s3c-4", "SPLITS=0")
+    assert runs == ["--arch fv-s3c --patch-size 4", "--classifier linear"]
 
 
 def test_s3c(tmp_path):

@@ -16,6 +16,8 @@ _MARGIN = 48  # Pixels of surface on each side of the photo, which a tilted came
 _ANGLES = range(-40, 41, 10)  # GTOS's nine views along an arc, in degrees.
 _PARTNER_ANGLE = 5  # Degrees across the arc, to the second view of a differential pair.
 _FOLDS = 5
+_SHALLOW = 0.1
+_SAMPLE_SPREAD = 0.2  # The standard deviation of the logarithm of a property, over the samples of a look-alike.
 
 
 class Material(NamedTuple):
@@ -28,6 +30,7 @@ class Material(NamedTuple):
         relief: Their height, as a multiple of `grain`.
         mottle: The standard deviation of the logarithm of the albedo.
         gloss: The strength of the specular highlight.
+        depth: How far its bumps and glints move with the camera: fully at 1, and at 0 no more than those in a print.
     """
 
     colour: tuple[float, float, float]
@@ -36,6 +39,7 @@ class Material(NamedTuple):
     relief: float
     mottle: float
     gloss: float
+    depth: float = 1.0
 
 
 # Each pair has one colour and grain, and differs in relief or gloss.
@@ -46,6 +50,19 @@ MATERIALS = {
     "mud": Material((0.38, 0.28, 0.20), 1.6, 1, 0.3, 0.15, 0.12),
     "grass": Material((0.25, 0.42, 0.16), 1.0, 4, 1.1, 0.15, 0.04),
     "turf": Material((0.21, 0.36, 0.14), 0.8, 4, 0.2, 0.36, 0.02),
+}
+
+# The second of each pair looks like the first from any one viewpoint, but changes less between two.
+_GRAVEL = Material((0.50, 0.48, 0.45), 3.0, 1, 1.0, 0.20, 0.02)
+_MUD = Material((0.38, 0.28, 0.20), 2.2, 1, 0.3, 0.20, 0.12)
+_GRASS = Material((0.25, 0.42, 0.16), 1.8, 4, 1.6, 0.20, 0.04)
+LOOK_ALIKES = {
+    "gravel": _GRAVEL,
+    "terrazzo": _GRAVEL._replace(depth=_SHALLOW),
+    "mud": _MUD,
+    "dry_soil": _MUD._replace(depth=_SHALLOW),
+    "grass": _GRASS,
+    "turf": _GRASS._replace(depth=_SHALLOW),
 }
 
 
@@ -67,6 +84,7 @@ class Surface:
 
         self.height = material.relief * grain * field(spectrum)
         self.gloss = material.gloss
+        self.depth = material.depth
         south, east = np.gradient(self.height)
         normals = np.stack([-east, south, np.ones_like(east)], axis=2)
         self.normals = normals / np.linalg.norm(normals, axis=2, keepdims=True)
@@ -76,7 +94,8 @@ class Surface:
     def photo(self, sun: np.ndarray, along: float, across: float, random: np.random.Generator) -> Image.Image:
         """Return an RGB photo from a distant camera that is tilted by so many degrees along the arc and across it."""
         tilt = np.radians([along, across])
-        eye = np.array([*np.tan(tilt) * [1, -1], 1])
+        slope = self.depth * np.tan(tilt)
+        eye = np.array([*slope * [1, -1], 1])
         halfway = sun + eye / np.linalg.norm(eye)
         lobe = self.gloss * (self.normals @ (halfway / np.linalg.norm(halfway))).clip(0) ** 40
         radiance = self.albedo * (0.25 + (self.normals @ sun).clip(0))[..., None] + 4 * lobe[..., None]
@@ -85,7 +104,7 @@ class Surface:
 
         def seen(values: np.ndarray, height: np.ndarray) -> np.ndarray:
             """Return the `values` that each pixel shows if the surface there has that `height`."""
-            x, y = (ground + height * np.tan(tilt)[:, None, None]).astype(np.float32)
+            x, y = (ground + height * slope[:, None, None]).astype(np.float32)
             return cv2.remap(values.astype(np.float32), x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
 
         height = np.zeros((_SIDE, _SIDE))
@@ -93,6 +112,14 @@ class Surface:
             height = (height + seen(self.height, height)) / 2
         values = seen(radiance, height) + random.normal(0, 0.005, (_SIDE, _SIDE, 3))
         return Image.fromarray((255 * values.clip(0, 1) ** 0.8).astype(np.uint8))
+
+
+def _varied(material: Material, random: np.random.Generator) -> Material:
+    """Return the material with other relief, mottle and gloss, so that no one level of contrast marks a class."""
+    relief, mottle, gloss = np.exp(random.normal(0, _SAMPLE_SPREAD, 3))
+    return material._replace(
+        relief=relief * material.relief, mottle=mottle * material.mottle, gloss=gloss * material.gloss
+    )
 
 
 def _random_sun(random: np.random.Generator) -> np.ndarray:
@@ -104,15 +131,15 @@ def _mark_as_simulated(root: Path) -> None:
 
 
 def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -> None:
-    """Write `surfaces` samples of each material, each under `lights` suns, in GTOS's layout.
+    """Write `surfaces` samples of each of the `LOOK_ALIKES`, each under `lights` suns, in GTOS's layout.
 
     Fold K tests on the K-th surface of each class and the one after it.
     """
     random = np.random.default_rng(seed)
     lists: dict[str, list[str]] = {}
-    samples = [(label, name, index) for label, name in enumerate(MATERIALS, 1) for index in range(surfaces)]
+    samples = [(label, name, index) for label, name in enumerate(LOOK_ALIKES, 1) for index in range(surfaces)]
     for number, (label, name, index) in enumerate(track(samples, "simulating surfaces", len(samples)), 1):
-        surface = Surface(MATERIALS[name], random)
+        surface = Surface(_varied(LOOK_ALIKES[name], random), random)
         for light in range(1, lights + 1):
             capture = f"sample{number:03}_{light:02}"
             sun = _random_sun(random)
@@ -123,7 +150,7 @@ def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -
             for fold in range(surfaces):
                 side = "test" if (index - fold) % surfaces < min(surfaces - 1, 2) else "train"
                 lists.setdefault(f"{side}{fold + 1}.txt", []).append(f"{name}/{folder.name} {label}\n")
-    lists["classInd.txt"] = [f"{label} {name}\n" for label, name in enumerate(MATERIALS, 1)]
+    lists["classInd.txt"] = [f"{label} {name}\n" for label, name in enumerate(LOOK_ALIKES, 1)]
     (root / "labels").mkdir()
     for name, lines in lists.items():
         (root / "labels" / name).write_text("".join(lines))
