@@ -25,6 +25,7 @@ PHOTO_MODELS = [
     *(f"{version}/{name}" for version in ("0.1.0", "0.2.0") for name in ("probe", "deepten")),
     *(f"0.2.0/{name}" for name in ("dain", "s3c", "lbp")),
     *(f"0.3.0/{name}" for name in ("probe", "dain")),
+    *(f"0.7.0/{name}" for name in ("probe", "s3c", "fv-s3c", "lqp")),
 ]
 
 
@@ -95,8 +96,18 @@ def test_histograms_and_segments_still_belong_together(version, released, tmp_pa
     assert info(folder / "reflectance.tif", tmp_path / "i.json")["units"] == "reflectance"
 
 
-def test_the_manifold_places_its_points_where_it_did(released, tmp_path):
-    folder = released / "0.2.0"
+def test_a_probe_of_0_7_is_extended_from_the_examples_that_it_kept(released, tmp_path):
+    folder = released / "0.7.0"
+    (tmp_path / "more.csv").write_text(f"path,label\n{released / 'inputs/photos/bars0b.png'},stripes\n")
+    train(tmp_path / "more.csv", tmp_path / "m", model=folder / "probe.safetensors", add=True)
+    described = info(tmp_path / "m", tmp_path / "i.json")
+    assert sorted(described["classes"]) == ["bars", "dots", "stripes", "waves"]
+    assert described["training"]["photos"] == 13
+
+
+@pytest.mark.parametrize("version", ["0.2.0", "0.7.0"])
+def test_the_manifold_places_its_points_where_it_did(version, released, tmp_path):
+    folder = released / version
     embed_manifold(folder / "features.npz", tmp_path / "p.csv", model=folder / "manifold.safetensors")
     ours, theirs = (
         [(float(row["x"]), float(row["y"])) for row in rows_of(table)]

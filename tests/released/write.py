@@ -73,7 +73,13 @@ for model, options, dsm in [
         f"predict -m out/{model}.safetensors {STACK} {dsm} --precision fp32 --confidence out/{model}-confidence.tif"
     )
 THIRD_RELEASE["scene-probe.json"] = "evaluate out/scene-probe.tif --truth inputs/polygons.geojson"
-RELEASES = {"0.1.0": FIRST_RELEASE, "0.2.0": SECOND_RELEASE, "0.3.0": THIRD_RELEASE}
+# The probe keeps examples for `--add`, the manifold is a mixture of experts, and the patch codes are new.
+CHANGED_BY_SEVENTH = ("probe.safetensors", "probe.csv", "features.npz", "manifold.csv", "s3c.safetensors", "s3c.csv")
+SEVENTH_RELEASE = {file: SECOND_RELEASE[file] for file in CHANGED_BY_SEVENTH}
+for model, options in [("fv-s3c", "--atoms 4"), ("lqp", "--atoms 8 --classifier knn")]:
+    SEVENTH_RELEASE[f"{model}.safetensors"] = f"train inputs/photos.csv --arch {model} --patches 3000 {options}"
+    SEVENTH_RELEASE[f"{model}.csv"] = f"predict -m out/{model}.safetensors inputs/photos.csv --split test"
+RELEASES = {"0.1.0": FIRST_RELEASE, "0.2.0": SECOND_RELEASE, "0.3.0": THIRD_RELEASE, "0.7.0": SEVENTH_RELEASE}
 COARSENED = ("anglnet.safetensors", "decoder.safetensors", "fcn.safetensors")
 # The manifold's network is stored layer by layer at any width; at its usual width it would take 5 MB.
 NARROW_MANIFOLD = "import matcli.learn.manifold_fitting as fitting; fitting._WIDTHS = (128, 32, 32, 64); "
@@ -142,7 +148,7 @@ def main(release):
         (work / "scene.csv").write_text("path,mask,superpixels,anghist\n" + rows)
         version = run("--version").split()[-1]
         for file, command in RELEASES[version].items():
-            run(f"{command} -o out/{file}", NARROW_MANIFOLD if file == "manifold.csv" else "")
+            run(f"{command} -o out/{file}", NARROW_MANIFOLD if (version, file) == ("0.2.0", "manifold.csv") else "")
             if file in COARSENED:
                 coarsen(work / "out" / file)
         for path in (work / "out").glob("*.*"):
