@@ -75,7 +75,7 @@ def test_the_forces_are_the_exact_gradient_of_scikit_learn(spread, tolerance):
     probabilities = affinities(random.normal(size=(500, 5)).astype(np.float32), 10)
     layout = random.normal(0, spread, (500, 2)).astype(np.float32)
     _, gradient = _kl_divergence(layout.ravel().astype(float), squareform(probabilities.toarray()), 1, 500, 2)
-    pulls = [attraction(probabilities, layout, rows) for rows in (slice(0, 123), slice(123, 500))]
+    pulls = [attraction(probabilities, *layout.T.copy(), rows) for rows in (slice(0, 123), slice(123, 500))]
     push = repulsion(layout)
     error = np.concatenate(pulls) + push + gradient.reshape(-1, 2) / 4
     assert np.linalg.norm(error) < tolerance * np.linalg.norm(push)

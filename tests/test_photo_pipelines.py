@@ -50,9 +50,8 @@ def test_a_probe_keeps_the_default_encoder_unless_a_backbone_is_given(tmp_path):
     probe, fisher = map(str.split, planned_training("gtos", tmp_path, *settings))
     assert probe == ["--arch", "probe", "--stream", "diff"]
     assert fisher == ["--arch", "fv-cnn", "--backbone", "mobilenetv2_100.ra_in1k"]
-    assert all(
-        "--backbone resnet18" in run for run in planned_training("gtos", tmp_path, *settings, "BACKBONE=resnet18")
-    )
+    given = planned_training("gtos", tmp_path, *settings, "BACKBONE=resnet18")
+    assert [run.split()[-2:] for run in given] == [["--backbone", "resnet18"]] * 2
 
 
 def test_fisher_vectors_get_no_chi_squared_classifier(tmp_path):

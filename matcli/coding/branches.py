@@ -1,6 +1,6 @@
 """What each dictionary of an encoder sees of a photo. A photo is height x width x 3, with float32 RGB on 0..1."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -59,37 +59,32 @@ class PatchBranch:
         return Patches(photo, self.size, self.colour, scales, self.with_levels)
 
 
-class TextonBranch:
-    """The input of a dictionary of textons, which is the responses to a filter bank. See `PatchBranch`."""
+@dataclass(frozen=True)
+class PixelBranch:
+    """The input of a dictionary of hand-crafted descriptors, each of which belongs to one pixel.
 
-    name = "texton"
-    is_whitened = False
+    Attributes:
+        name: What a model file calls the dictionary.
+        describe: Takes a grey photo and a stride, and returns pixels x features for each part of the feature vector.
+    """
 
-    def sample(self, photo: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-        """Return `count` x 8 responses from random places in a photo."""
-        return random.choice(mr8_responses(grey(photo), _SAMPLING_STRIDE), count)
-
-    def parts(self, photo: np.ndarray, stride: int, length: int) -> list[Blocks]:
-        """Return the responses on a grid, as the only part of the feature vector."""
-        return [_in_blocks(mr8_responses(grey(photo), stride), length)]
-
-
-class TernaryBranch:
-    """The input of a dictionary of local quantised patterns. See `PatchBranch`."""
-
-    name = "ternary"
-    is_whitened = False
+    is_whitened: ClassVar[bool] = False
+    name: str
+    describe: Callable[[np.ndarray, int], Sequence[np.ndarray]]
 
     def sample(self, photo: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-        """Return `count` x 24 half patterns, of both kinds, from random places in a photo."""
-        return random.choice(np.concatenate(ternary_patterns(grey(photo), _SAMPLING_STRIDE)), count)
+        """Return `count` x features descriptors, of all the parts, from random places in a photo."""
+        return random.choice(np.concatenate(self.describe(grey(photo), _SAMPLING_STRIDE)), count)
 
     def parts(self, photo: np.ndarray, stride: int, length: int) -> list[Blocks]:
-        """Return the two halves of the patterns on a grid, each as a part of the feature vector."""
-        return [_in_blocks(half, length) for half in ternary_patterns(grey(photo), stride)]
+        """Return the descriptors for each part of the feature vector, on a grid, in blocks of up to `length`."""
+        return [_in_blocks(part, length) for part in self.describe(grey(photo), stride)]
 
 
-type Branch = PatchBranch | TextonBranch | TernaryBranch
+TEXTON_BRANCH = PixelBranch("texton", lambda photo, stride: [mr8_responses(photo, stride)])
+TERNARY_BRANCH = PixelBranch("ternary", ternary_patterns)
+
+type Branch = PatchBranch | PixelBranch
 
 
 def _in_blocks(rows: np.ndarray, length: int) -> Blocks:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from matcli.architectures import ARCHITECTURES
-from matcli.coding.branches import SHARP, Branch, PatchBranch, TernaryBranch, TextonBranch
+from matcli.coding.branches import SHARP, TERNARY_BRANCH, TEXTON_BRANCH, Branch, PatchBranch
 from matcli.coding.lbp import lbp_features
 from matcli.coding.patches import Scale
 from matcli.coding.spec import CodingSpec
@@ -66,8 +66,8 @@ FV_S3C = DictionaryCode(
     "matcli.coding.dictionaries:SPIKE_AND_SLAB", lambda spec: _FISHER_BRANCHES, is_fisher_vector=True
 )
 KMEANS = DictionaryCode("matcli.coding.dictionaries:KMEANS")
-TEXTON = DictionaryCode(KMEANS.method, lambda spec: [TextonBranch()], min_stride=4)
-LQP = DictionaryCode(KMEANS.method, lambda spec: [TernaryBranch()], min_stride=3)
+TEXTON = DictionaryCode(KMEANS.method, lambda spec: [TEXTON_BRANCH], min_stride=4)
+LQP = DictionaryCode(KMEANS.method, lambda spec: [TERNARY_BRANCH], min_stride=3)
 AUTOENCODER = DictionaryCode("matcli.coding.dictionaries:AUTOENCODER")
 SPARSE = DictionaryCode("matcli.coding.dictionaries:LASSO", min_stride=12)
 LBP = FixedCode(partial(lbp_features, multi_scale=False))

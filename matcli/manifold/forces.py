@@ -19,13 +19,12 @@ _NODE_STEP = 64  # The number of nodes along a side is a multiple of this, which
 _MAX_NODES = 640
 
 
-def attraction(affinities: sparse.csr_array, positions: np.ndarray, rows: slice) -> np.ndarray:
-    """Return the pull of their neighbours on some `rows` of float32 points x 2 `positions`, as rows x 2."""
-    start, stop, _ = rows.indices(len(positions))
+def attraction(affinities: sparse.csr_array, x: np.ndarray, y: np.ndarray, rows: slice) -> np.ndarray:
+    """Return the pull of their neighbours on some `rows` of the points at float32 `x` and `y`, as rows x 2."""
+    start, stop, _ = rows.indices(len(x))
     forces = np.empty((stop - start, 2), np.float32)
     # Unsigned indices spare the kernel its checks for negative ones.
     neighbours = affinities.indices.astype(np.int32, copy=False).view(np.uint32)
-    x, y = np.ascontiguousarray(positions.T)
     _attract(affinities.indptr, neighbours, affinities.data, x, y, start, forces)
     return forces
 

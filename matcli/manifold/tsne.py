@@ -62,6 +62,7 @@ def _force(positions: np.ndarray, probabilities: sparse.csr_array, exaggeration:
     # One thread starts with the repulsion, so the attraction comes in enough parts for the others to make up for it.
     bounds = np.linspace(0, len(positions), 2 * workers + 1, dtype=int).tolist()
     jobs: list[Callable[[], np.ndarray]] = [partial(repulsion, positions)]
-    jobs += [partial(attraction, probabilities, positions, slice(*pair)) for pair in pairwise(bounds)]
+    x, y = np.ascontiguousarray(positions.T)
+    jobs += [partial(attraction, probabilities, x, y, slice(*pair)) for pair in pairwise(bounds)]
     push, *pulls = ordered_map(call, jobs, workers, ahead=len(jobs))
     return push + exaggeration * np.concatenate(pulls)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from skimage.util import montage
 
-from matcli.coding.branches import Branch, TernaryBranch, TextonBranch
+from matcli.coding.branches import TEXTON_BRANCH, Branch, PatchBranch
 from matcli.coding.codes import DictionaryCode, code_of
 from matcli.coding.lbp import ternary_squares
 from matcli.coding.spec import CodingSpec
@@ -30,10 +30,10 @@ def filter_sheet(arch: str, spec: CodingSpec, weights: Mapping[str, np.ndarray],
 
 def _atom_pictures(branch: Branch, weights: Mapping[str, np.ndarray]) -> np.ndarray:
     """Return a dictionary as atoms x scales x height x width x channels, with the most used atom first."""
-    if isinstance(branch, TextonBranch):
+    if branch is TEXTON_BRANCH:
         return mr8_filters()[:, None, :, :, None]
     atoms = weights[f"{branch.name}.atoms"]
-    if isinstance(branch, TernaryBranch):
+    if not isinstance(branch, PatchBranch):  # Ternary patterns.
         return ternary_squares(atoms - 0.5)[:, None, :, :, None]
     bias = weights.get(f"{branch.name}.bias", np.zeros(len(atoms)))  # The higher, the more often an atom is used.
     scales = atoms[np.argsort(-bias, kind="stable")].reshape(len(atoms), len(branch.codings[0]), -1)
