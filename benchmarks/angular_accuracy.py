@@ -1,13 +1,14 @@
 """The thesis's Tables 3.4 and 2.2, over many splits. Usage: MATCLI_DATA=... angular_accuracy.py WORK PART ...
 
-The parts are kth6, kth6-paper, kth6-probe and simulated. Each runs the `gtos` workflow, which keeps its files in WORK
-and takes further settings from MAKEFLAGS.
+The parts are kth6, kth6-pooling, kth6-paper, kth6-probe and simulated. Most run the `gtos` workflow, which keeps its
+files in WORK and takes further settings from MAKEFLAGS.
 """
 
+import json
 import subprocess
 import sys
 from collections import defaultdict
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,19 @@ from timing import DATA, describe_machine
 from matcli.imaging.difference_files import read_difference
 from matcli.simulate.surfaces import write_gtos
 from matcli.stages.diffimg import diffimg
+from matcli.stages.features import features
 from matcli.stages.index import index
+from matcli.stages.predict import predict
+from matcli.stages.split import split
+from matcli.stages.train import train
 from matcli.tables.csv_tables import read_small_table
 
 WORK = Path(sys.argv[1]).resolve()
 RULES = Path(__file__).resolve().parents[1] / "pipelines/gtos.mk"
 KTH_FOLDS = ["".join(pair) for pair in combinations("abcd", 2)]  # The two samples of each class that are tested on.
-SIMULATED_SURFACES = 24
+SIMULATED_SURFACES = 20
 WIDE_OVERLAP = 0.3
+NETWORKS = {"SIZE": 128, "VIEWS": 3, "TRAIN_FLAGS": "--precision fp32"}
 
 
 def registered_pairs(photos: Path) -> Path:
@@ -89,34 +95,66 @@ def report_by_overlap(out: str, model: str, baseline: str) -> None:
         )
 
 
+def colour_features(both: Path) -> Path:
+    """Return a feature file with only the colour stream's part of another, as the encoder alone would write it."""
+    with np.load(both) as file:
+        arrays = {name: file[name] for name in file if name != "colour_only"}
+    meta = json.loads(str(arrays["meta"]))
+    width = meta.pop("colour_features")
+    arrays |= {"features": arrays["features"][:, :width], "emphasis": arrays["emphasis"][:width]}
+    np.savez(WORK / "probe.npz", **arrays | {"meta": json.dumps(meta)})
+    return WORK / "probe.npz"
+
+
 def kth6() -> None:
-    """The default fine-tuning of MobileNetV2. A larger input would add nothing to photos of 200 px."""
-    ways = "single voting pooling"
-    fusions = dict.fromkeys(["dain-final", "dain-intermediate", "dain-offset"], "cnn")
-    run_on_kth6("kth6", "cnn dep dain tean", ways, SIZE=160, VIEWS=3)
-    report("kth6", {"cnn": None, "dep": "cnn", "dain": "cnn", "tean": "dep"}, ways)
+    """The default fine-tuning of MobileNetV2."""
+    run_on_kth6("kth6", "cnn dain dep tean", "single voting", **NETWORKS)
+    report("kth6", {"cnn": None, "dep": "cnn", "dain": "cnn", "tean": "dep"}, "single voting")
     report_by_overlap("kth6", "dain", "cnn")
-    run_on_kth6("kth6", " ".join(fusions), "single", SIZE=160, VIEWS=3)
-    report("kth6", fusions)
+
+
+def kth6_pooling() -> None:
+    run_on_kth6("kth6", "dain tean", "single pooling", **NETWORKS)
+    report("kth6", {"dain": None, "tean": None}, "pooling")
 
 
 def kth6_paper() -> None:
     """The thesis's own training, which needs a GPU."""
-    run_on_kth6("kth6-paper", "cnn dain", "single voting", SIZE=160, VIEWS=3, TRAIN_FLAGS="--recipe paper")
+    run_on_kth6("kth6-paper", "cnn dain", "single voting", **NETWORKS | {"TRAIN_FLAGS": "--recipe paper"})
     report("kth6-paper", {"cnn": None, "dain": "cnn"}, "single voting")
 
 
+def kth6_probe() -> None:
+    """The default frozen encoder, with and without differences. Each photo is encoded only once."""
+    pairs, out = registered_pairs(DATA / "kth6"), WORK / "kth6-probe"
+    both = WORK / "probe-diff.npz"
+    if not both.exists():
+        train(pairs, WORK / "encoder.safetensors", stream="diff", classifier="none")
+        features(pairs, WORK / "encoder.safetensors", both)
+    stored = {"probe": colour_features(both), "probe-diff": both}
+    for fold, (model, file) in product(KTH_FOLDS, stored.items()):
+        split(file, WORK / "split.npz", test_samples=f"*/sample_[{fold}]")
+        train(WORK / "split.npz", WORK / "classifier.safetensors")
+        for way, multiview in {"single": None, "voting": "voting", "average": "average"}.items():
+            answers = out / f"fold{fold}/{model}.{way}.csv"
+            predict(WORK / "split.npz", WORK / "classifier.safetensors", answers, split="test", multiview=multiview)
+    report("kth6-probe", {"probe": None, "probe-diff": "probe"}, "single voting average")
+    report_by_overlap("kth6-probe", "probe-diff", "probe")
+
+
 def simulated() -> None:
+    """Two folds, each of which trains on the surfaces that the other tests on."""
     if not (WORK / "surfaces").exists():
         write_gtos(WORK / "surfaces", seed=1, surfaces=SIMULATED_SURFACES, lights=1)
-    models = {"cnn": None, "dep": "cnn", "dain": "cnn", "tean": "dain"}
-    models |= dict.fromkeys(["dain-final", "dain-intermediate", "dain-max", "dain-offset"], "dain")
+    models = {"cnn": None, "dain": "cnn"}
+    models |= dict.fromkeys(["tean", "dain-final", "dain-intermediate", "dain-max", "dain-offset"], "dain")
+    splits = {f"SPLIT_FLAGS.{fold}": f"--folds 2 --fold {fold}" for fold in (1, 2)}
     pairs = registered_pairs(WORK / "surfaces")
-    run_workflow("simulated", pairs, " ".join(models), "single voting", FOLDS="1 2 3 4 5", SIZE=128)
-    report("simulated", models, "single voting")
+    run_workflow("simulated", pairs, " ".join(models), "single", FOLDS="1 2", **splits, **NETWORKS)
+    report("simulated", models)
 
 
 describe_machine()
 WORK.mkdir(parents=True, exist_ok=True)
 for part in sys.argv[2:]:
-    {"kth6": kth6, "kth6-paper": kth6_paper, "simulated": simulated}[part]()
+    globals()[part.replace("-", "_")]()

@@ -43,7 +43,7 @@ from matcli.training.run import TrainingRun
 from matcli.training.sampling import balanced_choice
 
 _DICTIONARY_PHOTOS = 400  # A patch code's dictionary is learned from at most this many.
-# After fine-tuning, this many photos are encoded for `train --add`, and as many for the classifier of single photos.
+# After fine-tuning, this many photos are encoded for `train --add` and for the classifier of single photos.
 _ENCODED_PHOTOS = 1500
 
 
@@ -205,7 +205,11 @@ class PhotoTrainer:
         vectors, encoded = stacked(self._encoded(encoder, chosen, "kept"))
         kept = KeptExamples.of(vectors, TrainingSet(encoded, self.source, self.run.seed), self.run.seed)
         model = replace(model, encoder=encoder, trained_photos=memory_of(rows), examples=kept)
-        return with_colour_classifier(model, self._fit_without_pairs(encoder, chosen)) if spec.stream else model
+        if not spec.stream:
+            return model
+        if spec.fusion == "intermediate":  # No feature is then free of the second stream, so it is left blank.
+            vectors, encoded = stacked(self._encoded(encoder, [row | {COLOUR_ONLY: "yes"} for row in chosen]))
+        return with_colour_classifier(model, self._fit_to_colour_features(encoder, vectors, encoded))
 
     def _even_choice(self, examples: TrainingSet, spec: EncoderSpec) -> list[Row]:
         """Return up to `_ENCODED_PHOTOS` rows, evenly from the classes, and in whole captures if views are pooled."""
@@ -215,10 +219,9 @@ class PhotoTrainer:
         chosen = balanced_choice(labels, _ENCODED_PHOTOS // spec.views, self.run.seed)
         return [rows[number] for capture in chosen for number in captures[capture]]
 
-    def _fit_without_pairs(self, encoder: Encoder, rows: Sequence[Row]) -> Fit:
-        """Encode rows as if they had no pair, and fit a classifier to the leading features."""
-        vectors, encoded = stacked(self._encoded(encoder, [row | {COLOUR_ONLY: "yes"} for row in rows]))
-        examples = TrainingSet(encoded, self.source, self.run.seed)
+    def _fit_to_colour_features(self, encoder: Encoder, vectors: np.ndarray, rows: Sequence[Row]) -> Fit:
+        """Fit the classifier for photos without a pair, to the leading features of the rows' vectors."""
+        examples = TrainingSet(rows, self.source, self.run.seed)
         colour = slice(encoder.colour_features)
         arguments = (vectors[:, colour], examples.labels, examples.folds, encoder.emphasis[colour])
         classifier, validation = fit_linear(*arguments)
