@@ -1,8 +1,9 @@
 """Decoding a photo's file to its stored pixels, with all that the file says about their meaning.
 
 imageio's tifffile plugin reads grey and RGB TIFFs, and its PyAV plugin reads deep PNG and PNM. Deep JPEG 2000 goes to
-the codec behind the tifffile plugin, since FFmpeg refuses some that GDAL writes. Pillow reads the rest. It is called
-without its imageio plugin, which cannot decode a JPEG at a reduced size and takes up to twice as long.
+the codec behind the tifffile plugin, since FFmpeg refuses some that GDAL writes. So does a colour JPEG at full size,
+which takes half as long that way. Pillow reads the rest. It is called without its imageio plugin, which cannot decode
+a JPEG at a reduced size and takes up to twice as long.
 
 A deep photo has more than 8 bits in each channel, and a shallow one has 8 or fewer.
 """
@@ -23,6 +24,7 @@ from matcli.io.pillow_files import check_size, open_with_pillow
 
 _HEADER_BYTES = 1 << 16
 _PNG_DEPTH_OFFSET = 24
+_JPEG_END = b"\xff\xd9"
 # A JPEG 2000 codestream starts with these markers, and gives its first component's precision at this offset.
 _CODESTREAM_START = b"\xff\x4f\xff\x51"
 _PRECISION_OFFSET = 42
@@ -71,15 +73,29 @@ def decode(path: Path, min_side: float | None) -> Decoded:
     with open_with_pillow(path) as photo:
         if (white := _deep_white(path, photo)) > 255:
             return _decode_deep(path, photo, white)
-        return _decode_shallow(photo, min_side)
+        full_size = photo.size
+        if min_side and photo.format != "HEIF":  # The draft of a HEIC would be its embedded thumbnail.
+            photo.draft(None, (math.ceil(min_side),) * 2)
+        is_full_colour_jpeg = (photo.format, photo.mode, photo.size) == ("JPEG", "RGB", full_size)
+        return (is_full_colour_jpeg and _decode_jpeg(path, photo)) or _decode_shallow(photo)
 
 
-def _decode_shallow(photo: Image.Image, min_side: float | None) -> Decoded:
+def _decode_jpeg(path: Path, photo: Image.Image) -> Decoded | None:
+    """Decode a colour JPEG straight into an array, or return None if it may be cut off, which only Pillow notices."""
+    import imagecodecs
+
+    content = path.read_bytes()
+    if not content.endswith(_JPEG_END):
+        return None
+    pixels = imagecodecs.jpeg8_decode(content, outcolorspace="RGB")
+    orientation = photo.getexif().get(ORIENTATION_TAG, UPRIGHT)
+    return Decoded("JPEG", pixels, profile=photo.info.get("icc_profile"), orientation=orientation)
+
+
+def _decode_shallow(photo: Image.Image) -> Decoded:
     """Decode a photo of up to 8 bits with Pillow, and turn it upright."""
     format = photo.format or ""
     profile = photo.info.get("icc_profile")
-    if min_side and photo.format != "HEIF":  # The draft of a HEIC would be its embedded thumbnail.
-        photo.draft(None, (math.ceil(min_side),) * 2)
     ImageOps.exif_transpose(photo, in_place=True)  # Also decodes, and so notices a cut-off file.
     if photo.has_transparency_data:
         pixels = np.asarray(photo.convert("RGBA"))
