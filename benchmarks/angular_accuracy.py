@@ -1,7 +1,8 @@
 """The thesis's Tables 3.4 and 2.2, over many splits. Usage: MATCLI_DATA=... angular_accuracy.py WORK PART ...
 
-The parts are kth6, kth6-pooling, kth6-paper, kth6-probe and simulated. Most run the `gtos` workflow, which keeps its
-files in WORK and takes further settings from MAKEFLAGS.
+The parts are kth6, kth6-pooling, kth6-probe, kth6-paper, simulated and simulated-probe. A part that ends in -probe
+needs the one without that ending to have run. The networks are trained by the `gtos` workflow, which keeps its files
+in WORK and takes further settings from MAKEFLAGS.
 """
 
 import json
@@ -32,6 +33,12 @@ WIDE_OVERLAP = 0.3
 NETWORKS = {"SIZE": 128, "VIEWS": 3, "TRAIN_FLAGS": "--precision fp32"}
 
 
+def simulated_surfaces() -> Path:
+    if not (WORK / "surfaces").exists():
+        write_gtos(WORK / "surfaces", seed=1, surfaces=SIMULATED_SURFACES, lights=1)
+    return WORK / "surfaces"
+
+
 def registered_pairs(photos: Path) -> Path:
     """Return the manifest of a data set's pairs with their differences, which all folds share."""
     pairs = WORK / f"{photos.name}-pairs.csv"
@@ -51,6 +58,31 @@ def run_workflow(out: str, pairs: Path, models: str, ways: str, **settings: obje
 def run_on_kth6(out: str, models: str, ways: str, **settings: object) -> None:
     splits = {f"SPLIT_FLAGS.{fold}": f"--test-samples '*/sample_[{fold}]'" for fold in KTH_FOLDS}
     run_workflow(out, registered_pairs(DATA / "kth6"), models, ways, FOLDS=" ".join(KTH_FOLDS), **splits, **settings)
+
+
+def colour_features(both: Path) -> Path:
+    """Return a feature file with only the colour stream's part of another, as the encoder alone would write it."""
+    with np.load(both) as file:
+        arrays = {name: file[name] for name in file if name != "colour_only"}
+    meta = json.loads(str(arrays["meta"]))
+    width = meta.pop("colour_features")
+    arrays |= {"features": arrays["features"][:, :width], "emphasis": arrays["emphasis"][:width]}
+    np.savez(WORK / "probe.npz", **arrays | {"meta": json.dumps(meta)})
+    return WORK / "probe.npz"
+
+
+def run_probes(out: str, photos: Path, folds: dict) -> None:
+    """Score the default frozen encoder with and without differences. `folds` has the options of `split` for each."""
+    encoder, classifier, rows = (WORK / name for name in ("encoder.safetensors", "classifier.safetensors", "split.npz"))
+    both = WORK / f"{out}-probe-diff.npz"
+    if not both.exists():  # Each pair is encoded only once.
+        train(registered_pairs(photos), encoder, stream="diff", classifier="none")
+        features(registered_pairs(photos), encoder, both)
+    for fold, (model, file) in product(folds, {"probe": colour_features(both), "probe-diff": both}.items()):
+        split(file, rows, **folds[fold])
+        train(rows, classifier)
+        for way, multiview in {"single": None, "voting": "voting"}.items():
+            predict(rows, classifier, WORK / out / f"fold{fold}/{model}.{way}.csv", split="test", multiview=multiview)
 
 
 def accuracy_by_sample(out: str, run: str, photos: set[str] | None = None) -> np.ndarray:
@@ -95,17 +127,6 @@ def report_by_overlap(out: str, model: str, baseline: str) -> None:
         )
 
 
-def colour_features(both: Path) -> Path:
-    """Return a feature file with only the colour stream's part of another, as the encoder alone would write it."""
-    with np.load(both) as file:
-        arrays = {name: file[name] for name in file if name != "colour_only"}
-    meta = json.loads(str(arrays["meta"]))
-    width = meta.pop("colour_features")
-    arrays |= {"features": arrays["features"][:, :width], "emphasis": arrays["emphasis"][:width]}
-    np.savez(WORK / "probe.npz", **arrays | {"meta": json.dumps(meta)})
-    return WORK / "probe.npz"
-
-
 def kth6() -> None:
     """The default fine-tuning of MobileNetV2."""
     run_on_kth6("kth6", "cnn dain dep tean", "single voting", **NETWORKS)
@@ -125,33 +146,23 @@ def kth6_paper() -> None:
 
 
 def kth6_probe() -> None:
-    """The default frozen encoder, with and without differences. Each photo is encoded only once."""
-    pairs, out = registered_pairs(DATA / "kth6"), WORK / "kth6-probe"
-    both = WORK / "probe-diff.npz"
-    if not both.exists():
-        train(pairs, WORK / "encoder.safetensors", stream="diff", classifier="none")
-        features(pairs, WORK / "encoder.safetensors", both)
-    stored = {"probe": colour_features(both), "probe-diff": both}
-    for fold, (model, file) in product(KTH_FOLDS, stored.items()):
-        split(file, WORK / "split.npz", test_samples=f"*/sample_[{fold}]")
-        train(WORK / "split.npz", WORK / "classifier.safetensors")
-        for way, multiview in {"single": None, "voting": "voting", "average": "average"}.items():
-            answers = out / f"fold{fold}/{model}.{way}.csv"
-            predict(WORK / "split.npz", WORK / "classifier.safetensors", answers, split="test", multiview=multiview)
-    report("kth6-probe", {"probe": None, "probe-diff": "probe"}, "single voting average")
-    report_by_overlap("kth6-probe", "probe-diff", "probe")
+    run_probes("kth6", DATA / "kth6", {fold: {"test_samples": f"*/sample_[{fold}]"} for fold in KTH_FOLDS})
+    report("kth6", {"probe": "cnn", "probe-diff": "probe"}, "single voting")
+    report_by_overlap("kth6", "probe-diff", "probe")
 
 
 def simulated() -> None:
-    """Two folds, each of which trains on the surfaces that the other tests on."""
-    if not (WORK / "surfaces").exists():
-        write_gtos(WORK / "surfaces", seed=1, surfaces=SIMULATED_SURFACES, lights=1)
     models = {"cnn": None, "dain": "cnn"}
     models |= dict.fromkeys(["tean", "dain-final", "dain-intermediate", "dain-max", "dain-offset"], "dain")
     splits = {f"SPLIT_FLAGS.{fold}": f"--folds 2 --fold {fold}" for fold in (1, 2)}
-    pairs = registered_pairs(WORK / "surfaces")
+    pairs = registered_pairs(simulated_surfaces())
     run_workflow("simulated", pairs, " ".join(models), "single", FOLDS="1 2", **splits, **NETWORKS)
     report("simulated", models)
+
+
+def simulated_probe() -> None:
+    run_probes("simulated", simulated_surfaces(), {fold: {"folds": 2, "fold": fold} for fold in (1, 2)})
+    report("simulated", {"probe": "cnn", "probe-diff": "dain"})
 
 
 describe_machine()
