@@ -85,12 +85,17 @@ def run_probes(out: str, photos: Path, folds: dict) -> None:
             predict(rows, classifier, WORK / out / f"fold{fold}/{model}.{way}.csv", split="test", multiview=multiview)
 
 
+def photo_name(row: dict[str, str]) -> str:
+    """Return a name that is the same in every table. File names alone recur from class to class."""
+    return f"{row['sample']}/{Path(row['path']).name}"
+
+
 def accuracy_by_sample(out: str, run: str, photos: set[str] | None = None) -> np.ndarray:
     """Return the accuracy on each physical sample over all folds, in percent. `photos` limits it to those files."""
     outcomes = defaultdict(list)
     for table in (WORK / out).glob(f"fold*/{run}.csv"):
         for row in read_small_table(table, [], []):
-            if photos is None or Path(row["path"]).name in photos:
+            if photos is None or photo_name(row) in photos:
                 outcomes[row["sample"]].append(row["pred"] == row["label"])
     return 100 * np.array([np.mean(outcomes[sample]) for sample in sorted(outcomes)])
 
@@ -120,7 +125,7 @@ def report_by_overlap(out: str, model: str, baseline: str) -> None:
             picture, _ = read_difference(WORK / row["diff"])
             overlap = np.mean((picture != 0.5).any(axis=2))  # It is mid-grey where the views share no ground.
             kind = "wide overlap" if overlap >= WIDE_OVERLAP else "narrow overlap"
-        photos[kind].add(Path(row["path"]).name)
+        photos[kind].add(photo_name(row))
     for kind, names in sorted(photos.items()):
         print(
             f"{out}, {model}, {kind}, {len(names)} photos:", gain(out, f"{model}.single", f"{baseline}.single", names)
