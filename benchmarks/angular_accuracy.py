@@ -35,7 +35,7 @@ NETWORKS = {"SIZE": 128, "VIEWS": 3, "TRAIN_FLAGS": "--precision fp32"}
 
 def simulated_surfaces() -> Path:
     if not (WORK / "surfaces").exists():
-        write_gtos(WORK / "surfaces", seed=1, surfaces=SIMULATED_SURFACES, lights=1)
+        write_gtos(WORK / "surfaces", seed=1, surfaces=SIMULATED_SURFACES)
     return WORK / "surfaces"
 
 

@@ -22,7 +22,7 @@ BACKBONE = "--backbone mobilenetv2_100.ra_in1k --size 128"
 
 def prepare(scale: int) -> None:
     """Simulated: 216 pairs of surfaces, a video of 5 s, and a town of 0.17 megapixels; or ten times as much."""
-    write_gtos(Path("gtos"), 1, surfaces=4 * scale, lights=1)
+    write_gtos(Path("gtos"), 1, surfaces=4 * scale)
     write_deliveries(Path("scenes"), 1, blocks=7 if scale == 1 else 22, views=2)
     video = cv2.VideoWriter("walk.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 30, (1280, 720))
     picture = cv2.imread(str(DATA / "drone/DJI_0018.JPG"))[:720, :1280]

@@ -19,7 +19,7 @@ from matcli.stages.example import PIPELINES
 
 KILLS = 20
 WORKFLOWS = {
-    "gtos": (lambda data: write_gtos(data, 0, 2, 1), ["MODELS=dain", "MULTIVIEW=single voting", "SIZE=64"]),
+    "gtos": (lambda data: write_gtos(data, 0, 2), ["MODELS=dain", "MULTIVIEW=single voting", "SIZE=64"]),
     "satellite": (
         lambda data: write_deliveries(data, 0, blocks=4, views=3),
         ["GEOID=none", "TEST=south"],

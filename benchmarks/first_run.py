@@ -18,7 +18,7 @@ from matcli.simulate.surfaces import write_gtos
 
 
 def prepare() -> None:
-    write_gtos(Path("gtos"), 1, surfaces=2, lights=1)
+    write_gtos(Path("gtos"), 1, surfaces=2)
     write_deliveries(Path("scenes"), 1, blocks=4, views=2)
     for name, view in zip("ab", sorted(Path("scenes/north/views").glob("*.TIF")), strict=False):
         cost("matcli radiance-calib -q", view, f"-o {name}-raw.tif")

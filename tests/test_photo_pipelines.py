@@ -21,7 +21,7 @@ def workflow(name, folder, *settings):
 
 
 def test_gtos(tmp_path, tiny, quick_matcli):
-    write_gtos(tmp_path / "my data", 0, surfaces=2, lights=1)
+    write_gtos(tmp_path / "my data", 0, surfaces=2)
     shutil.copy(tiny["weights"], tmp_path / "weights.safetensors")
     network = f"BACKBONE={tiny['backbone']}", "SIZE=64", "TRAIN_FLAGS=--weights=weights.safetensors --epochs 0"
     run = workflow("gtos", tmp_path, "MODELS=dain-final", "MULTIVIEW=single", f"MATCLI={quick_matcli}", *network)

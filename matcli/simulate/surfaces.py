@@ -1,4 +1,4 @@
-"""Simulated ground surfaces with relief and gloss, seen from an arc of cameras under several lights."""
+"""Simulated ground surfaces with relief and gloss, seen from an arc of cameras."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,8 @@ _MARGIN = 48  # Pixels of surface on each side of the photo, which a tilted came
 _ANGLES = range(-40, 41, 10)  # GTOS's nine views along an arc, in degrees.
 _PARTNER_ANGLE = 5  # Degrees across the arc, to the second view of a differential pair.
 _FOLDS = 5
-_SHALLOW = 0.1
+_TEST_SHARE = 0.4
+_SHALLOW = 0.1  # The `depth` of a look-alike that is nearly flat.
 _SAMPLE_SPREAD = 0.2  # The standard deviation of the logarithm of a property, over the samples of a look-alike.
 
 
@@ -130,26 +131,26 @@ def _mark_as_simulated(root: Path) -> None:
     (root / SIMULATED_MARKER).write_text("These photos are simulated. Results from this folder say so.\n")
 
 
-def write_gtos(root: Path, seed: int, surfaces: int = _FOLDS, lights: int = 2) -> None:
-    """Write `surfaces` samples of each of the `LOOK_ALIKES`, each under `lights` suns, in GTOS's layout.
+def write_gtos(root: Path, seed: int, surfaces: int = 10) -> None:
+    """Write `surfaces` samples of each of the `LOOK_ALIKES`, each under a sun of its own, in GTOS's layout.
 
-    Fold K tests on the K-th surface of each class and the one after it.
+    Each of its five folds tests on another run of the surfaces of each class.
     """
     random = np.random.default_rng(seed)
     lists: dict[str, list[str]] = {}
     samples = [(label, name, index) for label, name in enumerate(LOOK_ALIKES, 1) for index in range(surfaces)]
     for number, (label, name, index) in enumerate(track(samples, "simulating surfaces", len(samples)), 1):
         surface = Surface(_varied(LOOK_ALIKES[name], random), random)
-        for light in range(1, lights + 1):
-            capture = f"sample{number:03}_{light:02}"
-            sun = _random_sun(random)
-            folder = root / "color_imgs" / f"n_{capture}"
-            folder.mkdir(parents=True)
-            for view, tilt in enumerate((along, across) for along in _ANGLES for across in (0, _PARTNER_ANGLE)):
-                surface.photo(sun, *tilt, random).save(folder / f"{capture}_i{view:02}n.jpg", quality=95)
-            for fold in range(surfaces):
-                side = "test" if (index - fold) % surfaces < min(surfaces - 1, 2) else "train"
-                lists.setdefault(f"{side}{fold + 1}.txt", []).append(f"{name}/{folder.name} {label}\n")
+        capture = f"sample{number:03}_01"
+        sun = _random_sun(random)
+        folder = root / "color_imgs" / f"n_{capture}"
+        folder.mkdir(parents=True)
+        for view, tilt in enumerate((along, across) for along in _ANGLES for across in (0, _PARTNER_ANGLE)):
+            surface.photo(sun, *tilt, random).save(folder / f"{capture}_i{view:02}n.jpg", quality=95)
+        for fold in range(_FOLDS):
+            first_tested = fold * surfaces // _FOLDS
+            side = "test" if (index - first_tested) % surfaces < _TEST_SHARE * surfaces else "train"
+            lists.setdefault(f"{side}{fold + 1}.txt", []).append(f"{name}/{folder.name} {label}\n")
     lists["classInd.txt"] = [f"{label} {name}\n" for label, name in enumerate(LOOK_ALIKES, 1)]
     (root / "labels").mkdir()
     for name, lines in lists.items():
