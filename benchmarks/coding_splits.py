@@ -53,7 +53,7 @@ ROWS = {
     "free-longer": {"arch": "s3c", "patches": 862_000},
     "free-signed": {"arch": "s3c", "signed": True},
     "free-ms4c": {"arch": "ms4c"},
-    **{arch: {"arch": arch} for arch in ("s3c", "ms4c", "fv-s3c", "kmeans", "lqp", "texton")},
+    **{arch: {"arch": arch} for arch in ("s3c", "s4c", "ms4c", "fv-s3c", "kmeans", "lqp", "texton")},
 }
 
 
@@ -112,7 +112,7 @@ def fmd() -> None:
     sides = {Path(row["path"]).name: row["split"] for row in read_small_table(WORK / "tuning.csv", [], [])}
     is_untuned = np.array([sides[path.name] == "test" for path in photos])
     for title, right in results(
-        ["free", "free-mean", "s3c", "fv-s3c", "lqp"], photos[::20], photos, numbers % 5, tests
+        ["free", "free-mean", "s3c", "s4c", "ms4c", "fv-s3c", "lqp"], photos[::20], photos, numbers % 5, tests
     ):
         accuracies = np.nanmean(right, axis=1)
         untuned = np.nanmean(right[:, is_untuned])

@@ -70,6 +70,14 @@ def test_a_second_stream_sees_what_one_view_cannot(pairs, tiny, tmp_path, option
         assert [row["views"] for row in rows] == ["3"] * 11 + ["2"]
 
 
+def test_a_probe_says_how_to_use_the_differences_that_it_leaves_out(pairs, tiny, tmp_path, caplog):
+    caplog.set_level("INFO", "matcli")
+    train(pairs.with_name("views.csv"), tmp_path / "m", classifier="none", **tiny)
+    assert "--stream diff" not in caplog.text
+    train(pairs, tmp_path / "m", classifier="none", **tiny)
+    assert "pass --stream diff" in caplog.text
+
+
 def test_tean_succeeds_where_cnn_cannot(pairs, tean, tiny, tmp_path):
     train(pairs, tmp_path / "cnn.safetensors", arch="cnn", **tiny)
     assert answers(pairs, tmp_path / "cnn.safetensors")[1] < 0.72

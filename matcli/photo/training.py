@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from matcli.architectures import Family, language_model_among, names_in
+from matcli.architectures import DEFAULT_ARCHITECTURE, Family, language_model_among, names_in
 from matcli.classifiers.linear import fit_linear
 from matcli.classifiers.novelty import fit_novelty
 from matcli.errors import InputError, UsageError
@@ -76,6 +76,8 @@ class PhotoTrainer:
         if spec.stream == "diff":
             paired = (row for row in self.manifest or () if is_for_training(row) and has_partner(row, "diff"))
             spec = replace(spec, difference=difference_kind(next(paired, {})))
+        elif "diff" in columns and not spec.stream and spec.arch == DEFAULT_ARCHITECTURE:
+            log.info("the differential images are not used; pass --stream diff to learn from them too")
         rows = self._usable_rows(spec)
         if isinstance(options, FineTunedOptions):
             return Trained(self._fine_tuned(spec, rows, options))
