@@ -1,6 +1,6 @@
 """Unix-style stages that tell what a surface is made of."""
 
-__version__ = "0.7.0"
+__version__ = "0.7.1"
 
 
 def __getattr__(name: str) -> object:
