@@ -19,7 +19,7 @@ from matcli.io.models import read_model
 from matcli.io.photos import read_photo
 from matcli.stages.evaluate import evaluate
 from matcli.threads import single_threaded_libraries
-from matcli.training.hardware import reuse_freed_memory
+from matcli.training.hardware import cpu_has_bf16, reuse_freed_memory
 
 PHOTOS = sorted((DATA / "fmd").rglob("*.jpg"))
 
@@ -64,7 +64,7 @@ model = SpikeSlab(*map(weights.get, SpikeSlab._fields))
 photos = [whitened(path, 20) for path in PHOTOS]
 reuse_freed_memory()
 plain = run("plain float32", photos, lambda patches: [plain_s3c.infer(model, part) for part in patches.split(256)])
-for products in (torch.bfloat16, torch.float32):
+for products in [torch.bfloat16] * cpu_has_bf16() + [torch.float32]:
     infer = Inference(model, products)
     with single_threaded_libraries():
         rate = run(str(products), photos, lambda patches, infer=infer: list(map_blocks(infer, patches)))
