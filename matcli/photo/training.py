@@ -205,13 +205,15 @@ class PhotoTrainer:
         encoder = replace(model.encoder, trained_photos=memory_of(paired.rows))
         chosen = self._even_choice(examples, spec)
         vectors, encoded = stacked(self._encoded(encoder, chosen, "kept"))
-        kept = KeptExamples.of(vectors, TrainingSet(encoded, self.source, self.run.seed), self.run.seed)
+        encoded_examples = TrainingSet(encoded, self.source, self.run.seed)
+        kept = KeptExamples.of(vectors, encoded_examples, self.run.seed)
         model = replace(model, encoder=encoder, trained_photos=memory_of(rows), examples=kept)
         if not spec.stream:
             return model
         if spec.fusion == "intermediate":  # No feature is then free of the second stream, so it is left blank.
             vectors, encoded = stacked(self._encoded(encoder, [row | {COLOUR_ONLY: "yes"} for row in chosen]))
-        return with_colour_classifier(model, self._fit_to_colour_features(encoder, vectors, encoded))
+            encoded_examples = TrainingSet(encoded, self.source, self.run.seed)
+        return with_colour_classifier(model, self._fit_to_colour_features(encoder, vectors, encoded_examples))
 
     def _even_choice(self, examples: TrainingSet, spec: EncoderSpec) -> list[Row]:
         """Return up to `_ENCODED_PHOTOS` rows, evenly from the classes, and in whole captures if views are pooled."""
@@ -221,9 +223,8 @@ class PhotoTrainer:
         chosen = balanced_choice(labels, _ENCODED_PHOTOS // spec.views, self.run.seed)
         return [rows[number] for capture in chosen for number in captures[capture]]
 
-    def _fit_to_colour_features(self, encoder: Encoder, vectors: np.ndarray, rows: Sequence[Row]) -> Fit:
-        """Fit the classifier for photos without a pair, to the leading features of the rows' vectors."""
-        examples = TrainingSet(rows, self.source, self.run.seed)
+    def _fit_to_colour_features(self, encoder: Encoder, vectors: np.ndarray, examples: TrainingSet) -> Fit:
+        """Fit the classifier for photos without a pair, to the leading features of the examples' vectors."""
         colour = slice(encoder.colour_features)
         arguments = (vectors[:, colour], examples.labels, examples.folds, encoder.emphasis[colour])
         classifier, validation = fit_linear(*arguments)
