@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from timing import DATA, describe_machine
 
-from matcli.imaging.difference_files import read_difference
+from matcli.imaging.difference_files import describe_difference
 from matcli.simulate.surfaces import write_gtos
 from matcli.stages.diffimg import diffimg
 from matcli.stages.features import features
@@ -122,8 +122,7 @@ def report_by_overlap(out: str, model: str, baseline: str) -> None:
     for row in read_small_table(registered_pairs(DATA / "kth6"), [], []):
         kind = "no pair"
         if row["diff"]:
-            picture, _ = read_difference(WORK / row["diff"])
-            overlap = np.mean((picture != 0.5).any(axis=2))  # It is mid-grey where the views share no ground.
+            overlap = describe_difference(WORK / row["diff"])["fit"]["overlap"]
             kind = "wide overlap" if overlap >= WIDE_OVERLAP else "narrow overlap"
         photos[kind].add(photo_name(row))
     for kind, names in sorted(photos.items()):
