@@ -1,6 +1,7 @@
 """Messages and progress. Stages report here; the command line decides what is shown."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,13 @@ def set_display(display: Display | None) -> None:
     """Have `display(items, label, total)` wrap every long loop."""
     global _display
     _display = display
+
+
+def silence_libraries() -> None:
+    """Drop the libraries' messages that users cannot act on, in the whole process."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It copes with a read-only home folder, but says so.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It lists every odd tag, even in a file that it reads.
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # It warns of odd EXIF blocks and palettes.
 
 
 @contextmanager

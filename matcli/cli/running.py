@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
@@ -164,7 +163,7 @@ def _set_up_messages(quiet: bool) -> None:
     """Send messages and progress to standard error, and silence the libraries' messages that users cannot act on."""
     import logging
 
-    from matcli.progress import log, set_display
+    from matcli.progress import log, set_display, silence_libraries
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter(_prefix() + "%(message)s"))
@@ -174,9 +173,7 @@ def _set_up_messages(quiet: bool) -> None:
     shows_bars = bool(sys.stderr) and sys.stderr.isatty() and not quiet
     set_display(_bar if shows_bars else _log_lines)
 
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It copes with a read-only home folder, but says so.
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It lists every odd tag, even in a file that it reads.
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # It warns of odd EXIF blocks and palettes.
+    silence_libraries()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if shows_bars else "1")
 

@@ -1,9 +1,9 @@
 """The `diffimg` stage, for one pair of photos or for a manifest of pairs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,10 +30,13 @@ from matcli.stages import stage_function
 from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import REGISTERED, absolute, files_read, with_bits, write_manifest
 from matcli.tables.sharding import select_shard
-from matcli.threads import ordered_map, single_threaded_libraries
+from matcli.threads import ordered_map, single_threaded_libraries, thread_count
 from matcli.training.hardware import reuse_freed_memory
+from matcli.workers import Workers
 
 _SYNC_THREADS = 8  # They only wait for the disk, which takes several files at once faster than one by one.
+_MIN_PAIRS_FOR_PROCESSES = 200  # Fewer would not make up for the time that processes take to start.
+_PAIRS_AHEAD = 16  # For each thread, so that one long search does not hold up the others.
 
 
 @stage_function
@@ -163,13 +166,7 @@ class _Batch:
         pairs = list(dict.fromkeys(_Pair.of(row) for row in rows if row["offset"]))
         made: dict[_Pair, str] = {}
         reused = 0
-        reuse_freed_memory()
-        with (
-            single_threaded_libraries(),
-            scratch_folder(self.folder / "differences") as scratch,
-            ThreadPoolExecutor(_SYNC_THREADS) as saver,
-            closing(ordered_map(partial(self._make, scratch, saver), pairs, ahead=32)) as outcomes,
-        ):
+        with self._outcomes(pairs) as outcomes:
             for pair, outcome in zip(pairs, track(outcomes, "differences", len(pairs)), strict=True):
                 named = {"path": pair.base, "offset": pair.offset}
                 if isinstance(outcome, InputError):
@@ -194,7 +191,24 @@ class _Batch:
             for row, diff in zip(rows, differences, strict=True)
         )
 
-    def _make(self, scratch: Path, saver: Executor, pair: _Pair) -> _Made | InputError:
+    @contextmanager
+    def _outcomes(self, pairs: list[_Pair]) -> Iterator[Iterator[_Made | InputError]]:
+        """Yield the results of `_make` for the pairs, in order. They are computed on all the cores."""
+        threads = thread_count()
+        reuse_freed_memory()
+        with (
+            single_threaded_libraries(),
+            scratch_folder(self.folder / "differences") as scratch,
+            ThreadPoolExecutor(_SYNC_THREADS) as saver,
+            Workers() as workers,
+        ):
+            uses_processes = threads > 1 and len(pairs) >= _MIN_PAIRS_FOR_PROCESSES
+            write = partial(workers.call, _write) if uses_processes else _write
+            make = partial(self._make, write, scratch, saver)
+            with closing(ordered_map(make, pairs, ahead=_PAIRS_AHEAD * threads)) as outcomes:
+                yield outcomes
+
+    def _make(self, write: Callable[..., FitReport], scratch: Path, saver: Executor, pair: _Pair) -> _Made | InputError:
         """Return the pair's differential image, written unless it is up to date; or the error that prevents it."""
         stem = plain_name(Path(pair.base).stem)[:40]
         key = digest([(pair.base, pair.offset), self.made_by["settings"]])
@@ -205,7 +219,7 @@ class _Batch:
         if meta.items() <= stored.items():
             return _Made(absolute(target), stored["fit"], saving=None)
         try:
-            fit = _write(pair, [pair.base, pair.offset], scratch / name, self.format, meta)
+            fit = write(pair, [pair.base, pair.offset], scratch / name, self.format, meta)
         except UnusablePair as error:
             return error
         except UnreadablePhoto as error:
