@@ -1,7 +1,8 @@
 """How long each stage that has kernels waits for their compilation: its time with an empty cache and with a full one.
 
 Usage: MATCLI_DATA=... python benchmarks/first_run.py WORK [STAGE...]
-The data is small and simulated. With stages given, only those are timed, and WORK must be left from a whole run.
+Each figure is a median, and the data is small and simulated.
+With stages given, only those are timed, and WORK must be left from a whole run.
 """
 
 import os
@@ -11,10 +12,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from timing import cost, describe_machine
 
 from matcli.simulate.deliveries import write_deliveries
 from matcli.simulate.surfaces import write_gtos
+
+TRIALS = 3  # The first one also waits for its libraries to be read from the disk.
 
 
 def prepare() -> None:
@@ -52,6 +56,14 @@ def seconds(stage: str, arguments: str) -> tuple[float, float]:
     return elapsed, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
+def first_and_second_run(stage: str, arguments: str) -> list[float]:
+    """The times of both runs, the wait on the clock and on the CPU, and the number of kernels compiled."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["NUMBA_CACHE_DIR"] = cache
+        (cold, cold_cpu), (warm, warm_cpu) = seconds(stage, arguments), seconds(stage, arguments)
+        return [cold, warm, cold - warm, cold_cpu - warm_cpu, len(list(Path(cache).iterdir()))]
+
+
 if __name__ == "__main__":
     describe_machine()
     work, chosen = Path(sys.argv[1]), sys.argv[2:]
@@ -62,8 +74,7 @@ if __name__ == "__main__":
     print("job | first run | second run | wait | wait on the CPU | kernels")
     for stage, arguments in JOBS:
         if stage in chosen or not chosen:
-            with tempfile.TemporaryDirectory() as cache:
-                os.environ["NUMBA_CACHE_DIR"] = cache
-                (cold, cold_cpu), (warm, warm_cpu) = seconds(stage, arguments), seconds(stage, arguments)
-                times = " | ".join(f"{time:.2f} s" for time in (cold, warm, cold - warm, cold_cpu - warm_cpu))
-                print(f"{stage} {arguments[:40]} | {times} | {len(list(Path(cache).iterdir()))}", flush=True)
+            *times, kernels = np.median([first_and_second_run(stage, arguments) for _ in range(TRIALS)], axis=0)
+            print(
+                f"{stage} {arguments[:40]}", *(f"{time:.2f} s" for time in times), int(kernels), sep=" | ", flush=True
+            )
