@@ -69,10 +69,11 @@ def _serve(parent: Connection) -> None:
         while True:
             function, arguments = parent.recv()
             try:
-                outcome = function(*arguments), None
+                result = function(*arguments)
             except Exception as error:
-                outcome = None, error
-            parent.send(outcome)
+                parent.send((None, error))
+            else:
+                parent.send((result, None))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from matcli.imaging.registration.whitened import best_shifts, brightness_planes
 from matcli.stages.diffimg import diffimg
 from matcli.stages.frames import frames
 from matcli.stages.index import index
+from tests.class_maps import small_disk
 from tests.support import modules_loaded_by, refusal, rows_of, run, touch
 
 
@@ -85,6 +86,15 @@ def test_a_batch_keeps_names_apart_marks_failures_and_skips_what_is_done(tmp_pat
     assert b"2 differences, 2 of them up to date" in run(*command).stderr
     Image.open(second[1]).point(lambda value: value - 1).save(second[1])
     assert b"2 differences, 1 of them up to date" in run(*command).stderr
+
+
+def test_a_full_disk_names_the_folder_of_the_differences(here):
+    base, offset = save_pair(here, 0)
+    (here / "m.csv").write_text(f"path,offset\n{base},{offset}\n")
+    run("diffimg", base, offset, "-o", "one.tif")  # So that the kernels are compiled while there is room.
+    with small_disk(100_000):
+        assert ": diffs or pairs.csv: " in refusal("diffimg", "m.csv", "--out-dir", "diffs", "-o", "pairs.csv")
+    assert not list((here / "diffs").iterdir())
 
 
 def test_gtos_names_index_completely(real_data, tmp_path):

@@ -54,6 +54,7 @@ def test_a_batch_in_processes_equals_one_on_threads(here, monkeypatch):
     expected = stage.diffimg("m.csv", output="threads.csv", out_dir="threads", skip_unreadable=True)
 
     monkeypatch.setattr(stage, "_MIN_PAIRS_FOR_PROCESSES", 1)
+    monkeypatch.setattr(stage, "_MIN_PAIRS_PER_PROCESS", 1)
     monkeypatch.setattr(stage, "thread_count", lambda: 2)
     monkeypatch.setattr(stage, "registered_pair", None)  # Only another process can still register a pair.
     found = stage.diffimg("m.csv", output="processes.csv", out_dir="processes", skip_unreadable=True)

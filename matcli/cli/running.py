@@ -43,7 +43,8 @@ def stage(function: Callable[..., object]) -> SectionedCommand:
         except InterruptedError as error:
             _fail(str(error))
         except OSError as error:
-            where = error.filename or options.get("output") or "the temporary folder"
+            outputs = [str(options[name]) for name in ("out_dir", "output") if options.get(name)]
+            where = error.filename or " or ".join(outputs) or "the temporary folder"  # A failed write names no file.
             _fail(f"{where}: {error.strerror or error}; check the path, its permissions and the free space")
         except UnicodeEncodeError as error:
             _fail(f"{error.object.strip()[:200]!a}: a name that is not UTF-8 cannot be written; rename the file")

@@ -35,7 +35,9 @@ from matcli.training.hardware import reuse_freed_memory
 from matcli.workers import Workers
 
 _SYNC_THREADS = 8  # They only wait for the disk, which takes several files at once faster than one by one.
-_MIN_PAIRS_FOR_PROCESSES = 200  # Fewer would not make up for the time that processes take to start.
+# Fewer pairs, in all or for each core, would not make up for the time that processes take to start.
+_MIN_PAIRS_FOR_PROCESSES = 200
+_MIN_PAIRS_PER_PROCESS = 25
 _PAIRS_AHEAD = 16  # For each thread, so that one long search does not hold up the others.
 
 
@@ -195,6 +197,7 @@ class _Batch:
     def _outcomes(self, pairs: list[_Pair]) -> Iterator[Iterator[_Made | InputError]]:
         """Yield the results of `_make` for the pairs, in order. They are computed on all the cores."""
         threads = thread_count()
+        is_large = len(pairs) >= max(_MIN_PAIRS_FOR_PROCESSES, _MIN_PAIRS_PER_PROCESS * threads)
         reuse_freed_memory()
         with (
             single_threaded_libraries(),
@@ -202,8 +205,7 @@ class _Batch:
             ThreadPoolExecutor(_SYNC_THREADS) as saver,
             Workers() as workers,
         ):
-            uses_processes = threads > 1 and len(pairs) >= _MIN_PAIRS_FOR_PROCESSES
-            write = partial(workers.call, _write) if uses_processes else _write
+            write = partial(workers.call, _write) if threads > 1 and is_large else _write
             make = partial(self._make, write, scratch, saver)
             with closing(ordered_map(make, pairs, ahead=_PAIRS_AHEAD * threads)) as outcomes:
                 yield outcomes
