@@ -18,7 +18,7 @@ from timing import cost, describe_machine
 from matcli.simulate.deliveries import write_deliveries
 from matcli.simulate.surfaces import write_gtos
 
-TRIALS = 3  # The first one also waits for its libraries to be read from the disk.
+TRIALS = 3
 
 
 def prepare() -> None:
