@@ -14,13 +14,17 @@ from typing import Any, Self
 
 from matcli.progress import silence_libraries
 from matcli.threads import set_threads
-from matcli.training.hardware import reuse_freed_memory
 
 
 class Workers:
-    """Gives each thread that asks for it a process of its own. They all end with the `with` block."""
+    """Gives each thread that asks for it a process of its own. They all end with the `with` block.
 
-    def __init__(self) -> None:
+    Args:
+        prepare: A function that each process runs before its first call.
+    """
+
+    def __init__(self, prepare: Callable[[], object] | None = None) -> None:
+        self._prepare = prepare
         self._of_thread = threading.local()
         self._closing = ExitStack()
 
@@ -34,6 +38,8 @@ class Workers:
         """Return `function(*arguments)` from this thread's process, or raise its exception. All must be picklable."""
         if not hasattr(self._of_thread, "connection"):
             self._of_thread.connection = self._start()
+            if self._prepare:
+                self.call(self._prepare)
         try:
             self._of_thread.connection.send((function, arguments))
             result, error = self._of_thread.connection.recv()
@@ -63,7 +69,6 @@ class Workers:
 def _serve(parent: Connection) -> None:
     """Answer each call with its result and its exception, until the parent is gone."""
     set_threads(1)
-    reuse_freed_memory()
     silence_libraries()
     with suppress(EOFError, ConnectionError):
         while True:

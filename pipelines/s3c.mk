@@ -78,8 +78,8 @@ endef
 define classifier_rules
 $(OUT)/models/$1.$4.$3.safetensors: $(features) $(settings)/split/$3 $(settings)/classifier/$4 \
 		| $(OUT)/photos/$3.csv
-	$$(call piped,split -q $(features) $$(call splitting,$3),train -q - $$(call classifier,$4) \
-		-m $(OUT)/dictionaries/$1.$2.safetensors -o $$@)
+	$$(call piped,split -q $(features) $$(call splitting,$3),train - $$(call classifier,$4) \
+		-m $(OUT)/dictionaries/$1.$2.safetensors -q -o $$@)
 
 $(OUT)/predictions/$1.$4.$3.csv: $(OUT)/models/$1.$4.$3.safetensors
 	$$(call piped,split -q $(features) $$(call splitting,$3),predict - -m $$< --split test -o $$@)

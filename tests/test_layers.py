@@ -30,7 +30,7 @@ LAYERS = [
     {"geo"},
     {"tables", "kernels"},
     {"io"},
-    {"architectures", "option_values", "tiles"},
+    {"architectures", "option_values", "tiles", "workers"},
     {"errors", "hashing", "progress", "threads"},
     {"__init__"},
 ]

@@ -203,7 +203,7 @@ class _Batch:
             single_threaded_libraries(),
             scratch_folder(self.folder / "differences") as scratch,
             ThreadPoolExecutor(_SYNC_THREADS) as saver,
-            Workers() as workers,
+            Workers(reuse_freed_memory) as workers,
         ):
             write = partial(workers.call, _write) if threads > 1 and is_large else _write
             make = partial(self._make, write, scratch, saver)
