@@ -10,6 +10,7 @@ from peers import plain_s3c
 from PIL import Image
 from timing import DATA, cost, describe_machine
 
+from matcli.allocator import reuse_freed_memory
 from matcli.classifiers.linear import fit_linear
 from matcli.coding.blocks import map_blocks
 from matcli.coding.branches import SHARP
@@ -19,7 +20,7 @@ from matcli.io.models import read_model
 from matcli.io.photos import read_photo
 from matcli.stages.evaluate import evaluate
 from matcli.threads import single_threaded_libraries
-from matcli.training.hardware import cpu_has_bf16, reuse_freed_memory
+from matcli.training.hardware import cpu_has_bf16
 
 PHOTOS = sorted((DATA / "fmd").rglob("*.jpg"))
 

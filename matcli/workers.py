@@ -12,19 +12,15 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self
 
+from matcli.allocator import reuse_freed_memory
 from matcli.progress import silence_libraries
 from matcli.threads import set_threads
 
 
 class Workers:
-    """Gives each thread that asks for it a process of its own. They all end with the `with` block.
+    """Gives each thread that asks for it a process of its own. They all end with the `with` block."""
 
-    Args:
-        prepare: A function that each process runs before its first call.
-    """
-
-    def __init__(self, prepare: Callable[[], object] | None = None) -> None:
-        self._prepare = prepare
+    def __init__(self) -> None:
         self._of_thread = threading.local()
         self._closing = ExitStack()
 
@@ -38,8 +34,6 @@ class Workers:
         """Return `function(*arguments)` from this thread's process, or raise its exception. All must be picklable."""
         if not hasattr(self._of_thread, "connection"):
             self._of_thread.connection = self._start()
-            if self._prepare:
-                self.call(self._prepare)
         try:
             self._of_thread.connection.send((function, arguments))
             result, error = self._of_thread.connection.recv()
@@ -70,6 +64,7 @@ def _serve(parent: Connection) -> None:
     """Answer each call with its result and its exception, until the parent is gone."""
     set_threads(1)
     silence_libraries()
+    reuse_freed_memory()
     with suppress(EOFError, ConnectionError):
         while True:
             function, arguments = parent.recv()

@@ -31,7 +31,7 @@ LAYERS = [
     {"tables", "kernels"},
     {"io"},
     {"architectures", "option_values", "tiles", "workers"},
-    {"errors", "hashing", "progress", "threads"},
+    {"allocator", "errors", "hashing", "progress", "threads"},
     {"__init__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

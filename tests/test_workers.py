@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -23,11 +22,6 @@ def test_each_thread_keeps_one_process_until_the_block_ends():
     for process_id in ids:
         with pytest.raises(ProcessLookupError):
             os.kill(process_id, 0)
-
-
-def test_a_process_is_prepared_before_its_first_call(tmp_path):
-    with Workers(partial(os.chdir, tmp_path)) as workers:
-        assert workers.call(Path.cwd) == tmp_path.resolve()
 
 
 def test_an_error_reaches_the_caller_and_a_killed_worker_is_named():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from matcli.allocator import reuse_freed_memory
 from matcli.coding.codes import DictionaryCode, FixedCode, code_of
 from matcli.coding.patches import grey
 from matcli.errors import InputError
@@ -13,7 +14,7 @@ from matcli.io.models import fingerprint
 from matcli.photo.loading import Loader
 from matcli.photo.model import Encoder, EncoderSpec
 from matcli.threads import ordered_map, single_threaded_libraries
-from matcli.training.hardware import Compute, reuse_freed_memory
+from matcli.training.hardware import Compute
 
 if TYPE_CHECKING:
     import torch

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from matcli.allocator import return_freed_memory
 from matcli.geo.legends import UNLABELLED
 from matcli.imaging.spectra import spectra_across_views
 from matcli.nets import crf
@@ -24,7 +25,6 @@ from matcli.scene.segmenters import build_segmenter
 from matcli.scene.tally import Tally
 from matcli.scene.views import Views
 from matcli.tiles import Shape, Window, tiles
-from matcli.training.hardware import return_freed_memory
 from matcli.training.placement import Placement
 
 # These are in pixels. The docstring of `Segmenter` states the first two as part of its contract.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from matcli.allocator import reuse_freed_memory
 from matcli.datasets.sources import open_sources, photo_manifest
 from matcli.errors import InputError, UsageError
 from matcli.hashing import digest
@@ -31,8 +32,6 @@ from matcli.tables.csv_tables import Row
 from matcli.tables.manifests import REGISTERED, absolute, files_read, with_bits, write_manifest
 from matcli.tables.sharding import select_shard
 from matcli.threads import ordered_map, single_threaded_libraries, thread_count
-from matcli.training.hardware import reuse_freed_memory
-from matcli.workers import Workers
 
 _SYNC_THREADS = 8  # They only wait for the disk, which takes several files at once faster than one by one.
 # Fewer pairs, in all or for each core, would not make up for the time that processes take to start.
@@ -196,6 +195,8 @@ class _Batch:
     @contextmanager
     def _outcomes(self, pairs: list[_Pair]) -> Iterator[Iterator[_Made | InputError]]:
         """Yield the results of `_make` for the pairs, in order. They are computed on all the cores."""
+        from matcli.workers import Workers  # A single pair need not wait for this import.
+
         threads = thread_count()
         is_large = len(pairs) >= max(_MIN_PAIRS_FOR_PROCESSES, _MIN_PAIRS_PER_PROCESS * threads)
         reuse_freed_memory()
@@ -203,7 +204,7 @@ class _Batch:
             single_threaded_libraries(),
             scratch_folder(self.folder / "differences") as scratch,
             ThreadPoolExecutor(_SYNC_THREADS) as saver,
-            Workers(reuse_freed_memory) as workers,
+            Workers() as workers,
         ):
             write = partial(workers.call, _write) if threads > 1 and is_large else _write
             make = partial(self._make, write, scratch, saver)

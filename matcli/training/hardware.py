@@ -1,15 +1,10 @@
 """What the machine offers, found out without loading torch."""
 
-import ctypes
 import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-# The parameters of glibc's mallopt, from malloc.h.
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_MAX = -4
 
 
 @dataclass(frozen=True)
@@ -39,20 +34,3 @@ def process_rank_and_count() -> tuple[int, int]:
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return 0, 1
     return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-
-
-def reuse_freed_memory() -> None:
-    """Make glibc keep freed memory for this process to use again.
-
-    Otherwise it hands each large block back to the kernel, and zeroing it again takes a fifth of a network's time.
-    """
-    with suppress(AttributeError):  # Another C library.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-
-
-def return_freed_memory() -> None:
-    """Hand freed memory back to the kernel. Call it between large pieces of work, so that their gaps do not add up."""
-    with suppress(AttributeError):  # Another C library.
-        ctypes.CDLL(None).malloc_trim(0)

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from matcli.allocator import reuse_freed_memory
 from matcli.errors import InputError, first_line
 from matcli.progress import log
 from matcli.threads import thread_count
-from matcli.training.hardware import Compute, cpu_has_bf16, process_rank_and_count, reuse_freed_memory
+from matcli.training.hardware import Compute, cpu_has_bf16, process_rank_and_count
 
 
 @dataclass(frozen=True)
