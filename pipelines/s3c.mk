@@ -74,12 +74,12 @@ $(features): $(OUT)/features/$1.$2.%.npz: $(OUT)/dictionaries/$1.$2.safetensors 
 endef
 
 # $(call classifier_rules,METHOD,SOURCE,SPLIT,CLASSIFIER)
-# These steps run hundreds of times, so they are quiet. The split of the photos gives their notes once.
+# The features are split quietly, because the split of the photos has given the same notes.
 define classifier_rules
 $(OUT)/models/$1.$4.$3.safetensors: $(features) $(settings)/split/$3 $(settings)/classifier/$4 \
 		| $(OUT)/photos/$3.csv
 	$$(call piped,split -q $(features) $$(call splitting,$3),train - $$(call classifier,$4) \
-		-m $(OUT)/dictionaries/$1.$2.safetensors -q -o $$@)
+		-m $(OUT)/dictionaries/$1.$2.safetensors -o $$@)
 
 $(OUT)/predictions/$1.$4.$3.csv: $(OUT)/models/$1.$4.$3.safetensors
 	$$(call piped,split -q $(features) $$(call splitting,$3),predict - -m $$< --split test -o $$@)

@@ -47,7 +47,7 @@ def test_whole_job_through_pipes(photos, tiny, tmp_path):
     table = run("split", photos).stdout
     options = [f"--{name}={value}" for name, value in tiny.items()]
     trained = run("train", "-", *options, stdin=table)
-    assert len([line for line in trained.stderr.splitlines() if b"near-duplicates" not in line]) == 1
+    assert len(trained.stderr.splitlines()) == 1
     (tmp_path / "model").write_bytes(trained.stdout)
     stored = run("features", "-", "-m", tmp_path / "model", stdin=table).stdout
     predictions = run("predict", "-", "-m", tmp_path / "model", stdin=stored).stdout

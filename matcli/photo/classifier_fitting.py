@@ -15,7 +15,7 @@ from matcli.classifiers.linear import Linear, fit_linear
 from matcli.classifiers.novelty import Novelty, fit_novelty, novelty_from_logits
 from matcli.errors import InputError, listing
 from matcli.io.arrays import stack_on_disk
-from matcli.photo.duplicates import mark_near_duplicates
+from matcli.photo.duplicates import mark_for_training
 from matcli.photo.encoding import stacked
 from matcli.photo.kept_examples import KeptExamples
 from matcli.photo.memory import memory_of
@@ -129,7 +129,7 @@ class ClassifierFitter:
         base = self.base
         vectors, rows = stacked(encoded)
         given_rows = rows
-        if found := mark_near_duplicates(rows):
+        if found := mark_for_training(rows):
             log.info(found)
         earlier_photos = base.trained_photos if self.options.add else traits.trained_photos
         model = replace(model, trained_photos=memory_of(rows, earlier_photos))

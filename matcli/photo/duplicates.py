@@ -100,6 +100,12 @@ def mark_near_duplicates(rows: Sequence[Row]) -> str | None:
     return _summary(list(sizes.values()), sum(not row[SIGNATURE] and not has_sample(row) for row in rows))
 
 
+def mark_for_training(rows: Sequence[Row]) -> str | None:
+    """Do as `mark_near_duplicates`, but return no message for rows that are split, since `split` has given it."""
+    found = mark_near_duplicates(rows)
+    return None if any(row.get("split") for row in rows) else found
+
+
 def _summary(sizes: Sequence[int], uncompared: int) -> str:
     found = "found no near-duplicates"
     if sizes:

@@ -20,7 +20,7 @@ from matcli.photo.classifier_fitting import (
     with_colour_classifier,
 )
 from matcli.photo.coded import coded_encoder
-from matcli.photo.duplicates import add_signatures, mark_near_duplicates
+from matcli.photo.duplicates import add_signatures, mark_for_training
 from matcli.photo.encoding import encode_rows, photo_encoder, stacked
 from matcli.photo.feature_files import stored_rows
 from matcli.photo.kept_examples import KeptExamples
@@ -192,7 +192,7 @@ class PhotoTrainer:
 
     def _fine_tuned(self, spec: EncoderSpec, rows: Sequence[Row], options: FineTunedOptions) -> Model:
         """Return a model of a network that is fine-tuned on the rows."""
-        found = mark_near_duplicates(rows)
+        found = mark_for_training(rows)
         examples = TrainingSet(rows, self.source, self.run.seed)
         require_two_classes(examples.classes, self.source)  # Bad labels are refused before torch loads.
         if found:
