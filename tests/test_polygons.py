@@ -10,7 +10,7 @@ from pyogrio import raw
 from rasterio import features
 
 from matcli.errors import InputError, UsageError
-from matcli.geo import patch_outlines, patches
+from matcli.geo import patch_outlines, patches, vector_writing
 from matcli.stages.areas import areas
 from matcli.stages.polygons import polygons
 from tests.class_maps import blotches, legend_file, small_disk, through_pipes
@@ -24,6 +24,7 @@ pytestmark = pytest.mark.usefixtures("here")
 def small_batches(monkeypatch):
     monkeypatch.setattr(patch_outlines, "_RUNS_IN_BATCH", 700)
     monkeypatch.setattr(patches, "_RUNS_AT_ONCE", 500)
+    monkeypatch.setattr(vector_writing, "_GEOPACKAGE_BATCH_BYTES", 40_000)  # About two of those batches.
 
 
 def traced(ids, target="out.gpkg", grid=UTM, **options):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from matcli.allocator import reuse_freed_memory
 from matcli.geo.legends import ID_COUNT, Legend
 from matcli.geo.masks import Mask
 from matcli.geo.pixel_areas import PixelAreas
@@ -19,6 +20,21 @@ from matcli.geo.view_sets import reading_size, single_pass_settings
 from matcli.io.locations import Location
 from matcli.progress import log
 from matcli.tiles import Window, map_tiles
+
+
+@dataclass(frozen=True)
+class TileRuns:
+    """A tile of a map as runs, in reading order. A run is a stretch of one id within a row.
+
+    Attributes:
+        starts: The flat index in the tile of each run's first pixel.
+        ids: Each run's class id, or UNLABELLED.
+        extents: Each run's extents, as 2 x runs.
+    """
+
+    starts: np.ndarray
+    ids: np.ndarray
+    extents: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,9 +51,13 @@ class ClassMap:
     mask: Mask
     pixel_areas: PixelAreas
 
-    def read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
-        """Return each pixel's class id or UNLABELLED, and each pixel's area, both as height x width."""
-        return self.mask.read(window)[0], self.pixel_areas.read(window)
+    def read(self, tile: Window) -> TileRuns:
+        """Read a tile as runs, which are far fewer than its pixels."""
+        ids = self.mask.read(tile)[0]
+        starts = _run_starts(ids)
+        lengths = np.diff(starts, append=ids.size)
+        extents = np.array([lengths, self.pixel_areas.of_runs(tile, starts, lengths)])
+        return TileRuns(starts, ids.ravel()[starts], extents)
 
     def map_tiles[Result](self, function: Callable[[Window], Result], label: str) -> Iterator[tuple[Window, Result]]:
         """Do what `tiles.map_tiles` does, with the tiles that are quickest to read."""
@@ -45,13 +65,14 @@ class ClassMap:
 
     def extents(self) -> np.ndarray:
         """Return the extents of the whole map, as 2 x ID_COUNT."""
-        by_tile = self.map_tiles(lambda tile: class_extents(*self.read(tile)), "measuring")
+        by_tile = self.map_tiles(lambda tile: _summed_by_id(self.read(tile)), "measuring")
         return sum((extents for _, extents in by_tile), np.zeros((2, ID_COUNT)))
 
 
 @contextmanager
 def open_map(source: Location, legend: Legend) -> Iterator[ClassMap]:
     """Open a map, to be read once from top to bottom. `legend` names the classes that the file itself does not."""
+    reuse_freed_memory()
     with open_raster(source, as_classes=True) as raster, single_pass_settings([raster]):
         opened = ClassMap(raster, mask_of_raster(raster, legend, is_map=True), PixelAreas(raster.grid))
         if not opened.pixel_areas.are_known:
@@ -59,8 +80,8 @@ def open_map(source: Location, legend: Legend) -> Iterator[ClassMap]:
         yield opened
 
 
-def run_starts(ids: np.ndarray) -> np.ndarray:
-    """Return the flat index at which each run begins. A run is a stretch of one id within a row of `ids`."""
+def _run_starts(ids: np.ndarray) -> np.ndarray:
+    """Return the flat index at which each run of `ids`, which is height x width, begins."""
     is_start = np.ones(ids.shape, bool)
     np.not_equal(ids[:, 1:], ids[:, :-1], out=is_start[:, 1:])
     return np.flatnonzero(is_start)
@@ -68,11 +89,14 @@ def run_starts(ids: np.ndarray) -> np.ndarray:
 
 def class_extents(ids: np.ndarray, areas: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return the extents of each id as 2 x ID_COUNT, from pixels' ids, areas and weights, all height x width."""
-    starts = run_starts(ids)  # Maps have long runs, so adding those up first is faster.
+    starts = _run_starts(ids)  # Maps have long runs, so adding those up first is faster.
     pixels = np.diff(starts, append=ids.size) if weights is None else np.add.reduceat(weights.ravel(), starts)
     run_areas = np.add.reduceat((areas if weights is None else areas * weights).ravel(), starts)
-    run_ids = ids.ravel()[starts]
-    return np.array([np.bincount(run_ids, values, ID_COUNT) for values in (pixels, run_areas)])
+    return _summed_by_id(TileRuns(starts, ids.ravel()[starts], np.array([pixels, run_areas])))
+
+
+def _summed_by_id(runs: TileRuns) -> np.ndarray:
+    return np.array([np.bincount(runs.ids, values, ID_COUNT) for values in runs.extents])
 
 
 def shares_of(extents: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ _RUNS_IN_BATCH = 1 << 17
 
 
 def traced_patches(patches: Patches, is_wanted: np.ndarray, grid: Grid) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the numbers of the wanted patches with their polygons in the grid's CRS, in at least one batch."""
+    """Yield the numbers of the wanted patches with their polygons in the grid's CRS as WKB, in one batch or more."""
     order = np.flatnonzero(is_wanted[patches.of_run])
     order = order[np.argsort(patches.of_run[order], kind="stable")]
     if not len(order):
@@ -31,7 +31,7 @@ def traced_patches(patches: Patches, is_wanted: np.ndarray, grid: Grid) -> Itera
     cuts = np.unique(np.searchsorted(owners, owners[::_RUNS_IN_BATCH]))  # Only between patches.
     del owners
     batches = np.split(order, cuts[1:])
-    traced = ordered_map(lambda runs: _traced(patches, runs, grid), batches, ahead=1)
+    traced = ordered_map(lambda runs: _traced(patches, runs, grid), batches)
     yield from track(traced, "tracing", len(batches))
 
 
@@ -58,7 +58,7 @@ def _traced(patches: Patches, runs: np.ndarray, grid: Grid) -> tuple[np.ndarray,
     # Every ring has a left side, and a patch's first one lies on its outer ring. So the rings come sorted by patch.
     first_rings = np.searchsorted(owners[first_sides], np.arange(len(numbers) + 1))
     offsets = np.concatenate([[0], ring_ends]), first_rings
-    return numbers, shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets)
+    return numbers, shapely.to_wkb(shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets))
 
 
 def _next_sides(lines: np.ndarray, lefts: np.ndarray, rights: np.ndarray, width: int) -> np.ndarray:

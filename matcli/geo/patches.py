@@ -10,7 +10,7 @@ from itertools import groupby
 
 import numpy as np
 
-from matcli.geo.class_areas import ClassMap, run_starts
+from matcli.geo.class_areas import ClassMap
 from matcli.geo.legends import UNLABELLED
 from matcli.kernels import kernel
 from matcli.tiles import Window
@@ -90,11 +90,10 @@ def read_runs(mapped: ClassMap) -> Runs:
     width = mapped.raster.grid.shape[1]
 
     def runs_in(tile: Window) -> Runs:
-        ids, areas = mapped.read(tile)
-        starts = run_starts(ids)
-        rows, columns = np.divmod(starts, tile.width)
+        runs = mapped.read(tile)
+        rows, columns = np.divmod(runs.starts, tile.width)
         in_map = (rows + tile.top) * width + columns + tile.left
-        return Runs(width, in_map, ids.ravel()[starts], np.add.reduceat(areas.ravel(), starts))
+        return Runs(width, in_map, runs.ids, runs.extents[1])
 
     strips = []
     for _, tiles_in_row in groupby(mapped.map_tiles(runs_in, "reading"), lambda item: item[0].top):

@@ -33,15 +33,29 @@ class PixelAreas:
 
     def read(self, window: Window) -> np.ndarray:
         """Return the areas of a window's pixels, as height x width float64."""
-        above, down = _between(self._rows, np.arange(window.top, window.bottom))
-        before, across = _between(self._columns, np.arange(window.left, window.right))
-        near = self._areas[above[0] : above[-1] + 2]
-        along_nodes = near[:, before] * (1 - across) + near[:, before + 1] * across
-        above -= above[0]
+        along_nodes, above, down = self._rows_of_nodes(window)
         areas = np.diff(along_nodes, axis=0)[above]
         areas *= down[:, None]
         areas += along_nodes[above]
         return areas
+
+    def of_runs(self, window: Window, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Return the areas of stretches of pixels that each lie in one row. `starts` are flat indices in `window`."""
+        along_nodes, above, down = self._rows_of_nodes(window)
+        running_totals = np.cumulative_sum(along_nodes, axis=1, include_initial=True)
+        rows, columns = np.divmod(starts, window.width)
+        firsts = above[rows] * (window.width + 1) + columns
+        upper, lower = (
+            part.take(firsts + lengths) - part.take(firsts) for part in (running_totals, running_totals[1:])
+        )
+        return upper + (lower - upper) * down[rows]
+
+    def _rows_of_nodes(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the areas in a window's columns along the lattice's nearby rows, and `_between` those for its rows."""
+        above, down = _between(self._rows, np.arange(window.top, window.bottom))
+        before, across = _between(self._columns, np.arange(window.left, window.right))
+        near = self._areas[above[0] : above[-1] + 2]
+        return near[:, before] * (1 - across) + near[:, before + 1] * across, above - above[0], down
 
 
 def _nodes(length: int, spacing: float) -> np.ndarray:

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,9 +25,10 @@ _NOT_WRITTEN = {*VECTOR_SUFFIXES, *SHAPEFILE_PARTS, ".tif"} - set(_DRIVERS)
 # What GDAL writes before and after the features of a GeoJSON file.
 _FEATURES_START = b'"features": [\n'
 _FEATURES_END = b"\n]\n}\n"
+_GEOPACKAGE_BATCH_BYTES = 100_000_000
 _UTC = 100  # GDAL counts time zones from here, in quarters of an hour. 0 means that the zone is unknown.
 
-Batch = tuple[np.ndarray, Mapping[str, Sequence[Any] | np.ndarray]]  # Shapely geometries, and the cells of each field.
+Batch = tuple[np.ndarray, Mapping[str, Sequence[Any] | np.ndarray]]  # Geometries as WKB, and the cells of each field.
 
 
 class OutputLayer(NamedTuple):
@@ -76,13 +77,13 @@ def write_outlines(
     examples = geometries[np.unique(kinds, return_index=True)[1]]
     types = [f"{shape.geom_type} Z" if shape.has_z else shape.geom_type for shape in examples if shape is not None]
     layer = OutputLayer(name, crs, types[0] if len(types) == 1 else "Unknown", id_field)
-    write_layer(scratch, driver, layer, [(geometries, fields)])
+    write_layer(scratch, driver, layer, [(shapely.to_wkb(geometries), fields)])
 
 
 def write_layer(scratch: Path, driver: str, layer: OutputLayer, batches: Iterable[Batch]) -> int:
     """Write at least one batch of features to `scratch`, and return the number of features.
 
-    `driver` comes from `vector_driver`. A cell of None leaves its field empty. Only one batch is in memory at a time.
+    `driver` comes from `vector_driver`. A cell of None leaves its field empty. Memory does not grow with their number.
     """
     path = scratch.with_suffix(".gpkg" if driver == "GPKG" else ".geojson")  # GeoPackage needs its suffix.
     try:
@@ -98,7 +99,7 @@ def write_layer(scratch: Path, driver: str, layer: OutputLayer, batches: Iterabl
 
 def _write_geopackage(path: Path, layer: OutputLayer, batches: Iterable[Batch]) -> int:
     count = 0
-    for number, (geometries, fields) in enumerate(batches):
+    for number, (geometries, fields) in enumerate(_in_large_batches(batches)):
         # A GeoPackage keeps two columns for itself, whose names no field may have.
         taken = set(map(str.lower, fields))
         own_columns = {"FID": layer.id_field or _unused("fid", taken), "GEOMETRY_NAME": _unused("geom", taken)}
@@ -111,6 +112,27 @@ def _write_geopackage(path: Path, layer: OutputLayer, batches: Iterable[Batch]) 
     if written["features"] != count or not written["capabilities"]["fast_spatial_filter"]:
         raise _cut_off_error()
     return count
+
+
+def _in_large_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join batches, since GDAL indexes those that it appends to a GeoPackage feature by feature, which is slow."""
+    waiting: list[Batch] = []
+    size = 0
+    for batch in batches:
+        if size >= _GEOPACKAGE_BATCH_BYTES:
+            yield _joined(waiting)
+            waiting = []
+            size = 0
+        waiting.append(batch)
+        size += sum(len(geometry) for geometry in batch[0] if geometry)
+    yield _joined(waiting)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    geometries, fields = zip(*batches, strict=True)
+    return np.concatenate(geometries), {name: np.concatenate([part[name] for part in fields]) for name in fields[0]}
 
 
 def _unused(name: str, taken: set[str]) -> str:
@@ -126,7 +148,8 @@ def _write_geojson(target: Path, draft: Path, layer: OutputLayer, batches: Itera
     with target.open("wb") as stream:
         for number, (geometries, fields) in enumerate(batches):
             if crs and layer.crs is not crs:
-                geometries = shapely.transform(geometries, lambda points: reproject(points.T, crs, wgs84()).T)
+                shapes = shapely.from_wkb(geometries)
+                geometries = shapely.to_wkb(shapely.transform(shapes, lambda xy: reproject(xy.T, crs, wgs84()).T))
             _write_batch(draft, layer, geometries, fields, driver="GeoJSON")
             text = draft.read_bytes()
             draft.unlink()
@@ -166,7 +189,7 @@ def _write_batch(
     with warnings.catch_warnings(action="ignore"):
         raw.write(
             os.fspath(path),
-            shapely.to_wkb(geometries),
+            geometries,
             list(columns.values()),
             list(columns),
             field_mask=empty,

@@ -13,7 +13,7 @@ import shapely
 from rasterio import warp
 
 from matcli.errors import InputError
-from matcli.geo.class_areas import ClassMap, run_starts
+from matcli.geo.class_areas import ClassMap
 from matcli.geo.grids import outline, to_map
 from matcli.geo.legends import UNLABELLED
 from matcli.geo.polygons import in_pixels
@@ -106,7 +106,7 @@ def _extents_by_id(mapped: ClassMap, outlines: _Outlines, zone_count: int) -> de
 
     def measure(tile: Window) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         near = outlines.near(tile)
-        return outlines.owners[near], _tile_extents(*mapped.read(tile), outlines, near, tile) if len(near) else {}
+        return outlines.owners[near], _tile_extents(mapped, outlines, near, tile) if len(near) else {}
 
     totals: defaultdict[int, np.ndarray] = defaultdict(lambda: np.zeros((2, zone_count)))
     for _, (owners, by_id) in mapped.map_tiles(measure, "measuring"):
@@ -115,25 +115,21 @@ def _extents_by_id(mapped: ClassMap, outlines: _Outlines, zone_count: int) -> de
     return totals
 
 
-def _tile_extents(
-    ids: np.ndarray, areas: np.ndarray, outlines: _Outlines, near: np.ndarray, tile: Window
-) -> dict[int, np.ndarray]:
+def _tile_extents(mapped: ClassMap, outlines: _Outlines, near: np.ndarray, tile: Window) -> dict[int, np.ndarray]:
     """Return the extents of each id that the polygons `near` hold within one tile, as 2 x polygons."""
-    starts = run_starts(ids)
-    run_ids = ids.ravel()[starts]
-    area_before = np.concatenate([[0], areas.cumsum()])  # By flat index.
-    run_sizes = np.diff(starts, append=ids.size), np.diff(area_before[starts], append=area_before[-1])
-    by_id = {class_id: np.zeros((2, len(near))) for class_id in np.flatnonzero(np.bincount(run_ids)).tolist()}
+    runs = mapped.read(tile)
+    by_id = {class_id: np.zeros((2, len(near))) for class_id in np.flatnonzero(np.bincount(runs.ids)).tolist()}
     for first in range(0, len(near), _ZONES_AT_ONCE):
         chosen = slice(first, first + _ZONES_AT_ONCE)
         polygons, places, signs = outlines.crossings(near[chosen], tile)
-        runs = np.searchsorted(starts, places, "right") - 1
-        within_run = places - starts[runs], area_before[places] - area_before[starts[runs]]
+        crossed = np.searchsorted(runs.starts, places, "right") - 1
+        starts = runs.starts[crossed]
+        within_run = places - starts, mapped.pixel_areas.of_runs(tile, starts, places - starts)
         for class_id, extents in by_id.items():
-            has_class = run_ids == class_id
-            for row, sizes, within in zip(extents, run_sizes, within_run, strict=True):
+            has_class = runs.ids == class_id
+            for row, sizes, within in zip(extents, runs.extents, within_run, strict=True):
                 before_run = np.concatenate([[0], (sizes * has_class).cumsum()])
-                running_totals = before_run[runs] + within * has_class[runs]
+                running_totals = before_run[crossed] + within * has_class[crossed]
                 row[chosen] = np.bincount(polygons, signs * running_totals, len(row[chosen]))
     # Where no pixel is left, neither is the rounding error of the areas.
     return {key: np.where(extents[0] > 0, extents, 0) for key, extents in by_id.items() if extents[0].any()}
