@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from matcli.allocator import reuse_freed_memory
 from matcli.geo.legends import ID_COUNT, Legend
 from matcli.geo.masks import Mask
 from matcli.geo.pixel_areas import PixelAreas
@@ -72,7 +71,6 @@ class ClassMap:
 @contextmanager
 def open_map(source: Location, legend: Legend) -> Iterator[ClassMap]:
     """Open a map, to be read once from top to bottom. `legend` names the classes that the file itself does not."""
-    reuse_freed_memory()
     with open_raster(source, as_classes=True) as raster, single_pass_settings([raster]):
         opened = ClassMap(raster, mask_of_raster(raster, legend, is_map=True), PixelAreas(raster.grid))
         if not opened.pixel_areas.are_known:
