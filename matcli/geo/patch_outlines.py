@@ -18,6 +18,7 @@ from matcli.progress import track
 from matcli.threads import ordered_map
 
 _RUNS_IN_BATCH = 1 << 17
+_BATCHES_AHEAD = 4  # A fixed number, so that memory does not grow with the cores.
 
 
 def traced_patches(patches: Patches, is_wanted: np.ndarray, grid: Grid) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -31,7 +32,7 @@ def traced_patches(patches: Patches, is_wanted: np.ndarray, grid: Grid) -> Itera
     cuts = np.unique(np.searchsorted(owners, owners[::_RUNS_IN_BATCH]))  # Only between patches.
     del owners
     batches = np.split(order, cuts[1:])
-    traced = ordered_map(lambda runs: _traced(patches, runs, grid), batches)
+    traced = ordered_map(lambda runs: _traced(patches, runs, grid), batches, ahead=_BATCHES_AHEAD)
     yield from track(traced, "tracing", len(batches))
 
 

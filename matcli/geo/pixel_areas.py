@@ -44,14 +44,18 @@ class PixelAreas:
         along_nodes, above, down = self._rows_of_nodes(window)
         running_totals = np.cumulative_sum(along_nodes, axis=1, include_initial=True)
         rows, columns = np.divmod(starts, window.width)
-        firsts = above[rows] * (window.width + 1) + columns
+        firsts = above[rows] * (window.width + 1) + columns  # Flat indices into `running_totals`.
+        # Each stretch's area if it lay on the lattice's row above it, and on the row below it.
         upper, lower = (
             part.take(firsts + lengths) - part.take(firsts) for part in (running_totals, running_totals[1:])
         )
         return upper + (lower - upper) * down[rows]
 
     def _rows_of_nodes(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the areas in a window's columns along the lattice's nearby rows, and `_between` those for its rows."""
+        """Return the areas in a window's columns, on the rows of the lattice around it.
+
+        The other two results say where each row of the window lies among those, as `_between` does.
+        """
         above, down = _between(self._rows, np.arange(window.top, window.bottom))
         before, across = _between(self._columns, np.arange(window.left, window.right))
         near = self._areas[above[0] : above[-1] + 2]

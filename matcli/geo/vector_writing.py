@@ -83,7 +83,7 @@ def write_outlines(
 def write_layer(scratch: Path, driver: str, layer: OutputLayer, batches: Iterable[Batch]) -> int:
     """Write at least one batch of features to `scratch`, and return the number of features.
 
-    `driver` comes from `vector_driver`. A cell of None leaves its field empty. Memory does not grow with their number.
+    `driver` comes from `vector_driver`. A cell of None leaves its field empty. Not all batches are in memory at once.
     """
     path = scratch.with_suffix(".gpkg" if driver == "GPKG" else ".geojson")  # GeoPackage needs its suffix.
     try:
