@@ -142,6 +142,14 @@ def test_paper_recipe_trains_every_layer(manifest, tiny, tmp_path):
     assert not np.array_equal(before["conv1.0.weight"], after["encoder.backbone.net.conv1.0.weight"])
 
 
+def test_paper_recipe_does_not_overshoot_on_pretrained_averages(real_data, tmp_path):
+    photos = [path for name in ("foliage", "wood") for path in sorted((real_data / "fmd" / name).glob("*.jpg"))[:32]]
+    (tmp_path / "two.csv").write_text("path,label\n" + "".join(f"{path},{path.parent.name}\n" for path in photos))
+    train(tmp_path / "two.csv", tmp_path / "m", arch="cnn", recipe="paper", epochs=1, batch_size=32, size=64)
+    [loss] = info(tmp_path / "m", tmp_path / "i.json")["training"]["losses"]
+    assert loss < 2 * np.log(2)  # Guessing costs log(2).
+
+
 @pytest.mark.parametrize(("options", "changed"), [({}, {"layer4"}), ({"epochs": 0, "head_epochs": 2}, set())])
 def test_frozen_layers_stay_frozen(options, changed, manifest, tiny, tmp_path):
     train(manifest, tmp_path / "m", arch="cnn", **tiny, **options)

@@ -28,6 +28,9 @@ from matcli.training.schedule import Schedule
 _MAX_WARM_START_EXAMPLES = 1500
 _MAX_SPREAD_EXAMPLES = 128  # They measure how much training has sharpened the logits.
 _EVALUATION_BATCH = 16
+# Plain averages of features are long vectors that point the same way. At the thesis's 0.1, a random classifier on them
+# overshoots and ruins the backbone. This is the rate in the authors' code.
+_MAX_RATE_ON_AVERAGES = 0.01
 
 
 def fine_tune(
@@ -147,7 +150,7 @@ class _FineTuner:
     def _train_phase(self, first_epoch: int, epochs: int, trains_backbone: bool) -> list[float]:
         """Run `epochs` with an optimiser and a schedule of their own, and return the loss of each."""
         recipe = self.recipe
-        learning_rates: list[tuple[nn.Module, float]] = [(self.top, NEW_LAYER_RATE_FACTOR * recipe.lr)]
+        learning_rates: list[tuple[nn.Module, float]] = [(self.top, self._rate_of_new_layers())]
         if trains_backbone:
             learning_rates.append((self.free, recipe.lr))
         self.free.requires_grad_(trains_backbone)
@@ -165,6 +168,14 @@ class _FineTuner:
             self.run.checkpoint.child("whole" if trains_backbone else "head"),
             "fine-tuning" if trains_backbone else "training the head",
         )
+
+    def _rate_of_new_layers(self) -> float:
+        """Return the learning rate of the head and the classifier."""
+        rate = NEW_LAYER_RATE_FACTOR * self.recipe.lr
+        if isinstance(self.head, AverageHead) and not self.recipe.warm_start:
+            rate = min(rate, _MAX_RATE_ON_AVERAGES)
+        # `_loss` doubles each stream's weights, which doubles both their gradient and the effect of a step.
+        return rate / 4 if self.has_loss_per_stream else rate
 
     def _plan(self, first_pass: int, passes: int) -> Iterator[np.ndarray]:
         """Yield each step's batch, as examples x views x (photo number, crop number)."""
