@@ -154,7 +154,7 @@ class GradientOptions(TrainOptions):
 
     epochs: int | None = option("Number of passes over the training data.", allowed=whole(0), metavar="N")
     lr: float | None = option(
-        "Learning rate of the pretrained layers. New layers learn ten times as fast.",
+        "Learning rate of the pretrained layers. New layers usually learn ten times as fast.",
         allowed=Range(0, is_open=True),
         metavar="RATE",
     )
