@@ -137,6 +137,11 @@ def test_quiet_silences_messages(tmp_path):
     assert run("evaluate", "-", "-q", stdin=table).stderr == b""
 
 
+def test_quiet_training_prints_nothing_as_its_libraries_unload(photos, tiny, tmp_path):
+    options = [f"--{name}={value}" for name, value in tiny.items()]
+    assert run("train", photos, *options, "-q", "-o", tmp_path / "model.safetensors").stderr == b""
+
+
 def test_scheduler_allocation_is_respected(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert allotted_cpus() == 1

@@ -148,9 +148,10 @@ def _fill_closed_streams() -> None:
 
 
 def _skip_last_collections() -> None:
-    """Spare the exit from collecting garbage. Not if timm has loaded Triton, which would list its objects as leaks."""
-    if "triton" not in sys.modules:
-        gc.freeze()
+    """Spare the exit from collecting garbage, which takes seconds once torch and timm are loaded."""
+    gc.freeze()
+    if "triton" in sys.modules:  # timm loads it, and it would list its frozen objects as leaks. Our messages are out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _exit_on_signals() -> None:
