@@ -4,7 +4,7 @@ Its prompts and settings were chosen on every third photo of FMD, every fifth of
 Those may be trained on here, but only the part `all_photos` scores them.
 
 Usage: MATCLI_DATA=... python benchmarks/default_model.py WORK [PART ...]
-The parts are names, trained, all_photos, added, unknown, dense and int8.
+The parts are names, trained, uneven, all_photos, added, unknown, dense and int8.
 """
 
 import csv
@@ -121,6 +121,26 @@ def trained():
         print(f"{name}, {title}: {figures}; calibration error {np.mean(gaps):.1f}")
 
 
+def uneven():
+    """Classes of one photo beside larger ones, and the smallest job of all: two classes of one photo."""
+    for counts in ((1, 1), (20, 1), (20, 20, 20, 20, 20, 1)):
+        for name, data in SETS.items():
+            results = {"names": [], "--no-names": []}
+            for seed in range(DRAWS):
+                random = np.random.default_rng(seed)
+                classes = random.permutation(data.classes)[: len(counts)]
+                members = [random.permutation(np.flatnonzero(data.labels == one)) for one in classes]
+                rows = np.concatenate([numbers[:count] for numbers, count in zip(members, counts, strict=True)])
+                tested = np.setdiff1d(np.flatnonzero(data.is_scored & np.isin(data.labels, classes)), rows)
+                is_last = data.labels[tested] == classes[-1]
+                for kind, figures in results.items():
+                    train(data.write(rows), MODEL, no_names=kind == "--no-names")
+                    is_right = np.array([row["pred"] == row["label"] for row in data.answers(tested)])
+                    figures.append((is_right[~is_last].mean(), is_right[is_last].mean()))
+            shown = (f"{kind} {(100 * np.mean(figures, axis=0)).round(1)}" for kind, figures in results.items())
+            print(f"{name}, {counts} photos, accuracy on the other classes and on the last:", "; ".join(shown))
+
+
 def all_photos():
     """FMD's usual protocols, which also score the photos that the settings were chosen on."""
     data = SETS["fmd"]
@@ -201,6 +221,6 @@ if __name__ == "__main__":
     train(DATA / "fmd", ENCODER, classifier="none")
     train([], NAMES_ENCODER, classes=sorted(folder.name for folder in (DATA / "fmd").iterdir() if folder.is_dir()))
     SETS = {name: DataSet(name) for name in TUNED_ON_EVERY}
-    parts = {part.__name__: part for part in (names, trained, all_photos, added, unknown, dense, int8)}
+    parts = {part.__name__: part for part in (names, trained, uneven, all_photos, added, unknown, dense, int8)}
     for name in sys.argv[2:] or parts:
         parts[name]()

@@ -76,6 +76,40 @@ def test_rare_classes_are_not_drowned():
     assert np.mean(softmax(fitted.logits(vectors)).argmax(1) == labels) > plain.score(vectors, labels) + 0.05
 
 
+def fit_to_counts(name, counts):
+    """The probabilities and labels of new rows, and the validation, after a fit to so many rows of each class."""
+    vectors, labels = gaussian_classes(400, 600, 1, spread=12)
+    rows = np.concatenate([np.flatnonzero(labels == label)[:count] for label, count in enumerate(counts)])
+    folds = np.concatenate([np.arange(count) % 5 if count > 1 else [-1] for count in counts])
+    fitted, validation = fit_classifier(name, vectors[rows].clip(0), labels[rows], folds, None)
+    vectors, labels = gaussian_classes(400, 600, 2, spread=12)
+    is_known = labels < len(counts)
+    return softmax(np.array([fitted.logits(row) for row in vectors[is_known].clip(0)])), labels[is_known], validation
+
+
+@pytest.mark.parametrize("name", ["linear", "logistic", "knn", "exp-chi2"])
+@pytest.mark.parametrize("counts", [(1, 1), (2, 1), (20, 1), (10, 10, 10, 1)])
+def test_a_class_of_one_row_is_learned(name, counts):
+    probabilities, labels, _ = fit_to_counts(name, counts)
+    recalls = [np.mean(probabilities[labels == label].argmax(1) == label) for label in range(len(counts))]
+    assert min(recalls) > 0.8
+
+
+def test_holding_out_only_one_class_gives_no_accuracy():
+    assert fit_to_counts("linear", (20, 1))[2].accuracy is None
+
+
+def test_a_single_neighbour_claims_no_certainty():
+    assert fit_to_counts("knn", (1, 1, 1, 1))[0].max() < 0.7
+
+
+def test_few_rows_of_measurements_keep_no_trace_of_their_units():
+    vectors = np.random.default_rng(0).normal(size=(4, 40))
+    [(_, plain)] = Standardised(vectors, None).blocks()
+    [(_, rescaled)] = Standardised(vectors * np.geomspace(1e-3, 1e3, 40), None).blocks()
+    np.testing.assert_allclose(plain, rescaled)
+
+
 @pytest.mark.parametrize("name", ["linear", "knn"])
 def test_memory_does_not_grow_with_rows_times_classes(name):
     random = np.random.default_rng(0)

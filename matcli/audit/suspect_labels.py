@@ -6,7 +6,7 @@ import numpy as np
 
 from matcli.audit.findings import SUSPECT_LABEL, Finding
 from matcli.audit.points import nearest_neighbours
-from matcli.classifiers.calibration import choose_setting, softmax
+from matcli.classifiers.calibration import UsualSetting, choose_setting, softmax
 from matcli.classifiers.cross_validation import MAX_SCORES
 from matcli.classifiers.leave_one_out import left_out_scores
 from matcli.photo.training_set import TrainingSet
@@ -68,5 +68,5 @@ class LabelJudge:
     def _calibrated(self, scores: np.ndarray) -> np.ndarray:
         """Return scores as logits. The given labels set their confidence, since corrected ones agree by design."""
         chosen = np.random.default_rng(0).permutation(self.judged)[: MAX_SCORES // scores.shape[1]]
-        _, inverse_temperatures, _ = choose_setting([scores[chosen]], self._examples.labels, chosen)
+        _, inverse_temperatures, _ = choose_setting([scores[chosen]], self._examples.labels, chosen, UsualSetting(0))
         return scores * inverse_temperatures.astype(np.float32)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 _INVERSE_TEMPERATURES = np.geomspace(0.1, 3000, 160)  # The values that are searched.
-_UNVALIDATED_INVERSE_TEMPERATURE = 4.0
 # Least squares under-scores rare classes, so their scores are multiplied by their rarity to one of these powers.
 _BOOST_POWERS = (0, 0.25, 0.5, 0.75)
 
@@ -16,6 +15,13 @@ class Calibration(NamedTuple):
 
     log_loss: float
     inverse_temperature: float
+
+
+class UsualSetting(NamedTuple):
+    """The index of the setting to take where nothing can be validated, and the factor on its scores."""
+
+    number: int
+    inverse_temperature: float = 4.0
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -62,35 +68,41 @@ def choose_setting(
     scores: Sequence[np.ndarray],
     labels: np.ndarray,
     scored: np.ndarray,
+    usual: UsualSetting,
     boost_rare_classes: bool = True,
     handicaps: np.ndarray | None = None,
 ) -> tuple[int, np.ndarray, float | None]:
     """Choose the setting, such as a penalty, whose held-out scores have the least log loss once they are calibrated.
 
+    A class without scored rows is left out of the loss, which would otherwise reward never answering it.
+
     Args:
         scores: For each setting, the scored rows x classes. It is empty if no row could be held out.
         labels: The class of every row, scored or not.
         scored: The indices of the scored rows.
+        usual: What to take if fewer than two classes have scored rows.
         boost_rare_classes: Whether to try raising the scores of rare classes as well.
         handicaps: What to add to the log loss of each setting, to favour some of them.
 
     Returns:
-        The index of the best setting, the inverse temperature of each class (its boost included), and the accuracy.
-        Without scores these are 0, a fixed inverse temperature, and None.
+        The index of the best setting, the inverse temperature of each class (its boost included), and the accuracy,
+        which is None for the usual setting.
     """
     counts = np.bincount(labels)
-    if not scores:  # One photo a class leaves nothing to validate on.
-        return 0, np.full(len(counts), _UNVALIDATED_INVERSE_TEMPERATURE), None
-    rarity = counts.max() / counts
+    validated, truth = np.unique(labels[scored], return_inverse=True)
+    if len(validated) < 2:
+        return usual.number, np.full(len(counts), usual.inverse_temperature), None
+    rarity = np.ones(len(counts))
+    rarity[validated] = counts.max() / counts[validated]
     powers = _BOOST_POWERS if boost_rare_classes else (0,)
     boosts = np.unique([rarity**power for power in powers], axis=0)
-    truth = labels[scored]
+    columns = validated if len(validated) < len(counts) else slice(None)  # A slice spares a copy.
     calibrations = {
-        (setting, boost): calibrate(scores[setting] * boosts[boost], truth)
+        (setting, boost): calibrate((scores[setting] * boosts[boost])[:, columns], truth)
         for setting, boost in np.ndindex(len(scores), len(boosts))
     }
     added = np.zeros(len(scores)) if handicaps is None else handicaps
     setting, boost = min(calibrations, key=lambda pair: calibrations[pair].log_loss + added[pair[0]])
     inverse_temperatures = calibrations[setting, boost].inverse_temperature * boosts[boost]
     predicted = (scores[setting] * inverse_temperatures).argmax(1)
-    return setting, inverse_temperatures, float(np.mean(predicted == truth))
+    return setting, inverse_temperatures, float(np.mean(predicted == labels[scored]))

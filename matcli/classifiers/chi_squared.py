@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.calibration import choose_setting
+from matcli.classifiers.calibration import UsualSetting, choose_setting
 from matcli.classifiers.cross_validation import Validation, cross_validated_scores, scored_rows, validation_folds
-from matcli.classifiers.ridge import PENALTIES, KernelRidge, one_hot
+from matcli.classifiers.ridge import PENALTIES, KernelRidge, one_hot, target_heights
 from matcli.errors import InputError
 from matcli.kernels import summing_kernel
 from matcli.threads import ordered_map
@@ -17,6 +17,7 @@ MAX_ROWS = 20_000  # The Gram matrix of this many rows takes 3.2 GB.
 _MAX_VALIDATED_ROWS = 2000
 _RELATIVE_GAMMAS = (0.1, 0.3, 1.0)  # Gamma, times the mean distance between training rows.
 _ROWS_PER_TASK = 16
+_USUAL_SETTING = UsualSetting(len(_RELATIVE_GAMMAS) * len(PENALTIES) // 2)  # The middle gamma and penalty.
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
     subset = np.sort(np.random.default_rng(0).permutation(len(labels))[:_MAX_VALIDATED_ROWS])
     subset_distances = distances[np.ix_(subset, subset)]
     held_out = validation_folds(folds[subset], labels)
+    scored = subset[scored_rows(held_out)]
+    targets = one_hot(labels, classes) * target_heights(labels, scored)
     scores = []
     variances = []
     for gamma in gammas:
@@ -90,14 +93,10 @@ def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
         # The kernel is scaled so that the rows have a variance of 1 in its feature space, as PENALTIES assume.
         variance = max(1 - similarities.mean(), 1e-9)
         variances.append(variance)
-        solver = KernelRidge(similarities / variance, one_hot(labels[subset], classes))
+        solver = KernelRidge(similarities / variance, targets[subset])
         scores += cross_validated_scores(solver.held_out_scores, held_out, len(PENALTIES), classes)
-    scored = subset[scored_rows(held_out)]
-    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored)
-    if held_out:
-        gamma_index, penalty_index = divmod(best, len(PENALTIES))
-    else:
-        gamma_index, penalty_index = len(gammas) // 2, len(PENALTIES) // 2
+    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored, _USUAL_SETTING)
+    gamma_index, penalty_index = divmod(best, len(PENALTIES))
     gamma = gammas[gamma_index]
     variance = variances[gamma_index]
     penalty = PENALTIES[penalty_index]
@@ -106,7 +105,7 @@ def fit_chi_squared(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) 
     distances *= -gamma
     gram = np.exp(distances, out=distances)
     gram /= variance
-    dual, bias = KernelRidge(gram, one_hot(labels, classes)).solve_dual(penalty)
+    dual, bias = KernelRidge(gram, targets).solve_dual(penalty)
     weight = (dual * inverse_temperatures).T / variance
     classifier = ChiSquared(anchors, np.array(gamma), weight, bias * inverse_temperatures)
     chosen = {"penalty": float(penalty), "gamma": float(gamma)}

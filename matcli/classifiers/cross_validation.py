@@ -70,6 +70,11 @@ def validation_folds(fold_numbers: np.ndarray, labels: np.ndarray) -> list[Fold]
     return [fold for fold in folds if len(fold.held) < len(fold_numbers)]
 
 
+def unvalidated_classes(labels: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Return whether each class has none of the `scored` rows, as when it has only one sample."""
+    return np.bincount(labels[scored], minlength=labels.max() + 1) == 0
+
+
 def scored_rows(folds: Sequence[Fold]) -> np.ndarray:
     """Return the indices of the rows that the folds score, in the folds' order."""
     return np.concatenate([np.zeros(0, int), *(fold.scored for fold in folds)])

@@ -5,12 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.calibration import choose_setting
+from matcli.classifiers.calibration import UsualSetting, choose_setting
 from matcli.classifiers.cross_validation import Validation, cross_validated_scores, scored_rows, validation_folds
-from matcli.classifiers.ridge import PENALTIES, DualRidge, PrimalRidge, one_hot
+from matcli.classifiers.ridge import PENALTIES, DualRidge, PrimalRidge, one_hot, target_heights
 from matcli.classifiers.standardisation import Standardised
 
 _USUAL_PENALTY = 1.0
+_USUAL_SETTING = UsualSetting(int(np.abs(PENALTIES - _USUAL_PENALTY).argmin()))
+_USUAL_LANGUAGE_MODEL_SETTING = _USUAL_SETTING._replace(inverse_temperature=15.0)
 PHOTOS_WORTH_A_SURFACE = 7  # Further photos of one surface repeat these, so the penalty grows with their number.
 _LOG_PENALTY_STD = 0.5
 
@@ -63,30 +65,33 @@ def fit_linear(
             the features' own relative scales.
         prior: Weights that are known before any row is seen, as classes x some leading features. The regression then
             fits only what their scores leave of the one-hot labels.
-        surfaces: How many different surfaces the rows show. If it is given, the penalty stays near its usual value
-            unless there are enough of them for cross-validation to show that another is better.
+        surfaces: How many different surfaces the rows show, if the features are those of the language-image model,
+            whose usual settings are known. The penalty then stays near its usual value unless there are enough
+            surfaces for cross-validation to show that another is better.
     """
     rows = Standardised(vectors, emphasis)
     classes = labels.max() + 1
     prior = np.zeros((classes, 0)) if prior is None else prior
     leading = slice(prior.shape[1])
+    held_out = validation_folds(folds, labels)
+    scored = scored_rows(held_out)
+    heights = target_heights(labels, scored)
 
     def prior_scores(indices: np.ndarray) -> np.ndarray:
         return vectors[indices, leading] @ prior.T
 
     def targets(indices: np.ndarray) -> np.ndarray:
-        return one_hot(labels[indices], classes) - prior_scores(indices)
+        return one_hot(labels[indices], classes) * heights - prior_scores(indices)
 
     solver = DualRidge(rows, targets) if rows.count <= rows.width else PrimalRidge(rows, targets)
-    held_out = validation_folds(folds, labels)
-    scored = scored_rows(held_out)
     scores = cross_validated_scores(solver.held_out_scores, held_out, len(PENALTIES), classes)
     from_prior = prior_scores(scored)
     for penalty_scores in scores:
         penalty_scores += from_prior
     handicaps = _penalty_handicaps(rows.count, surfaces) if surfaces else None
-    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored, handicaps=handicaps)
-    penalty = float(PENALTIES[best]) if held_out else _USUAL_PENALTY
+    usual = _USUAL_LANGUAGE_MODEL_SETTING if surfaces else _USUAL_SETTING
+    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored, usual, handicaps=handicaps)
+    penalty = float(PENALTIES[best])
     validation = Validation.of({"penalty": penalty}, accuracy, scored, scores[best:], inverse_temperatures)
     del scores  # The final solution needs the memory.
     weight, bias = solver.solve(penalty)

@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from matcli.classifiers.calibration import choose_setting
-from matcli.classifiers.cross_validation import Validation, scored_rows, validation_folds
+from matcli.classifiers.calibration import UsualSetting, choose_setting
+from matcli.classifiers.cross_validation import Validation, scored_rows, unvalidated_classes, validation_folds
 from matcli.classifiers.linear import Linear
 from matcli.classifiers.standardisation import Standardised
 
@@ -25,6 +25,11 @@ def fit_logistic(
     if rows.count < rows.width:  # The solution lies in the rows' span, which has fewer dimensions.
         basis, triangle = np.linalg.qr(inputs.T)
         inputs = triangle.T
+    held_out = validation_folds(folds, labels)
+    scored = scored_rows(held_out)
+    # Cross-validation cannot see a class that it never holds out being drowned, so its low prior is cancelled.
+    counts = np.bincount(labels)
+    head_starts = np.where(unvalidated_classes(labels, scored), np.log(counts.max() / counts), 0)
 
     def regularisation_path(training: np.ndarray, penalties: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return a weight of classes x inputs and a bias for each penalty, fitted to the `training` rows."""
@@ -41,17 +46,17 @@ def fit_logistic(
                 fitted_classes = seen[-len(model.coef_) :]  # Of two classes, only the second has coefficients.
                 weight[fitted_classes] = model.coef_
                 bias[fitted_classes] = model.intercept_
-            fits.append((weight, bias))
+            fits.append((weight, bias + head_starts))
         return fits
 
-    held_out = validation_folds(folds, labels)
     scores_by_fold = []
     for fold in held_out:
         path = regularisation_path(fold.training_rows(rows.count), _PENALTIES)
         scores_by_fold.append([inputs[fold.scored] @ weight.T + bias for weight, bias in path])
     scores = [np.concatenate(parts) for parts in zip(*scores_by_fold, strict=True)]
-    scored = scored_rows(held_out)
-    best, inverse_temperatures, accuracy = choose_setting(scores, labels, scored, boost_rare_classes=False)
+    best, inverse_temperatures, accuracy = choose_setting(
+        scores, labels, scored, UsualSetting(0), boost_rare_classes=False
+    )
     weight, bias = regularisation_path(np.arange(rows.count), _PENALTIES[: best + 1])[-1]
     if basis is not None:
         weight = weight @ basis.T

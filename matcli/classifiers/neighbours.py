@@ -7,12 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from matcli.classifiers.calibration import choose_setting
+from matcli.classifiers.calibration import UsualSetting, choose_setting
 from matcli.classifiers.cell_search import Cells, CellSearch, SortedCells, divide_into_cells, one_cell
-from matcli.classifiers.cross_validation import Fold, Validation, scored_rows, validation_folds
+from matcli.classifiers.cross_validation import Fold, Validation, scored_rows, unvalidated_classes, validation_folds
 from matcli.classifiers.standardisation import Standardised
 
 _COUNTS = (1, 3, 5, 9, 15, 25)  # The numbers of neighbours that cross-validation tries.
+_USUAL_SETTING = UsualSetting(0, inverse_temperature=1.5)  # Low, since one neighbour's vote is all or nothing.
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,11 @@ def fit_neighbours(
     anchors = np.empty(vectors.shape, np.float32)
     for indices, block in rows.blocks():
         anchors[indices] = block
-    counts = [count] if count else _COUNTS
     held_out = validation_folds(folds, labels)
     scored = scored_rows(held_out)
+    # A class that is never held out must be able to win a vote, which cross-validation cannot check.
+    fewest_rows = np.bincount(labels)[unvalidated_classes(labels, scored)].min(initial=max(_COUNTS))
+    counts = [count] if count else [candidate for candidate in _COUNTS if candidate < 2 * fewest_rows]
     best_count = counts[0]
     best_scores = []
     if held_out:
@@ -94,7 +97,9 @@ def fit_neighbours(
         best = int(np.argmax([np.mean(shares.argmax(1) == labels[scored]) for shares in scores]))
         best_count = counts[best]
         best_scores = [scores[best]]
-    _, inverse_temperatures, accuracy = choose_setting(best_scores, labels, scored, boost_rare_classes=False)
+    _, inverse_temperatures, accuracy = choose_setting(
+        best_scores, labels, scored, _USUAL_SETTING, boost_rare_classes=False
+    )
     classifier = Neighbours(
         anchors, labels.astype(np.int64), rows.mean, rows.scale, np.array(best_count), inverse_temperatures
     )

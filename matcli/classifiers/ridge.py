@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from matcli.classifiers.cross_validation import MAX_SCORES, Fold
+from matcli.classifiers.cross_validation import MAX_SCORES, Fold, unvalidated_classes
 from matcli.classifiers.standardisation import Standardised
 
 # In units of the rows' mean squared length, which standardising makes 1.
 PENALTIES = np.geomspace(1e-3, 100, 16)
+_ROWS_FOR_HALF_SCORE = 8  # With so many rows, a class scores new photos about half as high as it would with plenty.
 
 type Targets = Callable[[np.ndarray], np.ndarray]  # Gives rows x classes for the indices of some rows.
 
@@ -21,6 +22,17 @@ def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
     targets = np.zeros((len(labels), classes))
     targets[np.arange(len(labels)), labels] = 1
     return targets
+
+
+def target_heights(labels: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Return the factor on each class's one-hot target, given every row's class and the indices of the scored rows.
+
+    Least squares under-scores a class with few rows. Cross-validation finds a boost for the classes that it can hold
+    out, and the others get a higher target, which brings their scores near those of the largest class.
+    """
+    counts = np.bincount(labels)
+    reach = counts / (counts + _ROWS_FOR_HALF_SCORE)
+    return np.where(unvalidated_classes(labels, scored), reach.max() / reach, 1)
 
 
 class KernelRidge:

@@ -6,6 +6,9 @@ import numpy as np
 
 _BLOCK = 2048  # The most rows, or features, in a block.
 _FULL_BLOCK_WIDTH = 8192  # Wider vectors come in blocks of fewer rows.
+_MIN_ROWS_FOR_VARIANCE = 16
+_MIN_WIDTH_TO_POOL = 100  # Narrower vectors may be measurements in different units, and not an embedding.
+_POOLED_FEATURES = 33
 
 
 class Standardised:
@@ -31,10 +34,12 @@ class Standardised:
         self.mean = np.zeros(self.width)
         self.scale = np.ones(self.width)
         self.mean += sum(block.sum(0) for _, block in self.blocks(fitted_on)) / fitted_count
-        variance = sum((block * block).sum(0) for _, block in self.blocks(fitted_on)) / fitted_count
+        squares = ((block * block).sum(0) for _, block in self.blocks(fitted_on))
+        variance = sum(squares, np.zeros(self.width)) / fitted_count
         if emphasis is None or emphasis.any():
+            is_pooled = fitted_count < _MIN_ROWS_FOR_VARIANCE and self.width >= _MIN_WIDTH_TO_POOL
             # The floor keeps a feature that is constant but for rounding from being blown up into noise.
-            std = np.sqrt(variance + 1e-8 * self.mean**2 + 1e-24)
+            std = np.sqrt((_pooled(variance) if is_pooled else variance) + 1e-8 * self.mean**2 + 1e-24)
             self.scale = (1 if emphasis is None else emphasis) / std
         self.scale /= np.sqrt(max(np.sum(variance * self.scale**2), 1e-12))
 
@@ -51,3 +56,12 @@ class Standardised:
         for start in range(0, self.width, _BLOCK):
             columns = slice(start, start + _BLOCK)
             yield (self._vectors[:, columns] - self.mean[columns]) * self.scale[columns]
+
+
+def _pooled(variance: np.ndarray) -> np.ndarray:
+    """Return each feature's variance as the mean over the features around it, which come from the same layer.
+
+    A few rows nearly agree in some features by chance. Scaled by their own variance, those would drown all the others.
+    """
+    window = np.ones(_POOLED_FEATURES)
+    return np.convolve(variance, window, "same") / np.convolve(np.ones(len(variance)), window, "same")
